@@ -1,0 +1,1 @@
+//! Findings, the passes that make them, and the restart verdict.

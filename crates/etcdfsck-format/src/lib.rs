@@ -1,0 +1,1 @@
+//! Decoders and encoders for the bytes that etcd stores.

@@ -1,0 +1,1 @@
+//! What an etcd member holds, and how its log changes that.

@@ -1,0 +1,1 @@
+//! Salvage, plans, the one writer and undo.

@@ -1,0 +1,1 @@
+//! Real etcd servers, workloads and damage for tests.

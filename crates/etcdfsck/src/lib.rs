@@ -1,0 +1,1 @@
+//! Checks and repairs etcd data directories and backups offline.
