@@ -1,1 +1,3 @@
 //! Live clusters and object stores.
+
+pub mod live;

@@ -1,0 +1,85 @@
+//! The keyspace at one pinned revision, a page at a time.
+
+use etcd_client::{GetOptions, GetResponse};
+
+use super::{Endpoint, LiveError};
+
+/// Pages are sized to about this many bytes, which a busy member can spare.
+const PAGE_BYTES: usize = 8 << 20;
+/// A page that meets much larger values than the one before is asked for again, smaller, past this size.
+const MAX_PAGE_BYTES: usize = 256 << 20;
+const FIRST_PAGE_KEYS: usize = 32;
+const MAX_PAGE_KEYS: usize = 4096;
+
+/// A live key, borrowed from the page that it came in.
+pub struct Key<'a> {
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    pub create_revision: i64,
+    pub mod_revision: i64,
+    pub version: i64,
+    pub lease: i64,
+}
+
+impl Endpoint {
+    /// The cluster's revision, confirmed by a quorum, so that a lagging member does not look like lost data.
+    pub fn revision(&self) -> Result<i64, LiveError> {
+        let answer = self.range(b"\0", GetOptions::new().with_count_only())?;
+        Ok(answer.header().map_or(0, |header| header.revision()))
+    }
+
+    /// Whether keys can still be read as they were at `revision`.
+    pub fn retains(&self, revision: i64) -> Result<bool, LiveError> {
+        match self.range(b"\0", pinned(revision).with_count_only()) {
+            Ok(_) => Ok(true),
+            Err(LiveError::Compacted | LiveError::FutureRevision) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn value(&self, key: &[u8], revision: i64) -> Result<Option<Vec<u8>>, LiveError> {
+        Ok(self.range(key, pinned(revision))?.kvs().first().map(|found| found.value().to_vec()))
+    }
+
+    /// Visits every key that was live at `revision`, in key order. Holds one page at a time.
+    pub fn for_each_key(&self, revision: i64, mut visit: impl FnMut(Key<'_>)) -> Result<(), LiveError> {
+        let mut from = vec![0];
+        let mut limit = FIRST_PAGE_KEYS;
+        loop {
+            let page = match self.range(&from, pinned(revision).with_from_key().with_limit(limit as i64)) {
+                Err(LiveError::TooLarge(_)) if limit > 1 => {
+                    limit = limit.div_ceil(8);
+                    continue;
+                }
+                answer => answer?,
+            };
+            let mut bytes = 0;
+            for found in page.kvs() {
+                bytes += found.key().len() + found.value().len();
+                visit(Key {
+                    key: found.key(),
+                    value: found.value(),
+                    create_revision: found.create_revision(),
+                    mod_revision: found.mod_revision(),
+                    version: found.version(),
+                    lease: found.lease(),
+                });
+            }
+            match page.kvs().last() {
+                _ if !page.more() => return Ok(()),
+                Some(last) if last.key() >= from.as_slice() => from = [last.key(), b"\0"].concat(),
+                _ => return Err(LiveError::Refused("the member promises more keys but sends none".to_owned())),
+            }
+            limit = (limit.saturating_mul(PAGE_BYTES) / bytes.max(1)).clamp(1, MAX_PAGE_KEYS.min(limit * 4));
+        }
+    }
+
+    fn range(&self, key: &[u8], options: GetOptions) -> Result<GetResponse, LiveError> {
+        self.call(self.client.kv_client().max_decoding_message_size(MAX_PAGE_BYTES).get(key, Some(options)))
+    }
+}
+
+/// A past revision never changes, so reading it needs no quorum.
+fn pinned(revision: i64) -> GetOptions {
+    GetOptions::new().with_revision(revision).with_serializable()
+}

@@ -1,0 +1,40 @@
+//! A running etcd member, read through its gRPC API. Nothing here changes a key, a lease or a member.
+
+mod auth;
+mod connect;
+mod error;
+mod keys;
+mod state;
+
+use std::future::Future;
+use std::time::Duration;
+
+pub use auth::{Auth, Permission};
+pub use connect::{Connection, Credentials, is_endpoint};
+pub use error::LiveError;
+pub use keys::Key;
+pub use state::{Alarm, KeyspaceHash, Member, Status};
+
+/// A connection to one member. Every call blocks until it is answered or times out.
+pub struct Endpoint {
+    client: etcd_client::Client,
+    channel: tonic::transport::Channel,
+    /// What logging in revealed about the auth switch, if anything.
+    auth_enabled: Option<bool>,
+    command_timeout: Duration,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Endpoint {
+    /// Awaits one request under the command time-out.
+    async fn timed<T, E: Into<LiveError>>(&self, request: impl Future<Output = Result<T, E>>) -> Result<T, LiveError> {
+        match tokio::time::timeout(self.command_timeout, request).await {
+            Ok(answer) => answer.map_err(Into::into),
+            Err(_) => Err(LiveError::TimedOut(self.command_timeout)),
+        }
+    }
+
+    fn call<T, E: Into<LiveError>>(&self, request: impl Future<Output = Result<T, E>>) -> Result<T, LiveError> {
+        self.runtime.block_on(self.timed(request))
+    }
+}

@@ -1,0 +1,122 @@
+//! What a member holds besides keys and users: status, membership, alarms, leases, and its whole backend.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use etcd_client::{AlarmAction, AlarmType};
+use futures::{StreamExt, TryStreamExt};
+
+use super::error::if_supported;
+use super::{Endpoint, LiveError};
+
+/// Each lease takes a request of its own, and Kubernetes keeps thousands.
+const LEASE_REQUESTS_IN_FLIGHT: usize = 16;
+
+/// One member's own view; asking for it needs no quorum.
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub version: String,
+    pub cluster_id: u64,
+    pub member_id: u64,
+    pub leader: Option<u64>,
+    pub is_learner: bool,
+    pub revision: i64,
+    pub raft_term: u64,
+    pub commit_index: u64,
+    /// Reported from 3.4.
+    pub applied_index: Option<u64>,
+    pub db_size: i64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub id: u64,
+    pub name: String,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub is_learner: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Alarm {
+    pub member_id: u64,
+    /// As etcd numbers them: 1 is NOSPACE, 2 is CORRUPT.
+    pub kind: i32,
+}
+
+/// The answer to HashKV.
+#[derive(Debug, Clone, Copy)]
+pub struct KeyspaceHash {
+    pub hash: u32,
+    pub compact_revision: i64,
+}
+
+impl Endpoint {
+    pub fn status(&self) -> Result<Status, LiveError> {
+        let status = self.call(self.client.maintenance_client().status())?;
+        let header = status.header().ok_or_else(|| LiveError::Refused("the status has no header".to_owned()))?;
+        Ok(Status {
+            version: status.version().to_owned(),
+            cluster_id: header.cluster_id(),
+            member_id: header.member_id(),
+            leader: Some(status.leader()).filter(|&id| id != 0),
+            is_learner: status.is_learner(),
+            revision: header.revision(),
+            raft_term: status.raft_term(),
+            commit_index: status.raft_index(),
+            applied_index: Some(status.raft_applied_index()).filter(|&index| index != 0),
+            db_size: status.db_size(),
+        })
+    }
+
+    pub fn members(&self) -> Result<Vec<Member>, LiveError> {
+        let list = self.call(self.client.cluster_client().member_list())?;
+        let member = |member: &etcd_client::Member| Member {
+            id: member.id(),
+            name: member.name().to_owned(),
+            peer_urls: member.peer_urls().to_vec(),
+            client_urls: member.client_urls().to_vec(),
+            is_learner: member.is_learner(),
+        };
+        Ok(list.members().iter().map(member).collect())
+    }
+
+    pub fn alarms(&self) -> Result<Vec<Alarm>, LiveError> {
+        let list = self.call(self.client.maintenance_client().alarm(AlarmAction::Get, AlarmType::None, None))?;
+        Ok(list
+            .alarms()
+            .iter()
+            .map(|alarm| Alarm { member_id: alarm.member_id(), kind: alarm.alarm() as i32 })
+            .collect())
+    }
+
+    /// The granted TTL of each lease by ID, or `None` before 3.3, which cannot list leases.
+    pub fn leases(&self) -> Result<Option<BTreeMap<i64, i64>>, LiveError> {
+        let Some(list) = if_supported(self.call(self.client.lease_client().leases()))? else { return Ok(None) };
+        let granted = futures::stream::iter(list.leases())
+            .map(|lease| async {
+                let answer = self.timed(self.client.lease_client().time_to_live(lease.id(), None)).await?;
+                Ok::<_, LiveError>((lease.id(), answer.granted_ttl()))
+            })
+            .buffer_unordered(LEASE_REQUESTS_IN_FLIGHT);
+        let mut leases: BTreeMap<_, _> = self.runtime.block_on(granted.try_collect())?;
+        // A lease that expired between the two requests answers with no TTL.
+        leases.retain(|_, ttl| *ttl > 0);
+        Ok(Some(leases))
+    }
+
+    /// `None` before 3.3, which has no HashKV.
+    pub fn hash_kv(&self, revision: i64) -> Result<Option<KeyspaceHash>, LiveError> {
+        let answer = if_supported(self.call(self.client.maintenance_client().hash_kv(revision)))?;
+        Ok(answer.map(|answer| KeyspaceHash { hash: answer.hash(), compact_revision: answer.compact_version() }))
+    }
+
+    /// Copies the member's backend as `etcdctl snapshot save` does. The time-out applies to each piece.
+    pub fn snapshot(&self, out: &mut dyn Write) -> Result<(), LiveError> {
+        let mut stream = self.call(self.client.maintenance_client().snapshot())?;
+        while let Some(piece) = self.call(stream.message())? {
+            out.write_all(piece.blob())?;
+        }
+        Ok(())
+    }
+}
