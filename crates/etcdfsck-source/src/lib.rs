@@ -1,1 +1,4 @@
 //! Read-only access to directories, archives and configuration.
+
+pub mod config;
+pub mod manager;

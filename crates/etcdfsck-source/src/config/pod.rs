@@ -1,0 +1,282 @@
+//! A static pod manifest: the etcd container's command, environment, mounts and probes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use super::launch::Launch;
+use super::paths::{Mount, PathMap};
+use super::shell::{Lexer, Word};
+use super::{ConfigError, Origin, Setting, script, yaml};
+
+/// A probe whose failure makes the kubelet kill etcd.
+#[derive(Debug)]
+pub struct Probe {
+    /// `liveness` or `startup`.
+    pub kind: &'static str,
+    pub origin: Origin,
+    pub action: ProbeAction,
+}
+
+/// Without a host, the kubelet dials the pod's own address.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ProbeAction {
+    Http {
+        tls: bool,
+        host: Option<String>,
+        port: u16,
+        path: String,
+    },
+    Tcp {
+        host: Option<String>,
+        port: u16,
+    },
+    /// `etcdctl`, with its global flags from the command line and the environment.
+    Etcdctl {
+        flags: BTreeMap<String, String>,
+    },
+}
+
+#[derive(Deserialize)]
+struct Manifest {
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    containers: Vec<Spanned<Container>>,
+    volumes: Option<Vec<Volume>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Container {
+    name: Option<String>,
+    image: Option<String>,
+    command: Option<Vec<Spanned<String>>>,
+    args: Option<Vec<Spanned<String>>>,
+    env: Option<Vec<Variable>>,
+    working_dir: Option<String>,
+    ports: Option<Vec<Port>>,
+    volume_mounts: Option<Vec<VolumeMount>>,
+    liveness_probe: Option<Spanned<ProbeSpec>>,
+    startup_probe: Option<Spanned<ProbeSpec>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Variable {
+    name: Spanned<String>,
+    value: Option<String>,
+    value_from: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Port {
+    name: Option<String>,
+    container_port: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeMount {
+    name: String,
+    mount_path: PathBuf,
+    sub_path: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    host_path: Option<HostPath>,
+}
+
+#[derive(Deserialize)]
+struct HostPath {
+    path: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ProbeSpec {
+    http_get: Option<Dial>,
+    tcp_socket: Option<Dial>,
+    exec: Option<Exec>,
+}
+
+#[derive(Deserialize)]
+struct Dial {
+    host: Option<String>,
+    port: Value,
+    path: Option<String>,
+    scheme: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Exec {
+    command: Vec<String>,
+}
+
+pub(super) fn is_manifest(file: &Path, text: &str) -> Result<bool, ConfigError> {
+    let top: BTreeMap<String, Value> = yaml::parse(file, text)?;
+    match top.get("kind") {
+        Some(kind) if kind != "Pod" => {
+            Err(ConfigError::NotEtcd { path: file.to_owned(), problem: "a Kubernetes object, but no Pod" })
+        }
+        kind => Ok(kind.is_some()),
+    }
+}
+
+pub(super) fn read(file: &Path, text: &str, launch: &mut Launch) -> Result<(), ConfigError> {
+    let Manifest { spec } = yaml::parse(file, text)?;
+    let volumes = spec.volumes.unwrap_or_default();
+    let root = launch.paths.root().to_owned();
+    // Sidecars run the same binary as a proxy, so the name decides first.
+    let (named, others): (Vec<_>, Vec<_>) =
+        spec.containers.iter().partition(|container| container.value.name.as_deref() == Some("etcd"));
+    for container in named.into_iter().chain(others) {
+        *launch = Launch::new(PathMap::new(&root, file));
+        container.value.start(file, text, &volumes, launch)?;
+        if launch.started {
+            return Ok(());
+        }
+    }
+    Err(ConfigError::NotEtcd { path: file.to_owned(), problem: "no container of this pod runs etcd" })
+}
+
+impl Container {
+    fn start(&self, file: &Path, text: &str, volumes: &[Volume], launch: &mut Launch) -> Result<(), ConfigError> {
+        launch.paths.working_dir = Some(self.working_dir.as_deref().unwrap_or("/").into());
+        launch.paths.mounts = Some(self.volume_mounts.iter().flatten().map(|mount| mount.resolve(volumes)).collect());
+        let image = self.image.as_deref().unwrap_or_default();
+        let image = image.split('@').next().and_then(|image| image.rsplit('/').next()).unwrap_or_default();
+        launch.image_tag = image.strip_prefix("etcd:").map(str::to_owned);
+
+        let mut environment = BTreeMap::new();
+        for variable in self.env.iter().flatten() {
+            let (name, origin) = (&variable.name.value, yaml::origin(file, &variable.name));
+            let value = match &variable.value_from {
+                Some(_) => format!("$({name})"),
+                None => expand(variable.value.as_deref().unwrap_or_default(), &environment, &origin)?,
+            };
+            environment.insert(name.clone(), value.clone());
+            launch.set(name, Setting { value, origin }, true);
+        }
+
+        let lines: Vec<_> = text.lines().collect();
+        let mut words = Vec::new();
+        for argument in self.command.iter().chain(&self.args).flatten() {
+            let origin = yaml::origin(file, argument);
+            // A block scalar's text starts on the line after its `|`.
+            let header = origin.line.checked_sub(1).and_then(|line| lines.get(line));
+            let is_block =
+                header.is_some_and(|header| header.trim_end().trim_end_matches(['-', '+']).ends_with(['|', '>']));
+            let line = origin.line + usize::from(is_block);
+            words.push(Word { text: expand(&argument.value, &environment, &origin)?, line });
+        }
+        if self.command.is_none()
+            && image.starts_with("etcd")
+            && words.first().is_none_or(|word| word.text.starts_with('-'))
+        {
+            launch.add_arguments(file, &words);
+            launch.started = true;
+        } else {
+            script::command(file, &words, launch)?;
+        }
+
+        for (kind, probe) in [("liveness", &self.liveness_probe), ("startup", &self.startup_probe)] {
+            let Some(probe) = probe else { continue };
+            let origin = yaml::origin(file, probe);
+            if let Some(action) = self.action(&probe.value, &environment, &origin)? {
+                launch.probes.push(Probe { kind, origin, action });
+            }
+        }
+        Ok(())
+    }
+
+    fn action(
+        &self,
+        probe: &ProbeSpec,
+        environment: &BTreeMap<String, String>,
+        origin: &Origin,
+    ) -> Result<Option<ProbeAction>, ConfigError> {
+        if let Some(exec) = &probe.exec {
+            return etcdctl(&exec.command, environment, origin);
+        }
+        let Some(dial) = probe.http_get.as_ref().or(probe.tcp_socket.as_ref()) else { return Ok(None) };
+        let written = yaml::scalar(&dial.port);
+        let named = self.ports.iter().flatten().find(|port| port.name.as_ref() == Some(&written));
+        let port = named.map(|port| port.container_port).or_else(|| written.parse().ok());
+        let port = port.ok_or_else(|| origin.error(format!("the container has no port named {written}")))?;
+        let host = dial.host.clone();
+        Ok(Some(if probe.http_get.is_some() {
+            let tls = dial.scheme.as_ref().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
+            ProbeAction::Http { tls, host, port, path: dial.path.clone().unwrap_or_default() }
+        } else {
+            ProbeAction::Tcp { host, port }
+        }))
+    }
+}
+
+impl VolumeMount {
+    fn resolve(&self, volumes: &[Volume]) -> Mount {
+        let host = volumes.iter().find(|volume| volume.name == self.name).and_then(|volume| volume.host_path.as_ref());
+        let host = host.map(|host| host.path.join(self.sub_path.as_deref().unwrap_or(Path::new(""))));
+        Mount { at: self.mount_path.clone(), host }
+    }
+}
+
+/// Fills in Kubernetes' `$(NAME)`. A name that is not defined stays, as it does for the kubelet.
+fn expand(text: &str, environment: &BTreeMap<String, String>, origin: &Origin) -> Result<String, ConfigError> {
+    const MAX_BYTES: usize = 128 << 10;
+    let mut parts = text.split("$(");
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.split_once(')').and_then(|(name, rest)| Some((environment.get(name)?, rest))) {
+            Some((value, rest)) => expanded.extend([value, rest]),
+            None => expanded.extend(["$(", part]),
+        }
+        if expanded.len() > MAX_BYTES {
+            return Err(origin.error("expands to more than a command line can hold"));
+        }
+    }
+    Ok(expanded)
+}
+
+/// Reads an exec probe if it is one call of etcdctl, bare or through `sh -c`.
+fn etcdctl(
+    command: &[String],
+    environment: &BTreeMap<String, String>,
+    origin: &Origin,
+) -> Result<Option<ProbeAction>, ConfigError> {
+    let is_etcdctl = |word: &Word| script::base_name(word) == "etcdctl";
+    let mut words: Vec<_> = command.iter().map(|text| Word { text: text.clone(), line: origin.line }).collect();
+    if let Some(script) = script::shell_script(&words).filter(|_| !words.iter().any(is_etcdctl)).cloned() {
+        let mut lexer = Lexer::new(&origin.file, &script.text, origin.line);
+        words = lexer.command(&|name| environment.get(name).cloned())?.unwrap_or_default();
+    }
+    let Some((prefix, arguments)) = words.iter().position(is_etcdctl).and_then(|at| words.split_at_checked(at)) else {
+        return Ok(None);
+    };
+    let variables = environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let variables = variables.chain(prefix.iter().filter_map(|word| script::split_assignment(&word.text)));
+    let mut flags: BTreeMap<_, _> = variables
+        .filter_map(|(name, value)| {
+            Some((name.strip_prefix("ETCDCTL_")?.to_lowercase().replace('_', "-"), value.to_owned()))
+        })
+        .collect();
+    let following = arguments.iter().skip(1).map(|word| word.text.as_str()).chain([""]);
+    for (word, next) in arguments.iter().zip(following) {
+        if let Some(flag) = word.text.strip_prefix("--") {
+            let (flag, value) = flag.split_once('=').unwrap_or((flag, next));
+            flags.insert(flag.to_owned(), value.to_owned());
+        }
+    }
+    Ok(Some(ProbeAction::Etcdctl { flags }))
+}
