@@ -1,0 +1,62 @@
+//! Backup stores: a directory tree or a bucket, and what each distribution keeps in one.
+
+mod content;
+mod directory;
+pub mod gardener;
+mod inventory;
+pub mod manager;
+mod name;
+mod stamp;
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+pub use self::content::Content;
+pub use self::directory::Directory;
+pub use self::inventory::{Item, Shape, inventory};
+pub use self::name::{Distribution, Name, Role};
+
+/// Somewhere that backups are kept.
+pub trait Store: Sync {
+    /// Everything in the store. An error means that not even its top could be listed.
+    fn list(&self) -> io::Result<Listing>;
+
+    fn read(&self, object: &Object) -> io::Result<Box<dyn Read + '_>>;
+
+    /// The path or URL by which a user would name `key`. The empty key is the store itself.
+    fn locate(&self, key: &str) -> String;
+}
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub objects: Vec<Object>,
+    /// Keys that are deliberately not followed, each with what it is.
+    pub ignored: Vec<(String, &'static str)>,
+    /// Keys that could hide a backup but cannot be read, each with the reason.
+    pub unreadable: Vec<(String, String)>,
+}
+
+/// A file in a store.
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// The path below the store's top, with `/` between its parts.
+    pub key: String,
+    pub size: u64,
+    pub modified: Timestamp,
+    /// Changes whenever the content is written.
+    pub version: String,
+    /// Where it can be read in place, if it is on a local file system.
+    pub path: Option<PathBuf>,
+}
+
+/// Splits a key into its directory and its last part.
+pub fn split_key(key: &str) -> (&str, &str) {
+    key.rsplit_once('/').unwrap_or(("", key))
+}
+
+/// The key of `name` in `directory`.
+pub fn join_key(directory: &str, name: &str) -> String {
+    if directory.is_empty() || name.is_empty() { [directory, name].concat() } else { format!("{directory}/{name}") }
+}
