@@ -1,3 +1,4 @@
 //! Live clusters and object stores.
 
 pub mod live;
+pub mod store;

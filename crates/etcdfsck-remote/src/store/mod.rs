@@ -1,0 +1,142 @@
+//! S3, Google Cloud Storage and Azure Blob Storage as a synchronous, read-only [`Store`].
+
+mod transport;
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use etcdfsck_source::store::{Listing, Object, Store, join_key};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Runtime;
+
+use self::transport::Connector;
+
+const SCHEMES: [&str; 3] = ["s3://", "gs://", "az://"];
+
+/// The objects under one prefix of a bucket.
+pub struct Bucket {
+    client: Box<dyn ObjectStore>,
+    connector: Connector,
+    runtime: Runtime,
+    /// The scheme and the bucket's name.
+    origin: String,
+    prefix: Path,
+}
+
+impl Bucket {
+    pub fn is_url(text: &str) -> bool {
+        SCHEMES.iter().any(|scheme| text.starts_with(scheme))
+    }
+
+    /// Takes credentials and the endpoint from the provider's usual environment variables. Sends nothing yet.
+    pub fn open(url: &str) -> io::Result<Self> {
+        let usage =
+            || io::Error::new(io::ErrorKind::InvalidInput, "expected s3://, gs:// or az://, then BUCKET/PREFIX");
+        let (scheme, rest) = url.split_once("://").ok_or_else(usage)?;
+        // As in the providers' own tools, the key is taken literally and not percent-decoded.
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        let connector = Connector::default();
+        let retry = RetryConfig {
+            max_retries: 6,
+            backoff: BackoffConfig { init_backoff: Duration::from_millis(250), ..BackoffConfig::default() },
+            // Counted from the start of a download, which may resume long after.
+            retry_timeout: Duration::from_secs(6 * 3600),
+        };
+        macro_rules! build {
+            ($builder:expr) => {
+                Box::new($builder.with_retry(retry).with_http_connector(connector.clone()).build().map_err(to_io)?)
+            };
+        }
+        let client: Box<dyn ObjectStore> = match scheme {
+            _ if bucket.is_empty() => return Err(usage()),
+            "s3" => build!(AmazonS3Builder::from_env().with_bucket_name(bucket)),
+            "gs" => build!(GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket)),
+            "az" => build!(MicrosoftAzureBuilder::from_env().with_container_name(bucket)),
+            _ => return Err(usage()),
+        };
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let prefix = Path::parse(prefix).map_err(io::Error::other)?;
+        Ok(Self { client, connector, runtime, origin: format!("{scheme}://{bucket}"), prefix })
+    }
+
+    /// The content of the object that the URL itself names. `NotFound` if it is only a prefix.
+    pub fn read_itself(&self) -> io::Result<impl Read + '_> {
+        if self.prefix.is_root() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        self.download(&self.prefix)
+    }
+
+    fn download(&self, path: &Path) -> io::Result<Download<'_>> {
+        let body = self.runtime.block_on(self.client.get(path)).map_err(to_io)?.into_stream();
+        let chunks = body.map(|chunk| chunk.map(Vec::from).map_err(to_io)).fuse().boxed();
+        Ok(Download { runtime: &self.runtime, chunks, chunk: io::Cursor::default() })
+    }
+
+    fn key_of<'a>(&self, location: &'a str) -> &'a str {
+        location.strip_prefix(self.prefix.as_ref()).unwrap_or(location).trim_start_matches('/')
+    }
+
+    fn object(&self, meta: ObjectMeta) -> Object {
+        Object {
+            key: self.key_of(meta.location.as_ref()).to_owned(),
+            size: meta.size,
+            modified: jiff::Timestamp::from_second(meta.last_modified.timestamp()).unwrap_or_default(),
+            version: meta.e_tag.unwrap_or_default(),
+            path: None,
+        }
+    }
+}
+
+impl Store for Bucket {
+    fn list(&self) -> io::Result<Listing> {
+        let pages = self.client.list(Some(&self.prefix)).map_ok(|meta| self.object(meta));
+        let objects = self.runtime.block_on(pages.try_collect()).map_err(to_io)?;
+        let reason = "its name has a control character or an empty, `.` or `..` part";
+        let unreadable =
+            self.connector.take_unusable_keys().iter().map(|key| (self.key_of(key).into(), reason.into())).collect();
+        Ok(Listing { objects, unreadable, ignored: Vec::new() })
+    }
+
+    fn read(&self, object: &Object) -> io::Result<Box<dyn Read + '_>> {
+        let path = Path::parse(join_key(self.prefix.as_ref(), &object.key)).map_err(io::Error::other)?;
+        Ok(Box::new(self.download(&path)?))
+    }
+
+    fn locate(&self, key: &str) -> String {
+        join_key(&self.origin, &join_key(self.prefix.as_ref(), key))
+    }
+}
+
+/// An object's bytes as they arrive. The library resumes a broken transfer where it stopped.
+struct Download<'a> {
+    runtime: &'a Runtime,
+    chunks: BoxStream<'static, io::Result<Vec<u8>>>,
+    chunk: io::Cursor<Vec<u8>>,
+}
+
+impl Read for Download<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let len = self.chunk.read(out)?;
+            if len > 0 || out.is_empty() {
+                return Ok(len);
+            }
+            let Some(chunk) = self.runtime.block_on(self.chunks.next()) else { return Ok(0) };
+            self.chunk = io::Cursor::new(chunk?);
+        }
+    }
+}
+
+fn to_io(error: object_store::Error) -> io::Error {
+    match error {
+        object_store::Error::NotFound { .. } => io::Error::new(io::ErrorKind::NotFound, "no such object"),
+        error => io::Error::other(error.to_string()),
+    }
+}
