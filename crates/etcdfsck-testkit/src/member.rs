@@ -1,0 +1,113 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::process::PATIENCE;
+use crate::{Boot, Client, Port, Process, Series, Server, files, output, wait_until};
+
+/// A damaged page tree can make etcd allocate without end.
+const MEMORY_LIMIT_KIB: u64 = 6 << 20;
+
+/// What an operator's unit file says about one member. It keeps its ports from one start to the next.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub series: Series,
+    pub name: String,
+    pub data_dir: PathBuf,
+    /// Advertised and listened on.
+    pub peer_url: String,
+    /// `None` is a cluster of this member alone.
+    pub initial_cluster: Option<String>,
+    /// Passed last, so they override the harness's own.
+    pub flags: Vec<String>,
+    ports: Arc<[Port; 2]>,
+}
+
+impl Member {
+    /// A sole voter. If `data_dir` holds a sole voter already, it runs whatever name and URL are recorded there.
+    pub fn new(series: Series, data_dir: impl Into<PathBuf>) -> Result<Self> {
+        let ports = Arc::new([Port::reserve()?, Port::reserve()?]);
+        let (name, peer_url) = ("member-0".to_owned(), ports[1].url());
+        Ok(Self { series, name, data_dir: data_dir.into(), peer_url, initial_cluster: None, flags: Vec::new(), ports })
+    }
+
+    #[must_use]
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// The same member under another etcd, for upgrades.
+    #[must_use]
+    pub fn on(&self, series: Series) -> Self {
+        Self { series, ..self.clone() }
+    }
+
+    /// The same member on another directory, such as a copy.
+    #[must_use]
+    pub fn in_dir(&self, data_dir: impl Into<PathBuf>) -> Self {
+        Self { data_dir: data_dir.into(), ..self.clone() }
+    }
+
+    pub fn client_url(&self) -> String {
+        self.ports[0].url()
+    }
+
+    /// Starts etcd and returns at once.
+    pub fn spawn(&self) -> Result<Server> {
+        let client_url = self.client_url();
+        let mut command = Command::new("/bin/sh");
+        command.env_clear().arg("-c").arg(format!("ulimit -d {MEMORY_LIMIT_KIB}; exec \"$0\" \"$@\""));
+        command.arg(self.series.program("etcd")?);
+        self.add_identity(&mut command);
+        command.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
+        command.args(["--listen-peer-urls", &self.peer_url, "--heartbeat-interval=10", "--election-timeout=100"]);
+        if self.series >= Series::V3_4 {
+            command.arg("--bcrypt-cost=4");
+        }
+        let process = Process::spawn(command.args(&self.flags))?;
+        Ok(Server::new(self.clone(), process, Client::new(self.series, client_url)))
+    }
+
+    /// Starts etcd and waits until it serves. A refusal is an error that holds the log.
+    pub fn start(&self) -> Result<Server> {
+        self.spawn()?.ready()
+    }
+
+    /// Starts etcd to see what it does. This may change the directory, even if etcd refuses.
+    pub fn boot(&self) -> Result<Boot> {
+        self.boot_within(PATIENCE / 3)
+    }
+
+    /// As [`Self::boot`], for a test that expects a hang and will not wait a minute for it.
+    pub fn boot_within(&self, limit: Duration) -> Result<Boot> {
+        self.spawn()?.outcome(limit)
+    }
+
+    /// Makes the data directory, which must not exist, with upstream's `snapshot restore`.
+    pub fn restore(&self, backup: &Path, flags: &[&str]) -> Result<()> {
+        let mut command = self.series.etcdutl()?;
+        self.add_identity(command.args(["snapshot", "restore"]).arg(backup));
+        output(command.args(flags)).map(drop)
+    }
+
+    /// Starts etcd and has it purge the segments before its last snapshot, as it would in time.
+    /// Call [`Client::fill_segment`] first, and write enough after that for a raft snapshot.
+    pub fn start_purging(&self) -> Result<Server> {
+        let segments = files::segments(&self.data_dir)?;
+        ensure!(segments.len() > 1, "the log has no segment to purge");
+        let server = self.clone().flag("--max-wals=1").start()?;
+        wait_until("etcd purges the oldest segment", || Ok(!segments[0].exists()))?;
+        Ok(server)
+    }
+
+    fn add_identity(&self, command: &mut Command) {
+        let alone = || format!("{}={}", self.name, self.peer_url);
+        command.arg("--data-dir").arg(&self.data_dir);
+        command.args(["--name", &self.name, "--initial-advertise-peer-urls", &self.peer_url]);
+        command.arg("--initial-cluster").arg(self.initial_cluster.clone().unwrap_or_else(alone));
+    }
+}

@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use crate::process::{PATIENCE, holds_within};
+use crate::{Client, Member, Process};
+
+/// A running etcd, killed when dropped.
+#[derive(Debug)]
+pub struct Server {
+    process: Process,
+    client: Client,
+    member: Member,
+}
+
+/// What etcd did when started on a directory.
+#[derive(Debug)]
+pub enum Boot {
+    Starts(Box<Server>),
+    Refuses(Refusal),
+}
+
+/// An etcd that exited, or never served clients.
+#[derive(Debug)]
+pub struct Refusal {
+    /// The fatal message; `hangs` or the exit status where there is none.
+    pub line: String,
+    pub log: String,
+}
+
+impl Server {
+    pub(crate) fn new(member: Member, process: Process, client: Client) -> Self {
+        Self { process, client, member }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.process
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// Waits until it serves. A refusal is an error that holds the end of the log.
+    pub fn ready(self) -> Result<Self> {
+        let (series, dir) = (self.member.series, self.member.data_dir.clone());
+        match self.outcome(PATIENCE)? {
+            Boot::Starts(server) => Ok(*server),
+            Boot::Refuses(Refusal { line, log }) => {
+                let lines: Vec<_> = log.lines().collect();
+                let end = lines[lines.len().saturating_sub(40)..].join("\n");
+                bail!("etcd {series} does not start on {}: {line}\n{end}", dir.display())
+            }
+        }
+    }
+
+    /// Waits until it serves or exits, or until `limit` has passed.
+    pub fn outcome(mut self, limit: Duration) -> Result<Boot> {
+        let settled = holds_within(limit, || Ok(self.process.exit_status()?.is_some() || self.client.answers()))?;
+        let cause = match self.process.exit_status()? {
+            None if settled => return Ok(Boot::Starts(Box::new(self))),
+            None => "hangs".to_owned(),
+            Some(status) => status.to_string(),
+        };
+        let log = self.log();
+        Ok(Boot::Refuses(Refusal { line: log.lines().find_map(fatal_message).unwrap_or(cause), log }))
+    }
+
+    /// A clean stop, by SIGTERM.
+    pub fn stop(mut self) -> Result<()> {
+        self.process.terminate()
+    }
+
+    /// A crash, by SIGKILL.
+    pub fn kill(self) {}
+}
+
+fn fatal_message(line: &str) -> Option<String> {
+    if let Ok(entry) = serde_json::from_str::<Value>(line) {
+        let parts: Vec<_> = ["msg", "error"].iter().filter_map(|field| entry[field].as_str()).collect();
+        return matches!(entry["level"].as_str(), Some("fatal" | "panic")).then(|| parts.join(": "));
+    }
+    let from_go_runtime = line.starts_with("panic: ") || line.starts_with("fatal error: ");
+    line.split_once(" C | ").map(|(_, message)| message).or(from_go_runtime.then_some(line)).map(str::to_owned)
+}
