@@ -1,1 +1,19 @@
 //! Kubernetes keys and values.
+//!
+//! [`ObjectKey`], [`Encoding`] and [`verify`] are cheap enough for every key of a store. [`decode`] gives the object
+//! as an API server would return it.
+
+mod cbor;
+mod encryption;
+mod key;
+mod manifest;
+mod object;
+mod protobuf;
+mod schema;
+mod value;
+mod wire;
+
+pub use encryption::{ConfigError, DecryptError, Keyring};
+pub use key::ObjectKey;
+pub use object::{Coverage, DecodeError, Object, decode, to_yaml};
+pub use value::{Encoding, Encrypted, Malformed, Provider, verify};
