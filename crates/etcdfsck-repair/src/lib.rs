@@ -1,5 +1,16 @@
 //! Salvage, plans, the one writer and undo.
 
+mod error;
+mod files;
+mod layout;
+mod locks;
 mod plan;
+mod record;
+mod undo;
+mod write;
 
+pub use error::Error;
+pub use layout::Layout;
 pub use plan::{Change, Loss, LostKey, Place, Plan, Producer, Refusal, RefusalKind, RevisionRange, Voters};
+pub use undo::Reversal;
+pub use write::{Applied, Destination, Directory, Job, Request, Room, Verify, create};

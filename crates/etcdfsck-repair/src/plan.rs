@@ -9,6 +9,8 @@ use base64::Engine;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::undo::Reversal;
+
 /// One write to a data directory. `'a` lets the producers borrow from the loaded member.
 #[derive(Default)]
 pub struct Plan<'a> {
@@ -58,8 +60,14 @@ impl<'a> Plan<'a> {
 pub type Producer<'a> = Box<dyn FnOnce(&mut File) -> io::Result<()> + 'a>;
 
 pub enum Change<'a> {
-    Put { place: Place, size: u64, produce: Producer<'a> },
+    Put {
+        place: Place,
+        size: u64,
+        produce: Producer<'a>,
+    },
     Remove(Place),
+    /// Made by [`crate::Directory::plan_undo`].
+    Undo(Reversal),
 }
 
 /// Where a change happens.

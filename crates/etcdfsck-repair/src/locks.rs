@@ -1,0 +1,58 @@
+//! etcd's two locks: `flock` on `db`, and open-file-description locks on WAL segments (`flock` in 2.3).
+//!
+//! They are held shared. That keeps etcd out, since it needs them exclusively, and lets our own readers in.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use crate::error::{During, Error, Result};
+use crate::files;
+use crate::layout::Layout;
+
+/// Released when dropped.
+pub(crate) struct Locks {
+    held: Vec<File>,
+}
+
+impl Locks {
+    pub fn take(layout: &Layout) -> Result<Self> {
+        // etcd ignores this one; it keeps two runs of etcdfsck apart.
+        let data = File::open(layout.data()).during("open", layout.data())?;
+        explain(data.try_lock(), layout.data())?;
+        let mut locks = Self { held: vec![data] };
+        locks.add_member(layout)?;
+        Ok(locks)
+    }
+
+    pub fn add_member(&mut self, layout: &Layout) -> Result<()> {
+        let files = layout.member_files()?;
+        files.iter().filter(|path| layout.is_read_by_etcd(path) && path.is_file()).try_for_each(|path| self.add(path))
+    }
+
+    /// Takes both kinds of lock, which follow the file through a rename.
+    pub fn add(&mut self, path: &Path) -> Result<()> {
+        let file = files::open(&files::resolve(path)?)?;
+        explain(file.try_lock_shared(), path)?;
+        let whole_file =
+            libc::flock { l_type: libc::F_RDLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
+        match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file)) {
+            // Where the kernel lacks these locks, etcd falls back to `flock`.
+            Ok(_) | Err(Errno::EINVAL) => {}
+            Err(Errno::EAGAIN | Errno::EACCES) => return Err(Error::InUse(path.to_owned())),
+            Err(error) => return Err(error).during("lock", path),
+        }
+        self.held.push(file);
+        Ok(())
+    }
+}
+
+fn explain(attempt: Result<(), TryLockError>, path: &Path) -> Result<()> {
+    match attempt {
+        Err(TryLockError::WouldBlock) => Err(Error::InUse(path.to_owned())),
+        other => other.during("lock", path),
+    }
+}

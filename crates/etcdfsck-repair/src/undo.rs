@@ -1,0 +1,153 @@
+//! Plans the reversal of the last write. The ordinary writer carries it out.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::Result;
+use crate::files::{self, contents, tree};
+use crate::layout::Layout;
+use crate::plan::{Change, Loss, Plan, Refusal, RefusalKind, Voters};
+use crate::record::{self, Record};
+use crate::write::Directory;
+use crate::write::edits::{Content, Edit, Undoing};
+
+/// The changes that put an undo record's files back.
+pub struct Reversal {
+    pub(crate) edits: Vec<Edit<'static>>,
+    pub(crate) undoing: Undoing,
+}
+
+impl Directory {
+    /// Reverses the newest record of this directory in `undo_dir`; the plan is empty if there is none.
+    /// `voters_now` is asked only if etcd has run since.
+    pub fn plan_undo(&mut self, undo_dir: &Path, voters_now: impl FnOnce(&Layout) -> Voters) -> Result<Plan<'static>> {
+        let undo_dir = files::resolve(undo_dir)?;
+        let is_own_dir = undo_dir == self.layout().default_undo_dir();
+        for (_, dir) in record::list(&undo_dir)?.into_iter().rev() {
+            let Some(record) = Record::open(&dir)? else {
+                return Ok(damaged(&dir, "its index fails its checksum"));
+            };
+            // An undo directory that was named may be shared with other members.
+            if is_own_dir || record.layout.data() == self.layout().data() {
+                self.remember_wal_of(&record.layout)?;
+                let mut plan = plan(self.layout(), dir, relocated(record, self.layout())?, voters_now)?;
+                if let (true, Some(Change::Undo(reversal))) = (is_own_dir, plan.changes.first_mut()) {
+                    reversal.undoing.spare_dirs.push(undo_dir);
+                }
+                return Ok(plan);
+            }
+        }
+        Ok(Plan::default())
+    }
+}
+
+fn relocated(mut record: Record, layout: &Layout) -> Result<Record> {
+    let originals = record.saved.iter_mut().map(|saved| &mut saved.original);
+    let mut paths = originals.chain(record.after.iter_mut().map(|after| &mut after.path)).chain(&mut record.new_dirs);
+    paths.try_for_each(|path| layout.relocate(path, &record.layout))?;
+    Ok(record)
+}
+
+fn damaged(dir: &Path, problem: &str) -> Plan<'static> {
+    let reason = format!("The undo record {} is damaged: {problem}.", dir.display());
+    Plan::refused(Refusal::new(RefusalKind::Unrepairable, reason))
+}
+
+fn plan(
+    layout: &Layout,
+    dir: PathBuf,
+    record: Record,
+    voters_now: impl FnOnce(&Layout) -> Voters,
+) -> Result<Plan<'static>> {
+    for saved in &record.saved {
+        let is_inside = saved.copy.components().all(|component| matches!(component, Component::Normal(_)));
+        if !is_inside || !tree::matches(&dir.join(&*saved.copy), &saved.entries)? {
+            return Ok(damaged(&dir, &format!("{} is not what was saved", saved.copy.display())));
+        }
+    }
+    let shown = |path: &Path| path.strip_prefix(layout.data()).unwrap_or(path).display().to_string();
+    let mut plan = Plan { voters: record.voters, ..Plan::default() };
+    plan.step(format!("Reverse the `{}` of {}, from {}.", record.command, record.when(), dir.display()));
+
+    let written = written_since(layout, &record)?;
+    let has_run = written.iter().any(|path| layout.is_read_by_etcd(path));
+    if has_run && (record.voters == Voters::Several || voters_now(layout) == Voters::Several) {
+        plan.refusal = Some(voter_has_run(&record));
+        return Ok(plan);
+    }
+    if !written.is_empty() {
+        let names = written.iter().map(|path| shown(path)).collect::<Vec<_>>().join(", ");
+        plan.losses.push(Loss::new(if has_run {
+            format!("etcd has run since, and whatever it wrote is dropped. Changed: {names}.")
+        } else {
+            format!("Changed since, and overwritten: {names}.")
+        }));
+    }
+
+    let mut edits = Vec::new();
+    let mut extra: Vec<PathBuf> = record.after.iter().map(|after| after.path.to_path_buf()).collect();
+    if has_run {
+        extra.extend(layout.member_files()?);
+        extra.sort();
+        extra.dedup();
+    }
+    for target in extra {
+        if record.saved.iter().all(|saved| *saved.original != *target) && files::exists(&target)? {
+            plan.step(format!("Remove {}.", shown(&target)));
+            edits.push(Edit { target, content: Content::Nothing });
+        }
+    }
+    for saved in record.saved {
+        let target = saved.original.to_path_buf();
+        let left = record.after.iter().find(|after| after.path == saved.original);
+        let is_as_saved = left.is_none_or(|after| after.file.is_some() && after.file == saved.digest());
+        if is_as_saved && !written.contains(&target) && !has_run {
+            continue;
+        }
+        if files::status(&target)?.is_some_and(|status| status.is_dir() || saved.digest().is_none())
+            && !layout.is_member_file(&target)
+        {
+            let reason = format!("{} exists again, and would be overwritten.", target.display());
+            plan.refusal = Some(Refusal::new(RefusalKind::Unrepairable, reason).instead("Move it away, then undo."));
+            return Ok(plan);
+        }
+        plan.step(format!("Put back {}.", shown(&target)));
+        edits.push(Edit { target, content: Content::Saved { path: dir.join(&*saved.copy), entries: saved.entries } });
+    }
+    let spare_dirs = record.new_dirs.into_iter().map(|dir| dir.0).collect();
+    plan.changes.push(Change::Undo(Reversal { edits, undoing: Undoing { record: dir, spare_dirs } }));
+    Ok(plan)
+}
+
+/// The paths that are no longer as the write left them.
+fn written_since(layout: &Layout, record: &Record) -> Result<Vec<PathBuf>> {
+    let mut written = Vec::new();
+    for after in &record.after {
+        let is_as_left = match (files::status(&after.path)?, after.file) {
+            (None, None) => true,
+            (Some(status), Some(digest)) => {
+                status.is_file() && status.len() == digest.length && contents::digest(&after.path)? == digest
+            }
+            _ => false,
+        };
+        if !is_as_left {
+            written.push(after.path.to_path_buf());
+        }
+    }
+    if record.whole_member {
+        let is_new =
+            |path: &PathBuf| layout.is_read_by_etcd(path) && record.after.iter().all(|after| *after.path != **path);
+        written.extend(layout.member_files()?.into_iter().filter(is_new));
+    }
+    Ok(written)
+}
+
+fn voter_has_run(record: &Record) -> Refusal {
+    let reason = format!(
+        "This member may be one of several voters, and it has run since the `{}`. Undoing that would make it forget \
+        votes and entries that it has acknowledged, which can cost the whole cluster committed writes.",
+        record.command
+    );
+    Refusal::new(RefusalKind::UnsafeForCluster, reason)
+        .instead("To be rid of this member's state, remove it with `etcdctl member remove` and add it again empty.")
+        .instead("To read the old data, give the record's `old` directory to `etcdfsck keys` or `etcdfsck get`.")
+}

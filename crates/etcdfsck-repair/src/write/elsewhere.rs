@@ -1,0 +1,177 @@
+//! Writes the result as a new data directory. Its `member` appears last and whole.
+
+use std::path::{Path, PathBuf};
+
+use super::edits::Edit;
+use super::in_place::create_inheriting;
+use super::room::{BOOKKEEPING, Needs};
+use super::{Applied, Verify};
+use crate::error::{Error, Result};
+use crate::files::attributes::Attributes;
+use crate::files::{self, Mount, tree};
+use crate::layout::Layout;
+
+/// Inside the new directory, since that may be a mount point.
+const PARTIAL: &str = "etcdfsck.partial";
+
+pub(super) struct Job<'a> {
+    out: PathBuf,
+    /// The old directory; for one made from nothing, the new.
+    source: Layout,
+    has_source: bool,
+    /// What is copied unchanged.
+    kept: Vec<PathBuf>,
+    edits: Vec<Edit<'a>>,
+    losses: Option<Vec<u8>>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(source: Option<&Layout>, edits: Vec<Edit<'a>>, losses: Option<Vec<u8>>, out: &Path) -> Result<Self> {
+        let out = files::resolve(out)?;
+        let is_occupied = files::status(&out)?.is_some_and(|status| !status.is_dir())
+            || files::children(&out)?.iter().any(|path| !path.ends_with(PARTIAL) && !path.ends_with("lost+found"));
+        if is_occupied {
+            return Err(Error::unusable(&out, "already exists; name a new or an empty directory"));
+        }
+        let mut kept = Vec::new();
+        if let Some(layout) = source {
+            if layout.counterpart(&out, layout).is_some() {
+                return Err(Error::unusable(&out, "lies inside the directory that is to be left alone"));
+            }
+            kept = unchanged(layout, &edits)?;
+        }
+        let layout = source.cloned().unwrap_or_else(|| Layout::under(&out));
+        Ok(Self { out, source: layout, has_source: source.is_some(), kept, edits, losses })
+    }
+
+    pub fn needs(&self) -> Result<Needs> {
+        let mut needs = Needs::default();
+        needs.add(&self.out, BOOKKEEPING)?;
+        for path in &self.kept {
+            needs.add(&self.out, tree::copied_size(&self.origin(path)?)?)?;
+        }
+        for edit in &self.edits {
+            needs.add(&self.out, edit.content.size()?)?;
+        }
+        Ok(needs)
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if !self.source.wal().starts_with(self.source.member()) {
+            notes.push("The new directory holds its own WAL: start etcd on it without --wal-dir.".to_owned());
+        }
+        for edit in self.edits.iter().filter(|edit| self.source.counterpart(&edit.target, &self.source).is_none()) {
+            let target = edit.target.display();
+            notes.push(if edit.is_removal() {
+                format!("{target} is outside the data directory and stays.")
+            } else {
+                format!("{target} is left alone; its new content goes to {}.", self.beside(&edit.target).display())
+            });
+        }
+        notes
+    }
+
+    pub fn run(mut self, verify: Verify) -> Result<Applied> {
+        let partial = self.out.join(PARTIAL);
+        let new_dirs = files::missing_dirs(&self.out)?;
+        let mut made = vec![partial.clone()];
+        let result = self.build(&partial, &mut made, verify);
+        if result.is_err() {
+            // The first error is the one to report, and a second run starts afresh in any case.
+            let _ = made.iter().rev().try_for_each(|path| tree::remove(path));
+            let _ = new_dirs.iter().rev().try_for_each(|dir| files::remove_dir_if_empty(dir));
+        }
+        result
+    }
+
+    fn build(&mut self, partial: &Path, made: &mut Vec<PathBuf>, verify: Verify) -> Result<Applied> {
+        tree::remove(partial)?;
+        files::create_private_dirs(partial)?;
+        let staged = Layout::under(partial);
+        self.give_attributes(self.source.data(), &self.out)?;
+        self.give_attributes(self.source.data(), partial)?;
+        for (old, new) in [Layout::member, Layout::snap, Layout::wal].map(|dir| (dir(&self.source), dir(&staged))) {
+            create_inheriting(&[new])?;
+            self.give_attributes(old, new)?;
+        }
+        for (path, copy) in self.kept.iter().filter_map(|path| Some((path, self.source.counterpart(path, &staged)?))) {
+            let entries = tree::copy(&self.origin(path)?, &copy)?;
+            tree::restore_attributes(&copy, &entries)?;
+        }
+        let changes_member = self.edits.iter().any(|edit| self.source.is_read_by_etcd(&edit.target));
+        let is_undo = self.edits.iter().any(|edit| matches!(edit.content, super::edits::Content::Saved { .. }));
+        for edit in std::mem::take(&mut self.edits) {
+            let path = match self.source.counterpart(&edit.target, &staged) {
+                Some(path) => path,
+                None if edit.is_removal() => continue,
+                None => claim(self.beside(&edit.target), made)?,
+            };
+            tree::remove(&path)?;
+            create_inheriting(&files::missing_dirs(files::parent(&path))?)?;
+            edit.content.write(&path, &edit.target)?;
+        }
+        if changes_member && !is_undo {
+            super::require_sound(&staged, verify)?;
+        }
+        let mut losses_file = None;
+        if let Some(losses) = &self.losses {
+            let path = claim(self.beside(Path::new("losses.json")), made)?;
+            files::create_with(&path, losses)?;
+            losses_file = Some(path);
+        }
+        let mut built = files::children(partial)?;
+        built.sort_by_key(|path| path == staged.member());
+        for path in built {
+            files::rename(&path, &claim(self.out.join(files::name(&path)), made)?)?;
+        }
+        tree::remove(partial)?;
+        Ok(Applied { undo_record: None, losses_file })
+    }
+
+    /// The copy must stand alone, so it gets the files that the member only links to.
+    fn origin(&self, path: &Path) -> Result<PathBuf> {
+        if self.source.is_read_by_etcd(path) { files::resolve(path) } else { Ok(path.to_owned()) }
+    }
+
+    fn beside(&self, outsider: &Path) -> PathBuf {
+        files::with_suffix(&self.out, &format!(".{}", files::name(outsider).display()))
+    }
+
+    fn give_attributes(&self, old: &Path, new: &Path) -> Result<()> {
+        if self.has_source && files::exists(old)? {
+            Attributes::of(old)?.give_to(&files::open(new)?, new)?;
+        }
+        Ok(())
+    }
+}
+
+/// Notes a path to clean up after a failure, provided that nothing of the operator's is there.
+fn claim(path: PathBuf, made: &mut Vec<PathBuf>) -> Result<PathBuf> {
+    if files::exists(&path)? {
+        return Err(Error::unusable(&path, "already exists"));
+    }
+    made.push(path.clone());
+    Ok(path)
+}
+
+/// The entries of the old directory that the new one has too.
+fn unchanged(layout: &Layout, edits: &[Edit]) -> Result<Vec<PathBuf>> {
+    let dirs = [layout.data(), layout.member(), layout.snap(), layout.wal()];
+    let own = [super::journal::work_dir(layout), super::journal::fence(layout)];
+    let mut kept = Vec::new();
+    for dir in dirs {
+        for path in files::children(dir)? {
+            let is_skipped = dirs.contains(&files::resolve(&path)?.as_path())
+                || [layout.member().join("wal"), layout.member().join("snap")].contains(&path)
+                || own.contains(&path)
+                || path.ends_with("lost+found")
+                || edits.iter().any(|edit| edit.target == path)
+                || (!layout.is_read_by_etcd(&path) && Mount::of(&path)? != Mount::of(dir)?);
+            if !is_skipped && !kept.contains(&path) {
+                kept.push(path);
+            }
+        }
+    }
+    Ok(kept)
+}

@@ -1,0 +1,233 @@
+//! The one writer. A [`Directory`] is locked before it is read; a plan for it becomes a [`Job`], which is then run.
+
+pub(crate) mod edits;
+mod elsewhere;
+mod in_place;
+pub(crate) mod journal;
+mod room;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use self::journal::{Journal, Phase};
+pub use self::room::Room;
+use crate::error::{Error, Result};
+use crate::files::{self, Mount, tree};
+use crate::layout::Layout;
+use crate::locks::Locks;
+use crate::plan::{Loss, Plan, Refusal, RefusalKind};
+
+/// Judges a complete staged data directory, and says what is wrong with it.
+pub type Verify<'v> = &'v dyn Fn(&Layout) -> Result<(), String>;
+
+/// The command on whose behalf a write is made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// Such as `repair` or `member solo`.
+    pub command: String,
+    /// A digest of its arguments, to tell a second attempt from a new wish.
+    pub arguments: u32,
+}
+
+/// Where the result and the old files go.
+#[derive(Clone, Debug)]
+pub enum Destination {
+    InPlace {
+        undo_dir: PathBuf,
+    },
+    InPlaceWithoutUndo,
+    /// A new data directory; the old one is left alone.
+    Elsewhere(PathBuf),
+}
+
+/// What a finished write has left for the operator.
+#[derive(Debug, Default)]
+pub struct Applied {
+    pub undo_record: Option<PathBuf>,
+    pub losses_file: Option<PathBuf>,
+}
+
+/// A data directory that no etcd is using, and none can use until this is dropped.
+pub struct Directory {
+    layout: Layout,
+    locks: Locks,
+    seen: Vec<Sighting>,
+}
+
+/// Path, inode, length and modification time of a file that etcd reads.
+type Sighting = (PathBuf, u64, u64, (i64, i64));
+
+impl Directory {
+    /// Takes etcd's locks. It writes nothing.
+    pub fn hold(layout: Layout) -> Result<Self> {
+        let locks = Locks::take(&layout)?;
+        Ok(Self { seen: sightings(&layout)?, layout, locks })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Continues with the separate WAL directory that an earlier write used, if none was named this time.
+    pub(crate) fn remember_wal_of(&mut self, earlier: &Layout) -> Result<()> {
+        self.layout = self.layout.remembering_wal_of(earlier);
+        self.locks.add_member(&self.layout)?;
+        self.seen = sightings(&self.layout)?;
+        Ok(())
+    }
+
+    /// The write that was stopped after its point of no return. Until [`Self::recover`], the files are a mixture.
+    pub fn unfinished(&self) -> Result<Option<Request>> {
+        Ok(match Journal::find(&self.layout)? {
+            Some((journal, Phase::Committed)) => Some(journal.request),
+            Some((journal, Phase::Done)) if journal.is_fenced()? => Some(journal.request),
+            _ => None,
+        })
+    }
+
+    /// Whether an earlier run has left anything for [`Self::recover`] to do that keeps etcd from starting.
+    pub fn is_fenced(&self) -> Result<bool> {
+        files::exists(&journal::fence(&self.layout))
+    }
+
+    /// Finishes a write that was stopped after its point of no return, or sweeps away one that was stopped before.
+    pub fn recover(&mut self) -> Result<Applied> {
+        let Some((journal, phase)) = Journal::find(&self.layout)? else {
+            if self.is_fenced()? {
+                let problem = "marks an unfinished write, but that write's journal is not in this data directory";
+                return Err(Error::unusable(&journal::fence(&self.layout), problem));
+            }
+            tree::remove(&journal::work_dir(&self.layout))?;
+            return Ok(Applied::default());
+        };
+        if phase == Phase::Committed {
+            if !journal.is_fenced()? {
+                let problem = "is gone although its write is unfinished, so etcd may have run on a mixture of files. \
+                    If the WAL's disk is mounted and etcd has not run, make this directory again and retry";
+                return Err(Error::unusable(&journal::fence(&journal.layout), problem));
+            }
+            let finished = journal.lock_incoming(&mut self.locks).and_then(|()| journal.roll_forward(&mut self.locks));
+            finished.map_err(|error| Error::Unfinished(error.into()))?;
+        }
+        journal.sweep()?;
+        self.remember_wal_of(&journal.layout)?;
+        let record = journal.publish.filter(|_| phase != Phase::Intent).map(|(_, record)| record.0);
+        Ok(Applied { undo_record: record, losses_file: None })
+    }
+
+    /// `DIR.undo`, unless that is on another file system, such as a pod's own disk, which may not outlive the run.
+    pub fn default_undo_dir(&self) -> Result<Option<PathBuf>> {
+        let dir = self.layout.default_undo_dir();
+        Ok((Mount::of(&files::resolve(&dir)?)? == Mount::of(self.layout.data())?).then_some(dir))
+    }
+
+    /// Works out what `plan` takes and moves its changes into a job. It writes nothing.
+    pub fn prepare<'a>(&self, plan: &mut Plan<'a>, request: Request, destination: &Destination) -> Result<Job<'a>> {
+        let (edits, undoing) = edits::resolve(std::mem::take(&mut plan.changes), &self.layout)?;
+        let losses = losses_document(&plan.losses);
+        let undo_dir = match destination {
+            Destination::Elsewhere(out) => {
+                return Job::new(Work::Elsewhere(elsewhere::Job::new(Some(&self.layout), edits, losses, out)?));
+            }
+            Destination::InPlace { undo_dir } => Some(files::resolve(undo_dir)?),
+            Destination::InPlaceWithoutUndo => None,
+        };
+        let order = in_place::Order { request, voters: plan.voters, losses, undo_dir, undoing };
+        Job::new(Work::InPlace(Box::new(in_place::Job::new(&self.layout, edits, order)?)))
+    }
+
+    /// Carries out a job. The old `db` may be truncated, so whatever maps it must not be read afterwards.
+    pub fn run(mut self, job: Job, verify: Verify) -> Result<Applied> {
+        job.require_room()?;
+        match job.work {
+            Work::InPlace(job) => job.run(&mut self, verify),
+            Work::Elsewhere(job) => job.run(verify),
+        }
+        .map_err(Error::full_disk_as_refusal)
+    }
+
+    /// With a file missing there is nothing to lock, so a starting etcd can still have been at work.
+    fn require_unchanged(&self) -> Result<()> {
+        let mut now = sightings(&self.layout)?;
+        let db = self.layout.db();
+        // It makes an empty `db` where there is none, and then stops at the locked WAL.
+        if self.seen.iter().all(|(path, ..)| *path != db) {
+            now.retain(|(path, ..)| *path != db);
+        }
+        if now == self.seen { Ok(()) } else { Err(Error::InUse(self.layout.data().to_owned())) }
+    }
+}
+
+fn sightings(layout: &Layout) -> Result<Vec<Sighting>> {
+    let mut seen = Vec::new();
+    for path in layout.member_files()?.into_iter().filter(|path| layout.is_read_by_etcd(path)) {
+        if let Some(status) = files::status(&path)? {
+            seen.push((path, status.ino(), status.len(), (status.mtime(), status.mtime_nsec())));
+        }
+    }
+    Ok(seen)
+}
+
+/// A write that is ready to run.
+pub struct Job<'a> {
+    work: Work<'a>,
+    rooms: Vec<Room>,
+}
+
+enum Work<'a> {
+    InPlace(Box<in_place::Job<'a>>),
+    Elsewhere(elsewhere::Job<'a>),
+}
+
+impl<'a> Job<'a> {
+    fn new(work: Work<'a>) -> Result<Self> {
+        let needs = match &work {
+            Work::InPlace(job) => job.needs()?,
+            Work::Elsewhere(job) => job.needs()?,
+        };
+        Ok(Self { work, rooms: needs.into_rooms() })
+    }
+
+    pub fn rooms(&self) -> &[Room] {
+        &self.rooms
+    }
+
+    /// Refuses with `no-space` unless every file system has the room.
+    pub fn require_room(&self) -> Result<()> {
+        room::require(&self.rooms)
+    }
+
+    /// Whether running it leaves an undo record.
+    pub fn saves_record(&self) -> bool {
+        matches!(&self.work, Work::InPlace(job) if job.saves_record())
+    }
+
+    /// What the operator should know about where the files go.
+    pub fn notes(&self) -> Vec<String> {
+        match &self.work {
+            Work::InPlace(_) => Vec::new(),
+            Work::Elsewhere(job) => job.notes(),
+        }
+    }
+}
+
+/// Writes a new data directory at `out`, which must be missing or empty, from the puts of `plan`.
+pub fn create(plan: Plan, out: &Path, verify: Verify) -> Result<Applied> {
+    let (edits, _) = edits::resolve(plan.changes, &Layout::under(&files::resolve(out)?))?;
+    let job = elsewhere::Job::new(None, edits, losses_document(&plan.losses), out)?;
+    room::require(&job.needs()?.into_rooms())?;
+    job.run(verify).map_err(Error::full_disk_as_refusal)
+}
+
+fn losses_document(losses: &[Loss]) -> Option<Vec<u8>> {
+    (!losses.is_empty()).then(|| format!("{:#}\n", serde_json::json!({"format": 1, "losses": losses})).into_bytes())
+}
+
+fn require_sound(staged: &Layout, verify: Verify) -> Result<()> {
+    verify(staged).map_err(|problem| {
+        let reason = format!("The result was built and did not pass the check, so it was thrown away: {problem}");
+        Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason))
+    })
+}
