@@ -1,0 +1,146 @@
+//! The protobuf wire format, read without copying.
+
+/// Bytes that are not the message they should be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("a field runs past the end of its message")]
+    Cut,
+    #[error("illegal tag")]
+    Tag,
+    #[error("a field has the wrong wire type")]
+    WireType,
+    #[error("nested too deeply")]
+    Depth,
+    #[error("not the expected message")]
+    Shape,
+}
+
+impl From<prost::DecodeError> for Malformed {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::Shape
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    Varint(u64),
+    Bytes(&'a [u8]),
+    Fixed(&'a [u8]),
+}
+
+impl<'a> Value<'a> {
+    #[inline]
+    pub fn uint(self) -> Result<u64, Malformed> {
+        match self {
+            Self::Varint(number) => Ok(number),
+            _ => Err(Malformed::WireType),
+        }
+    }
+
+    #[inline]
+    pub fn int(self) -> Result<i64, Malformed> {
+        self.uint().map(u64::cast_signed)
+    }
+
+    #[inline]
+    pub fn flag(self) -> Result<bool, Malformed> {
+        self.uint().map(|number| number != 0)
+    }
+
+    #[inline]
+    pub fn bytes(self) -> Result<&'a [u8], Malformed> {
+        match self {
+            Self::Bytes(bytes) => Ok(bytes),
+            _ => Err(Malformed::WireType),
+        }
+    }
+}
+
+/// The fields of a message as (number, value). Ends after the first error.
+#[derive(Clone)]
+pub struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub fn new(message: &'a [u8]) -> Self {
+        Self(message)
+    }
+
+    /// What has not been read yet.
+    pub fn rest(&self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline(always)]
+    fn varint(&mut self) -> Result<u64, Malformed> {
+        let mut number = 0_u64;
+        let mut shift = 0_u32;
+        while let [byte, rest @ ..] = self.0 {
+            self.0 = rest;
+            number |= u64::from(byte & 0x7f) << shift;
+            if *byte < 0x80 {
+                return Ok(number);
+            }
+            shift += 7;
+            if shift > 63 {
+                return Err(Malformed::Tag);
+            }
+        }
+        Err(Malformed::Cut)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, length: u64) -> Result<&'a [u8], Malformed> {
+        let length = usize::try_from(length).map_err(|_| Malformed::Cut)?;
+        let (taken, rest) = self.0.split_at_checked(length).ok_or(Malformed::Cut)?;
+        self.0 = rest;
+        Ok(taken)
+    }
+
+    #[inline(always)]
+    fn field(&mut self) -> Result<(u32, Value<'a>), Malformed> {
+        let tag = u32::try_from(self.varint()?).ok().filter(|tag| *tag >= 8).ok_or(Malformed::Tag)?;
+        let value = match tag & 7 {
+            0 => Value::Varint(self.varint()?),
+            2 => {
+                let length = self.varint()?;
+                Value::Bytes(self.take(length)?)
+            }
+            1 => Value::Fixed(self.take(8)?),
+            5 => Value::Fixed(self.take(4)?),
+            _ => return Err(Malformed::Tag),
+        };
+        Ok((tag >> 3, value))
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<(u32, Value<'a>), Malformed>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let field = self.field();
+        if field.is_err() {
+            self.0 = &[];
+        }
+        Some(field)
+    }
+}
+
+#[inline]
+pub(crate) fn varint_len(number: u64) -> usize {
+    prost::encoding::encoded_len_varint(number)
+}
+
+pub(crate) fn put_uint(out: &mut Vec<u8>, field: u32, number: u64) {
+    prost::encoding::uint64::encode(field, &number, out);
+}
+
+pub(crate) fn put_bytes(out: &mut Vec<u8>, field: u32, bytes: &[u8]) {
+    prost::encoding::encode_key(field, prost::encoding::WireType::LengthDelimited, out);
+    prost::encoding::encode_varint(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
+}
