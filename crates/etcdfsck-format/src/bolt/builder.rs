@@ -33,11 +33,21 @@ impl<W: Write + Seek> Builder<W> {
     pub fn new(mut out: W, geometry: Geometry) -> io::Result<Self> {
         // etcd up to 3.2 needs a stored freelist; later ones drop it at their first commit.
         let mut head = vec![0; 2 * geometry.page_size];
-        Header { id: FREELIST_PAGE, flags: PageKind::Freelist as u16, count: 0, overflow: 0 }.encode(geometry, &mut head);
+        Header { id: FREELIST_PAGE, flags: PageKind::Freelist as u16, count: 0, overflow: 0 }
+            .encode(geometry, &mut head);
         head.resize(3 * geometry.page_size, 0);
         out.write_all(&head)?;
         let (buckets, leaves, last_key, scratch) = Default::default();
-        Ok(Self { out, geometry, next_page: FREELIST_PAGE + 1, buckets, leaf: Node::default(), leaves, last_key, scratch })
+        Ok(Self {
+            out,
+            geometry,
+            next_page: FREELIST_PAGE + 1,
+            buckets,
+            leaf: Node::default(),
+            leaves,
+            last_key,
+            scratch,
+        })
     }
 
     /// Adds a row to the bucket that the next [`Self::finish_bucket`] names.
@@ -49,7 +59,13 @@ impl<W: Write + Seek> Builder<W> {
         let mut value = Vec::new();
         if self.leaves.is_empty() && self.leaf.size() <= self.geometry.page_size / 4 {
             value.resize(BUCKET_HEADER, 0);
-            std::mem::take(&mut self.leaf).encode(self.geometry, Header::default(), PageKind::Leaf, false, &mut value)?;
+            std::mem::take(&mut self.leaf).encode(
+                self.geometry,
+                Header::default(),
+                PageKind::Leaf,
+                false,
+                &mut value,
+            )?;
         } else {
             let root = self.finish_tree(false)?;
             self.geometry.write::<8>(&mut value, root);
