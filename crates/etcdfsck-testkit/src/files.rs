@@ -65,14 +65,18 @@ pub fn strict_fingerprint(root: &Path) -> Result<Fingerprint> {
     describe_tree(root, |m| format!(" {} {}.{} {}.{}", m.ino(), m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()))
 }
 
+pub fn read_range(file: &Path, offset: u64, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; length.try_into()?];
+    File::open(file)?.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
+
 pub fn overwrite(file: &Path, offset: u64, bytes: &[u8]) -> Result<()> {
     Ok(File::options().write(true).open(file)?.write_all_at(bytes, offset)?)
 }
 
 pub fn flip_bit(file: &Path, offset: u64, bit: u8) -> Result<()> {
-    let mut byte = [0];
-    File::open(file)?.read_exact_at(&mut byte, offset)?;
-    overwrite(file, offset, &[byte[0] ^ (1 << bit)])
+    overwrite(file, offset, &[read_range(file, offset, 1)?[0] ^ (1 << bit)])
 }
 
 pub fn truncate(file: &Path, length: u64) -> Result<()> {

@@ -13,6 +13,7 @@
 
 mod client;
 mod cluster;
+pub mod damage;
 pub mod files;
 pub mod fixtures;
 mod kubernetes;
@@ -28,6 +29,7 @@ mod workload;
 pub use anyhow::Result;
 pub use client::{Alarm, Client, HashKv, KeyValue, ListedMember, ROOT_PASSWORD, Refused, Status, encode};
 pub use cluster::Cluster;
+pub use damage::Damage;
 pub use files::scratch;
 pub use kubernetes::ApiServer;
 pub use member::Member;

@@ -1,0 +1,120 @@
+//! What is measured. A new row is a function and an element of [`ROWS`].
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use etcdfsck_testkit::{Series, files, programs};
+
+use crate::inputs::Inputs;
+use crate::race::{Contender, Race};
+
+pub struct Row {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub race: fn(&Bench) -> Result<Race>,
+}
+
+pub const ROWS: &[Row] = &[
+    Row { name: "large-db", about: "a backend of 1-4 KB values", race: |b| check_db(b, &b.inputs.large()?, 0.25) },
+    Row { name: "large-dir", about: "that directory, with replay", race: |b| check_dir(b, &b.inputs.large()?, 0.4) },
+    Row { name: "many-db", about: "a backend of 64 B values", race: |b| check_db(b, &b.inputs.many()?, 0.5) },
+    Row { name: "many-dir", about: "that directory, with replay", race: |b| check_dir(b, &b.inputs.many()?, 1.25) },
+    Row { name: "backup", about: "a backup of the large backend", race: check_backup },
+    Row { name: "repair", about: "one bad leaf in the large directory", race: repair },
+    Row { name: "large-cold", about: "the large directory, not cached", race: |b| check_cold(b, &b.inputs.large()?) },
+    Row { name: "many-cold", about: "the 64 B directory, not cached", race: |b| check_cold(b, &b.inputs.many()?) },
+    Row { name: "limits", about: "the large directory, short of memory and of cores", race: check_within_limits },
+    Row { name: "small", about: "a directory of 500 writes", race: check_small },
+];
+
+/// A command from a program and arguments of any mix of string and path types.
+macro_rules! command {
+    ($program:expr $(, $argument:expr)* $(,)?) => {{
+        let mut command = Command::new(&$program);
+        $(command.arg(&$argument);)*
+        command
+    }};
+}
+
+pub struct Bench {
+    pub inputs: Inputs,
+    pub etcdfsck: PathBuf,
+}
+
+impl Bench {
+    fn check(&self, path: &Path) -> Contender {
+        Contender::new("etcdfsck check", command!(self.etcdfsck, "check", path))
+    }
+
+    fn etcdutl(&self) -> Result<PathBuf> {
+        self.inputs.series.program("etcdutl")
+    }
+
+    fn snapshot_status(&self, db: &Path) -> Result<Contender> {
+        Ok(Contender::new("etcdutl snapshot status", command!(self.etcdutl()?, "snapshot", "status", db)))
+    }
+}
+
+fn check_db(bench: &Bench, dir: &Path, goal: f64) -> Result<Race> {
+    let db = files::db(dir);
+    let bbolt = Contender::new("bbolt check", command!(Series::V3_7.program("bbolt")?, "check", db));
+    Ok(Race::new(bench.check(&db), [bench.snapshot_status(&db)?.goal(goal), bbolt, checksum_floor(&[&db])?]))
+}
+
+fn check_dir(bench: &Bench, dir: &Path, goal: f64) -> Result<Race> {
+    let status = || bench.snapshot_status(&files::db(dir));
+    // By default it reads only what follows the last snapshot.
+    let segments = files::segments(dir)?;
+    let name = segments[0].file_stem().unwrap_or_default().to_string_lossy();
+    let first = u64::from_str_radix(name.split_once('-').unwrap_or_default().1, 16)?.max(1).to_string();
+    let dump = command!(programs::path("dump-logs", "etcd-dump-logs")?, "--start-index", first, dir);
+    let both = status()?.then(Contender::new("etcd-dump-logs", dump));
+    Ok(Race::new(bench.check(dir), [status()?.goal(goal), both, checksum_floor(&backend_and_log(dir)?)?]))
+}
+
+fn check_backup(bench: &Bench) -> Result<Race> {
+    let backup = bench.inputs.backup()?;
+    let openssl = Contender::new("openssl dgst -sha256", command!("openssl", "dgst", "-sha256", backup));
+    Ok(Race::new(bench.check(&backup), [openssl.goal(1.15), bench.snapshot_status(&backup)?]))
+}
+
+fn repair(bench: &Bench) -> Result<Race> {
+    let (damaged, backup, out) = (bench.inputs.bad_leaf()?, bench.inputs.backup()?, bench.inputs.output("repair"));
+    let repair = Contender::new("etcdfsck repair --out", command!(bench.etcdfsck, "repair", damaged, "--out", out));
+    let restore = command!(bench.etcdutl()?, "snapshot", "restore", backup, "--data-dir", out);
+    let restore = Contender::new("etcdutl snapshot restore of the sound backup", restore);
+    Ok(Race::new(repair.writes(&out), [restore.writes(&out).goal(1.0), bench.check(&damaged).exits(1)]))
+}
+
+fn check_cold(bench: &Bench, dir: &Path) -> Result<Race> {
+    let files = backend_and_log(dir)?;
+    let mut read = command!(std::env::current_exe()?, "--read");
+    read.args(&files);
+    let peers = [Contender::new("sequential read", read).goal(1.3), bench.snapshot_status(&files::db(dir))?];
+    Ok(Race::new(bench.check(dir), peers).cold(files))
+}
+
+fn check_within_limits(bench: &Bench) -> Result<Race> {
+    let dir = bench.inputs.large()?;
+    let low_memory = command!("sh", "-c", r#"ulimit -d 262144 && exec "$0" check "$1""#, bench.etcdfsck, dir);
+    let one_core = command!("taskset", "--cpu-list", "0", bench.etcdfsck, "check", dir);
+    let limited = [Contender::new("with ulimit -d 256 MiB", low_memory), Contender::new("on one core", one_core)];
+    Ok(Race::new(bench.check(&dir), limited))
+}
+
+fn check_small(bench: &Bench) -> Result<Race> {
+    let dir = bench.inputs.small()?;
+    Ok(Race::new(bench.check(&dir), [bench.snapshot_status(&files::db(&dir))?]))
+}
+
+fn checksum_floor(files: &[impl AsRef<OsStr>]) -> Result<Contender> {
+    let mut command = command!(std::env::current_exe()?, "--checksum");
+    command.args(files);
+    Ok(Contender::new("floor: read with CRC-32C on all cores", command))
+}
+
+fn backend_and_log(dir: &Path) -> Result<Vec<PathBuf>> {
+    Ok([files::db(dir)].into_iter().chain(files::segments(dir)?).collect())
+}
