@@ -130,6 +130,40 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
+/// A field that reads as zero or empty when absent.
+#[derive(Clone, Copy)]
+pub struct Field<'a>(pub Option<Value<'a>>);
+
+impl<'a> Field<'a> {
+    #[inline]
+    pub fn uint(self) -> Result<u64, Malformed> {
+        self.0.map_or(Ok(0), Value::uint)
+    }
+
+    #[inline]
+    pub fn int(self) -> Result<i64, Malformed> {
+        self.0.map_or(Ok(0), Value::int)
+    }
+
+    #[inline]
+    pub fn bytes(self) -> Result<&'a [u8], Malformed> {
+        self.0.map_or(Ok(&[]), Value::bytes)
+    }
+}
+
+/// Fields 1 to `N` of a message.
+#[inline]
+pub fn first_fields<const N: usize>(message: &[u8]) -> Result<[Field<'_>; N], Malformed> {
+    let mut fields = [Field(None); N];
+    for field in Fields::new(message) {
+        let (number, value) = field?;
+        if let Some(slot) = fields.get_mut(number as usize - 1) {
+            slot.0 = Some(value);
+        }
+    }
+    Ok(fields)
+}
+
 #[inline]
 pub(crate) fn varint_len(number: u64) -> usize {
     prost::encoding::encoded_len_varint(number)

@@ -3,7 +3,7 @@
 use prost::Message;
 
 use crate::mvcc::KeyRange;
-use crate::proto::{Fields, Malformed, Value};
+use crate::proto::{Field, Fields, Malformed, Value, first_fields};
 use crate::raft::{Entry, EntryType};
 use crate::schema::{Alarm, Downgrade, Lease, Permission, UserOptions};
 use crate::v2::V2Request;
@@ -404,37 +404,6 @@ impl<'a> Compare<'a> {
         };
         Ok(Self { range, relation, operand })
     }
-}
-
-/// A field that reads as zero or empty when absent.
-#[derive(Clone, Copy)]
-struct Field<'a>(Option<Value<'a>>);
-
-impl<'a> Field<'a> {
-    fn uint(self) -> Result<u64, Malformed> {
-        self.0.map_or(Ok(0), Value::uint)
-    }
-
-    fn int(self) -> Result<i64, Malformed> {
-        self.0.map_or(Ok(0), Value::int)
-    }
-
-    fn bytes(self) -> Result<&'a [u8], Malformed> {
-        self.0.map_or(Ok(&[]), Value::bytes)
-    }
-}
-
-/// Fields 1 to `N` of a message.
-#[inline]
-fn first_fields<const N: usize>(message: &[u8]) -> Result<[Field<'_>; N], Malformed> {
-    let mut fields = [Field(None); N];
-    for field in Fields::new(message) {
-        let (number, value) = field?;
-        if let Some(slot) = fields.get_mut(number as usize - 1) {
-            slot.0 = Some(value);
-        }
-    }
-    Ok(fields)
 }
 
 #[cfg(test)]

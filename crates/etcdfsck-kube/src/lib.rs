@@ -11,7 +11,6 @@ mod object;
 mod protobuf;
 mod schema;
 mod value;
-mod wire;
 
 pub use encryption::{ConfigError, DecryptError, Keyring};
 pub use key::ObjectKey;

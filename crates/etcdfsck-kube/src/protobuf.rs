@@ -1,12 +1,12 @@
 //! Built-in objects: checks them against the schema, and turns them into the JSON that Go would write.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use etcdfsck_format::proto::{Field as Slot, Fields, Value as Wire, first_fields};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::schema::{Element, Field, Message, SCHEMA, Shape};
 use crate::value::{PROTOBUF_MAGIC, verify_json};
-use crate::wire::{Wire, bytes_or_empty, fields, first, int_or_zero};
 use crate::{Coverage, Encoding, Malformed, cbor};
 
 /// Some types contain themselves.
@@ -23,8 +23,8 @@ pub(crate) struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     pub fn parse(value: &'a [u8]) -> Result<Self, Malformed> {
         let body = value.strip_prefix(PROTOBUF_MAGIC).ok_or(Malformed::Protobuf)?;
-        let [type_meta, raw, _, content_type] = first(body)?.map(bytes_or_empty);
-        let [api_version, kind] = first(type_meta?)?.map(bytes_or_empty);
+        let [type_meta, raw, _, content_type] = first_fields(body)?.map(Slot::bytes);
+        let [api_version, kind] = first_fields(type_meta?)?.map(Slot::bytes);
         let (api_version, kind, raw) = (api_version?, kind?, raw?);
         if [api_version, kind].iter().any(|name| name.is_empty() || !name.iter().all(u8::is_ascii_graphic)) {
             return Err(Malformed::Type);
@@ -39,7 +39,7 @@ impl<'a> Envelope<'a> {
         match SCHEMA.kind(self.api_version, self.kind) {
             _ if self.holds_json => verify_json(self.raw),
             Some(message) => verify_message(message, self.raw, 0),
-            None => first::<0>(self.raw).map(drop),
+            None => Ok(first_fields::<0>(self.raw).map(drop)?),
         }
     }
 
@@ -55,8 +55,8 @@ impl<'a> Envelope<'a> {
             }
             None => {
                 // Metadata comes first by convention only, so anything else there is no fault.
-                let [metadata] = first(self.raw)?;
-                let metadata = bytes_or_empty(metadata).and_then(|bytes| decoder.members(SCHEMA.object_meta(), bytes));
+                let [metadata] = first_fields(self.raw)?;
+                let metadata = decoder.members(SCHEMA.object_meta(), metadata.bytes().unwrap_or_default());
                 (Map::from_iter([("metadata".into(), metadata.unwrap_or_default().into())]), Coverage::MetadataOnly)
             }
         };
@@ -70,14 +70,14 @@ fn verify_message(message: &Message, bytes: &[u8], depth: usize) -> Result<(), M
     if depth > MAX_DEPTH {
         return Err(Malformed::TooDeep);
     }
-    for field in fields(bytes) {
+    for field in Fields::new(bytes) {
         let (number, wire) = field?;
         match (message.field(number), wire) {
             (None, _) => {}
             (Some(field), _) if field.shape == Shape::Map => {
-                let [name, value] = first(wire.bytes()?)?;
-                bytes_or_empty(name)?;
-                value.map_or(Ok(()), |value| verify_element(field.element, value, depth))?;
+                let [name, value] = first_fields(wire.bytes()?)?;
+                name.bytes()?;
+                value.0.map_or(Ok(()), |value| verify_element(field.element, value, depth))?;
             }
             (Some(field), Wire::Bytes(_)) if is_list_of_numbers(field) => {}
             (Some(field), _) => verify_element(field.element, wire, depth)?,
@@ -88,11 +88,12 @@ fn verify_message(message: &Message, bytes: &[u8], depth: usize) -> Result<(), M
 
 fn verify_element(element: Element, wire: Wire, depth: usize) -> Result<(), Malformed> {
     match element {
-        Element::Bool | Element::Int => wire.varint().map(drop),
-        Element::String | Element::Bytes => wire.bytes().map(drop),
-        Element::Message(index) => verify_message(SCHEMA.message(index), wire.bytes()?, depth + 1),
-        _ => first::<0>(wire.bytes()?).map(drop),
+        Element::Bool | Element::Int => wire.uint().map(drop)?,
+        Element::String | Element::Bytes => wire.bytes().map(drop)?,
+        Element::Message(index) => verify_message(SCHEMA.message(index), wire.bytes()?, depth + 1)?,
+        _ => first_fields::<0>(wire.bytes()?).map(drop)?,
     }
+    Ok(())
 }
 
 /// Kubernetes writes such lists one number to a field, and reads them packed too.
@@ -110,7 +111,7 @@ struct Decoder {
 impl Decoder {
     fn members(&mut self, message: &Message, bytes: &[u8]) -> Result<Map<String, Value>, Malformed> {
         let mut members = Map::new();
-        for field in fields(bytes) {
+        for field in Fields::new(bytes) {
             let (number, wire) = field?;
             match message.field(number) {
                 Some(field) => self.add(&mut members, field, wire)?,
@@ -148,12 +149,12 @@ impl Decoder {
                 let Value::Object(map) = members.entry(field.name).or_insert(Map::new().into()) else {
                     return Err(Malformed::Protobuf);
                 };
-                let [name, value] = first(wire.bytes()?)?;
+                let [name, value] = first_fields(wire.bytes()?)?;
                 let absent = match field.element {
                     Element::Bool | Element::Int => Wire::Varint(0),
                     _ => Wire::Bytes(&[]),
                 };
-                map.insert(text(bytes_or_empty(name)?), self.element(field.element, value.unwrap_or(absent))?);
+                map.insert(text(name.bytes()?), self.element(field.element, value.0.unwrap_or(absent))?);
             }
             Shape::Plain | Shape::Pointer => match self.element(field.element, wire)? {
                 Value::Object(inlined) if field.name.is_empty() => members.extend(inlined),
@@ -166,19 +167,19 @@ impl Decoder {
 
     fn element(&mut self, element: Element, wire: Wire) -> Result<Value, Malformed> {
         Ok(match element {
-            Element::Bool => (wire.varint()? != 0).into(),
-            Element::Int => wire.varint()?.cast_signed().into(),
+            Element::Bool => wire.flag()?.into(),
+            Element::Int => wire.int()?.into(),
             Element::String => text(wire.bytes()?).into(),
             Element::Bytes => BASE64_STANDARD.encode(wire.bytes()?).into(),
             Element::Time => time(wire.bytes()?, 0)?,
             Element::MicroTime => time(wire.bytes()?, 6)?,
-            Element::Duration => go_duration(int_or_zero(only_field(wire)?)?).into(),
-            Element::Quantity => only_field(wire)?.map_or(Ok(&b"0"[..]), Wire::bytes).map(text)?.into(),
-            Element::IntOrString => match first(wire.bytes()?)? {
-                [form, number, _] if int_or_zero(form)? == 0 => int_or_zero(number)?.into(),
-                [_, _, string] => text(bytes_or_empty(string)?).into(),
+            Element::Duration => go_duration(only_field(wire)?.int()?).into(),
+            Element::Quantity => only_field(wire)?.0.map_or(Ok(&b"0"[..]), Wire::bytes).map(text)?.into(),
+            Element::IntOrString => match first_fields(wire.bytes()?)? {
+                [form, number, _] if form.int()? == 0 => number.int()?.into(),
+                [_, _, string] => text(string.bytes()?).into(),
             },
-            Element::Document => document(bytes_or_empty(only_field(wire)?)?)?,
+            Element::Document => document(only_field(wire)?.bytes()?)?,
             Element::Message(_) if self.depth >= MAX_DEPTH => return Err(Malformed::TooDeep),
             Element::Message(index) => {
                 let message = SCHEMA.message(index);
@@ -194,8 +195,9 @@ impl Decoder {
     }
 }
 
-fn only_field(message: Wire<'_>) -> Result<Option<Wire<'_>>, Malformed> {
-    first(message.bytes()?).map(|[field]| field)
+fn only_field(message: Wire<'_>) -> Result<Slot<'_>, Malformed> {
+    let [field] = first_fields(message.bytes()?)?;
+    Ok(field)
 }
 
 /// Go's `omitempty` drops no struct, and neither option drops a pointer that is set.
@@ -231,7 +233,7 @@ fn time(message: &[u8], digits: usize) -> Result<Value, Malformed> {
     if message.is_empty() {
         return Ok(Value::Null);
     }
-    let [seconds, nanos] = first(message)?.map(int_or_zero);
+    let [seconds, nanos] = first_fields(message)?.map(Slot::int);
     let nanos = i32::try_from(nanos?).or(Err(Malformed::Time))?;
     let time = Timestamp::new(seconds?, nanos).or(Err(Malformed::Time))?;
     Ok(format!("{time:.digits$}").into())

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use etcdfsck_format::proto::{self, first_fields};
 use serde::de::IgnoredAny;
 
-use crate::wire::{bytes_or_empty, first};
 use crate::{cbor, protobuf};
 
 pub(crate) const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
@@ -56,6 +56,12 @@ pub enum Malformed {
     TooDeep,
     #[error("it holds an impossible time")]
     Time,
+}
+
+impl From<proto::Malformed> for Malformed {
+    fn from(_: proto::Malformed) -> Self {
+        Self::Protobuf
+    }
 }
 
 impl<'a> Encoding<'a> {
@@ -114,9 +120,8 @@ impl<'a> Encrypted<'a> {
                 rest.len() >= usize::from(u16::from_be_bytes(*key_size)) + GCM_OVERHEAD
             }),
             // The data, the key's ID and the wrapped data key.
-            Provider::KmsV2 => first::<3>(self.payload).is_ok_and(|parts| {
-                parts.into_iter().all(|part| bytes_or_empty(part).is_ok_and(|part| !part.is_empty()))
-            }),
+            Provider::KmsV2 => first_fields::<3>(self.payload)
+                .is_ok_and(|parts| parts.into_iter().all(|part| part.bytes().is_ok_and(|part| !part.is_empty()))),
         }
     }
 }
