@@ -21,9 +21,11 @@ mod member;
 mod ports;
 mod process;
 pub mod programs;
+pub mod scenario;
 mod series;
 mod served;
 mod server;
+mod sweep;
 mod workload;
 
 pub use anyhow::Result;
@@ -37,10 +39,6 @@ pub use ports::Port;
 pub use process::{Process, output, wait_until};
 pub use series::Series;
 pub use served::Served;
-pub use server::{Boot, Refusal, Server};
+pub use server::{Boot, Refusal, Server, Verdict};
+pub use sweep::{for_each_case, sweep_size};
 pub use workload::Workload;
-
-/// The size of a sweep: the number in the environment variable `name`, or `quick` without it.
-pub fn sweep_size(name: &str, quick: u64) -> u64 {
-    std::env::var(name).map_or(quick, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}

@@ -9,7 +9,7 @@ use crate::process::PATIENCE;
 use crate::{Boot, Client, Port, Process, Series, Server, files, output, wait_until};
 
 /// A damaged page tree can make etcd allocate without end.
-const MEMORY_LIMIT_KIB: u64 = 6 << 20;
+const BOOT_MEMORY_KIB: u64 = 512 << 10;
 
 /// What an operator's unit file says about one member. It keeps its ports from one start to the next.
 #[derive(Clone, Debug)]
@@ -58,11 +58,12 @@ impl Member {
 
     /// Starts etcd and returns at once.
     pub fn spawn(&self) -> Result<Server> {
+        self.spawn_by(Command::new(self.series.program("etcd")?))
+    }
+
+    fn spawn_by(&self, mut command: Command) -> Result<Server> {
         let client_url = self.client_url();
-        let mut command = Command::new("/bin/sh");
-        command.env_clear().arg("-c").arg(format!("ulimit -d {MEMORY_LIMIT_KIB}; exec \"$0\" \"$@\""));
-        command.arg(self.series.program("etcd")?);
-        self.add_identity(&mut command);
+        self.add_identity(command.env_clear());
         command.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
         command.args(["--listen-peer-urls", &self.peer_url, "--heartbeat-interval=10", "--election-timeout=100"]);
         if self.series >= Series::V3_4 {
@@ -77,14 +78,17 @@ impl Member {
         self.spawn()?.ready()
     }
 
-    /// Starts etcd to see what it does. This may change the directory, even if etcd refuses.
+    /// Starts etcd with little memory to see what it does. This may change the directory, even if etcd refuses.
     pub fn boot(&self) -> Result<Boot> {
         self.boot_within(PATIENCE / 3)
     }
 
     /// As [`Self::boot`], for a test that expects a hang and will not wait a minute for it.
     pub fn boot_within(&self, limit: Duration) -> Result<Boot> {
-        self.spawn()?.outcome(limit)
+        let mut command = Command::new("/bin/sh");
+        command.arg("-c").arg(format!(r#"ulimit -d {BOOT_MEMORY_KIB}; exec "$0" "$@""#));
+        command.arg(self.series.program("etcd")?);
+        self.spawn_by(command)?.outcome(limit)
     }
 
     /// Makes the data directory, which must not exist, with upstream's `snapshot restore`.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use crate::process::{PATIENCE, holds_within};
-use crate::{Client, Member, Process};
+use crate::{Client, Member, Process, Served};
 
 /// A running etcd, killed when dropped.
 #[derive(Debug)]
@@ -27,6 +27,41 @@ pub struct Refusal {
     /// The fatal message; `hangs` or the exit status where there is none.
     pub line: String,
     pub log: String,
+}
+
+/// What a restart amounts to, in the terms of `etcdfsck check`.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It serves the expected data and takes a write.
+    Starts,
+    /// It serves, but other data, or it fails to read or write.
+    WrongData(String),
+    Refuses(String),
+}
+
+impl Verdict {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Starts => "starts",
+            Self::WrongData(_) => "wrong-data",
+            Self::Refuses(_) => "refuses",
+        }
+    }
+}
+
+impl Boot {
+    pub fn judge(self, expected: &Served) -> Verdict {
+        let server = match self {
+            Self::Starts(server) => server,
+            Self::Refuses(refusal) => return Verdict::Refuses(refusal.line),
+        };
+        let served = Served::read(server.client()).and_then(|served| server.client().probe_write().map(|()| served));
+        match served.map(|served| served.differences(expected)) {
+            Ok(differences) if differences.is_empty() => Verdict::Starts,
+            Ok(differences) => Verdict::WrongData(differences.join("; ")),
+            Err(error) => Verdict::WrongData(format!("{error:#}")),
+        }
+    }
 }
 
 impl Server {
@@ -53,7 +88,7 @@ impl Server {
     /// Waits until it serves. A refusal is an error that holds the end of the log.
     pub fn ready(self) -> Result<Self> {
         let (series, dir) = (self.member.series, self.member.data_dir.clone());
-        match self.outcome(PATIENCE)? {
+        match self.wait(PATIENCE, |_| false)? {
             Boot::Starts(server) => Ok(*server),
             Boot::Refuses(Refusal { line, log }) => {
                 let lines: Vec<_> = log.lines().collect();
@@ -63,11 +98,20 @@ impl Server {
         }
     }
 
-    /// Waits until it serves or exits, or until `limit` has passed.
-    pub fn outcome(mut self, limit: Duration) -> Result<Boot> {
-        let settled = holds_within(limit, || Ok(self.process.exit_status()?.is_some() || self.client.answers()))?;
+    /// Waits until it serves or exits, until it has twice failed to announce itself, or until `limit` has passed.
+    pub fn outcome(self, limit: Duration) -> Result<Boot> {
+        let failed = |line: &&str| line.contains("failed to publish local member") || line.contains("publish error");
+        self.wait(limit, |log| log.lines().filter(failed).count() >= 2)
+    }
+
+    fn wait(mut self, limit: Duration, is_stuck: impl Fn(&str) -> bool) -> Result<Boot> {
+        let mut serves = false;
+        holds_within(limit, || {
+            serves = self.client.answers();
+            Ok(serves || self.process.exit_status()?.is_some() || is_stuck(&self.log()))
+        })?;
         let cause = match self.process.exit_status()? {
-            None if settled => return Ok(Boot::Starts(Box::new(self))),
+            None if serves => return Ok(Boot::Starts(Box::new(self))),
             None => "hangs".to_owned(),
             Some(status) => status.to_string(),
         };

@@ -4,7 +4,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{Alarm, Client, Refused, Series, encode, wait_until};
+use crate::client::tolerate;
+use crate::{Alarm, Client, Series, encode, wait_until};
 
 const PREFIXES: [&str; 3] = ["/app/", "/config/", "/jobs/"];
 const WORDS: [&str; 8] = ["amber", "basalt", "cobalt", "dolomite", "flint", "garnet", "jasper", "quartz"];
@@ -22,17 +23,29 @@ pub struct Workload {
     leases: Vec<i64>,
     /// The newest revision seen in a reply.
     revision: i64,
+    requests_until_cut: Option<usize>,
 }
 
 impl Workload {
     pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), keys_per_prefix: 40, leases: Vec::new(), revision: 1 }
+        Self {
+            rng: Rng::with_seed(seed),
+            keys_per_prefix: 40,
+            leases: Vec::new(),
+            revision: 1,
+            requests_until_cut: None,
+        }
     }
 
     /// Spreads the keys over about `count` names instead of 120.
     #[must_use]
     pub fn with_keys(self, count: u32) -> Self {
         Self { keys_per_prefix: count.div_ceil(PREFIXES.len() as u32).max(8), ..self }
+    }
+
+    /// Has the log go on in a new segment after `count` more requests, whatever alarm or user is in force then.
+    pub fn cut_segment_after(&mut self, count: usize) {
+        self.requests_until_cut = Some(count);
     }
 
     /// Sends `count` puts, deletes, range deletes, nested transactions, grants and revokes, some bound to fail.
@@ -136,6 +149,10 @@ impl Workload {
     }
 
     fn step(&mut self, client: &Client) -> Result<()> {
+        if self.requests_until_cut == Some(0) {
+            client.fill_segment()?;
+        }
+        self.requests_until_cut = self.requests_until_cut.and_then(|count| count.checked_sub(1));
         let (rpc, request) = match self.rng.u8(0..100) {
             0..64 => {
                 let key = self.key();
@@ -244,12 +261,5 @@ impl Workload {
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(0..choices.len())]
-    }
-}
-
-fn tolerate<T>(reply: Result<T>) -> Result<Option<T>> {
-    match reply {
-        Err(error) if error.is::<Refused>() => Ok(None),
-        reply => reply.map(Some),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Client, decode, encode, items, number};
+use super::{Client, decode, encode, items, number, tolerate};
 
 const SEGMENT_BYTES: usize = 64_000_000;
 
@@ -104,12 +104,13 @@ impl Client {
     }
 
     /// Makes etcd begin a new log segment without growing the backend: 64 MB go into branches that are not taken.
+    /// That also works under an alarm or auth, since etcd logs a request before it refuses it.
     pub fn fill_segment(&self) -> Result<()> {
         const VALUE_BYTES: usize = 1_425_000;
         let never = json!({"key": encode("/never-written"), "target": "VERSION", "result": "GREATER", "version": 0});
         let put = json!({"request_put": {"key": encode("/filler"), "value": encode(vec![b'x'; VALUE_BYTES])}});
         let request = json!({"compare": [never], "success": [put]}).to_string();
-        (0..SEGMENT_BYTES.div_ceil(VALUE_BYTES)).try_for_each(|_| self.call_raw("kv/txn", &request).map(drop))
+        (0..SEGMENT_BYTES.div_ceil(VALUE_BYTES)).try_for_each(|_| tolerate(self.call_raw("kv/txn", &request)).map(drop))
     }
 
     /// Fails unless a new write is applied and can be read back. It leaves the key `/write-probe`.

@@ -123,6 +123,14 @@ pub fn encode(bytes: impl AsRef<[u8]>) -> String {
     STANDARD.encode(bytes)
 }
 
+/// Turns a refusal into `None`.
+pub(crate) fn tolerate<T>(reply: Result<T>) -> Result<Option<T>> {
+    match reply {
+        Err(error) if error.is::<Refused>() => Ok(None),
+        reply => reply.map(Some),
+    }
+}
+
 fn decode(field: &Value) -> Result<Vec<u8>> {
     Ok(STANDARD.decode(field.as_str().unwrap_or_default())?)
 }

@@ -17,6 +17,9 @@ use crate::files;
 const SECTOR: u64 = 512;
 const BLOCK: u64 = 4096;
 const TRAILER: u64 = 32;
+/// A starting etcd logs a few entries of its own. A log that ends just short of the backend would catch up by those,
+/// sooner or later, so that the outcome would depend on timing.
+const LEAST_LOST: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
@@ -177,15 +180,15 @@ impl Victim {
                 pick(rng, &self.log).map(|record| (record, Edit::Flip(record.frame.start..record.frame.start + 3)))?
             }
             Damage::WalZeroBlock => {
-                let record = pick(rng, applied)?;
+                let record = pick(rng, applied.into_iter().rev().skip(LEAST_LOST))?;
                 (record, Edit::Write(record.frame.start / BLOCK * BLOCK, vec![0; BLOCK as usize]))
             }
             Damage::WalTruncated => {
-                let record = pick(rng, applied_at_end())?;
+                let record = pick(rng, applied_at_end().rev().skip(LEAST_LOST))?;
                 (record, Edit::Truncate(rng.u64(record.frame.start + 1..record.data.end)))
             }
             Damage::WalLostTail => {
-                let lost = pick(rng, applied_at_end().rev().take(15).skip(2))?;
+                let lost = pick(rng, applied_at_end().rev().skip(LEAST_LOST).take(15))?;
                 let before =
                     |record: &&LoggedRecord| record.segment == lost.segment && record.frame.end <= lost.frame.start;
                 let kept =
