@@ -65,11 +65,11 @@ fn check_db(bench: &Bench, dir: &Path, goal: f64) -> Result<Race> {
 
 fn check_dir(bench: &Bench, dir: &Path, goal: f64) -> Result<Race> {
     let status = || bench.snapshot_status(&files::db(dir));
-    // By default it reads only what follows the last snapshot.
+    // etcd-dump-logs is made to read the whole log and to print almost none of it, which is as fast as it gets.
     let segments = files::segments(dir)?;
     let name = segments[0].file_stem().unwrap_or_default().to_string_lossy();
     let first = u64::from_str_radix(name.split_once('-').unwrap_or_default().1, 16)?.max(1).to_string();
-    let dump = command!(programs::path("dump-logs", "etcd-dump-logs")?, "--start-index", first, dir);
+    let dump = command!(programs::path("dump-logs", "etcd-dump-logs")?, "--start-index", first, "--entry-type=ConfigChange", dir);
     let both = status()?.then(Contender::new("etcd-dump-logs", dump));
     Ok(Race::new(bench.check(dir), [status()?.goal(goal), both, checksum_floor(&backend_and_log(dir)?)?]))
 }
