@@ -5,3 +5,13 @@ pub mod container;
 pub mod manager;
 pub mod scratch;
 pub mod store;
+
+mod blob;
+mod error;
+mod files;
+pub mod progress;
+mod running;
+
+pub use blob::{Blob, exit_on_bus_error};
+pub use error::SourceError;
+pub use files::{Files, Kind, Segment, is_bolt};

@@ -1,0 +1,207 @@
+//! One thing that a check noticed.
+
+use std::path::PathBuf;
+
+use base64::Engine;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::catalogue::Code;
+
+/// How many findings of one code are kept for a target; the rest are counted.
+const KEPT_PER_CODE: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Note => "note",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub code: &'static Code,
+    pub severity: Severity,
+    /// Relative to the target where it lies inside it.
+    #[serde(serialize_with = "lossy_path")]
+    pub file: Option<PathBuf>,
+    pub offset: Option<u64>,
+    /// One sentence without its full stop. Never holds a stored value.
+    pub message: String,
+    /// Further sentences: what is at stake, what not to do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+    pub evidence: Evidence,
+    pub next_step: String,
+    /// How many further findings of this code were folded into this one.
+    pub repeats: u64,
+}
+
+/// The facts of a finding, for scripts.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Evidence {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raft_index: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_revision: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<Key>,
+}
+
+/// An etcd key in JSON: `{"key": …}`, or `{"key_base64": …}` when it is not UTF-8. Can be flattened.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub Vec<u8>);
+
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(1))?;
+        match std::str::from_utf8(&self.0) {
+            Ok(key) => map.serialize_entry("key", key)?,
+            Err(_) => map.serialize_entry("key_base64", &base64::prelude::BASE64_STANDARD.encode(&self.0))?,
+        }
+        map.end()
+    }
+}
+
+impl Finding {
+    pub fn new(code: &'static Code, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            severity: code.severity,
+            file: None,
+            offset: None,
+            message: message.into(),
+            details: Vec::new(),
+            evidence: Evidence::default(),
+            next_step: code.next_step.to_owned(),
+            repeats: 0,
+        }
+    }
+
+    pub fn severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
+    pub fn in_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { file: Some(file.into()), ..self }
+    }
+
+    pub fn at(self, offset: u64) -> Self {
+        Self { offset: Some(offset), ..self }
+    }
+
+    pub fn detail(mut self, sentence: impl Into<String>) -> Self {
+        self.details.push(sentence.into());
+        self
+    }
+
+    /// Replaces the catalogue's general advice.
+    pub fn next_step(self, step: impl Into<String>) -> Self {
+        Self { next_step: step.into(), ..self }
+    }
+
+    pub fn raft_index(mut self, index: u64) -> Self {
+        self.evidence.raft_index = Some(index);
+        self
+    }
+
+    pub fn revision(mut self, revision: i64) -> Self {
+        self.evidence.revision = Some(revision);
+        self
+    }
+
+    pub fn revisions(mut self, first: i64, last: i64) -> Self {
+        self.evidence.last_revision = Some(last);
+        self.revision(first)
+    }
+
+    pub fn page(mut self, page: u64) -> Self {
+        self.evidence.page = Some(page);
+        self
+    }
+
+    pub fn key(mut self, key: &[u8]) -> Self {
+        self.evidence.keys.push(Key(key.to_vec()));
+        self
+    }
+
+    pub fn expected(mut self, expected: impl ToString, found: impl ToString) -> Self {
+        self.evidence.expected = Some(expected.to_string());
+        self.evidence.found = Some(found.to_string());
+        self
+    }
+}
+
+/// A target's findings, worst first. Repeats are folded as they arrive, so damage cannot exhaust memory.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct Findings(Vec<Finding>);
+
+impl Findings {
+    pub fn push(&mut self, finding: Finding) {
+        let is_like = |other: &Finding| other.code == finding.code && other.severity == finding.severity;
+        let alike = self.0.iter().filter(|other| is_like(other)).count();
+        match self.0.iter_mut().rfind(|other| is_like(other)) {
+            Some(last) if alike >= KEPT_PER_CODE => last.repeats += 1 + finding.repeats,
+            _ => self.0.insert(self.0.partition_point(|other| other.severity >= finding.severity), finding),
+        }
+    }
+
+    pub fn worst(&self) -> Option<Severity> {
+        self.0.first().map(|finding| finding.severity)
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.worst() == Some(Severity::Error)
+    }
+
+    pub fn has(&self, code: &Code) -> bool {
+        self.0.iter().any(|finding| finding.code == code)
+    }
+}
+
+impl std::ops::Deref for Findings {
+    type Target = [Finding];
+
+    fn deref(&self) -> &[Finding] {
+        &self.0
+    }
+}
+
+impl Extend<Finding> for Findings {
+    fn extend<I: IntoIterator<Item = Finding>>(&mut self, findings: I) {
+        findings.into_iter().for_each(|finding| self.push(finding));
+    }
+}
+
+impl IntoIterator for Findings {
+    type Item = Finding;
+    type IntoIter = std::vec::IntoIter<Finding>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+fn lossy_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_ref().map(|path| path.to_string_lossy()).serialize(serializer)
+}

@@ -1,0 +1,105 @@
+//! Stored bytes and numbers as they appear in a sentence.
+
+use std::fmt::Write;
+
+/// Stored bytes as text that no terminal acts on: controls, invalid bytes and backslashes are escaped.
+pub fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character == '\\' { text.push_str("\\\\") } else { push_harmless(&mut text, character) }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+/// A sentence that may hold stored text, with its controls escaped. Leaves the output of [`escape`] as it is.
+pub fn defuse(sentence: &str) -> String {
+    let mut text = String::with_capacity(sentence.len());
+    sentence.chars().for_each(|character| push_harmless(&mut text, character));
+    text
+}
+
+fn push_harmless(text: &mut String, character: char) {
+    let reorders_text =
+        matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if character.is_control() || reorders_text {
+        for byte in character.encode_utf8(&mut [0; 4]).bytes() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    } else {
+        text.push(character);
+    }
+}
+
+/// A key for a message: escaped, in quotes, and cut if very long.
+pub fn quote(key: &[u8]) -> String {
+    const LONGEST: usize = 200;
+    match key.split_at_checked(LONGEST) {
+        Some((start, [_, ..])) => format!("\"{}\"…", escape(start)),
+        _ => format!("\"{}\"", escape(key)),
+    }
+}
+
+/// One word of a shell command that is safe to paste.
+pub fn shell_word(word: &[u8]) -> String {
+    let text = escape(word);
+    if !word.is_empty() && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+:,@%=".contains(byte)) {
+        text
+    } else if text.as_bytes() == word {
+        format!("'{}'", text.replace('\'', "'\\''"))
+    } else {
+        format!("$'{}'", text.replace('\'', "\\'"))
+    }
+}
+
+/// [`shell_word`] for a path, which must not pass for a flag.
+pub fn shell_path(path: &std::path::Path) -> String {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    if bytes.starts_with(b"-") && bytes != b"-" { shell_word(&[b"./", bytes].concat()) } else { shell_word(bytes) }
+}
+
+/// "1 entry", "2 entries".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match (number.try_into().unwrap_or(u64::MAX), noun.strip_suffix('y').filter(|stem| !stem.ends_with('e'))) {
+        (1, _) => format!("1 {noun}"),
+        (number, Some(stem)) => format!("{number} {stem}ies"),
+        (number, None) => format!("{number} {noun}s"),
+    }
+}
+
+/// "entry 4", "entries 4 to 9".
+pub fn span<T: std::fmt::Display + PartialEq>(one: &str, many: &str, first: T, last: T) -> String {
+    if first == last { format!("{one} {first}") } else { format!("{many} {first} to {last}") }
+}
+
+/// "312 B", "1.5 GiB".
+pub fn size(bytes: u64) -> String {
+    let units = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    match bytes.checked_ilog2().unwrap_or(0) as usize / 10 {
+        0 => format!("{bytes} B"),
+        power => format!("{:.1} {}", bytes as f64 / (1_u64 << (10 * power)) as f64, units[power - 1]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_text_stays_text() {
+        assert_eq!(escape(b"a\x1b[2J\\\xff\xc3\xa9"), "a\\x1b[2J\\\\\\xffé");
+        assert_eq!(shell_word(b"/plain/key"), "/plain/key");
+        assert_eq!(shell_word(b"it's $(x)"), "'it'\\''s $(x)'");
+        assert_eq!(shell_word(b"a\n'b"), "$'a\\x0a\\'b'");
+    }
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!([count(1, "entry"), count(2, "entry"), count(0, "key")], ["1 entry", "2 entries", "0 keys"]);
+        assert_eq!([size(0), size(1536), size(u64::MAX)], ["0 B", "1.5 KiB", "16.0 EiB"]);
+    }
+}

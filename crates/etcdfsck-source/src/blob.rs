@@ -1,0 +1,225 @@
+//! One file's bytes, mapped read-only.
+//!
+//! Touching a mapped page on a bad sector raises a signal, so every page is read in first with a call that
+//! returns an error instead. Pages that fail are replaced by zeros and stay marked as unreadable.
+
+use std::fs::{File, Metadata, OpenOptions};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use memmap2::{Mmap, MmapMut, MmapOptions};
+use nix::libc;
+use rayon::prelude::*;
+use rustix::fs::SeekFrom;
+
+use crate::{SourceError, progress};
+
+const CHUNK: usize = 16 << 20;
+
+pub struct Blob {
+    path: PathBuf,
+    file: File,
+    metadata: Metadata,
+    map: Mmap,
+    loaded: OnceLock<Loaded>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    data_end: usize,
+    unreadable: Vec<Range<usize>>,
+}
+
+impl Blob {
+    /// Opens a regular file. Nothing is read before [`Self::bytes`].
+    pub fn open(path: &Path) -> Result<Self, SourceError> {
+        let open = || {
+            // Without O_NONBLOCK, opening a FIFO would wait for a writer.
+            let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+            let metadata = file.metadata()?;
+            if !metadata.is_file() {
+                return Err(io::Error::other("not a regular file"));
+            }
+            let length = usize::try_from(metadata.len()).map_err(io::Error::other)?;
+            let map = map(&file, length).or_else(|_| copy_to_memory(&file, length))?;
+            Ok(Self { path: path.to_owned(), file, metadata, map, loaded: OnceLock::new() })
+        };
+        open().map_err(|error| SourceError::io(path, error))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.map.is_empty()
+    }
+
+    /// The whole file, with zeros for what is [`Self::unreadable`].
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.load();
+        &self.map
+    }
+
+    /// Up to `length` bytes from the start, without reading the rest in.
+    pub fn head(&self, length: usize) -> Vec<u8> {
+        let mut head = vec![0; length.min(self.len())];
+        if self.file.read_exact_at(&mut head, 0).is_err() {
+            head.clear();
+        }
+        head
+    }
+
+    /// From here on the file system knows the file to be zeros, as in a preallocated log segment.
+    pub fn data_end(&self) -> usize {
+        self.load().data_end
+    }
+
+    /// The ranges that the disk could not deliver, in order.
+    pub fn unreadable(&self) -> &[Range<usize>] {
+        &self.load().unreadable
+    }
+
+    #[inline]
+    fn load(&self) -> &Loaded {
+        match self.loaded.get() {
+            Some(loaded) => loaded,
+            // Not inside `get_or_init`: a pool thread that waits there may pick up a task that waits for it.
+            None => {
+                let loaded = self.read_in();
+                self.loaded.get_or_init(|| loaded)
+            }
+        }
+    }
+
+    fn read_in(&self) -> Loaded {
+        let data_end = self.find_data_end();
+        progress::expect(data_end as u64);
+        let starts = (0..data_end).step_by(CHUNK).par_bridge();
+        let mut unreadable: Vec<Range<usize>> = starts
+            .flat_map_iter(|start| {
+                let chunk = start..data_end.min(start.saturating_add(CHUNK));
+                progress::advance(chunk.len() as u64);
+                if self.populate(&chunk) { Vec::new() } else { self.mask_unreadable(chunk) }
+            })
+            .collect();
+        unreadable.sort_by_key(|range| range.start);
+        unreadable.dedup_by(|next, last| (last.end == next.start).then(|| last.end = next.end).is_some());
+        Loaded { data_end, unreadable }
+    }
+
+    fn find_data_end(&self) -> usize {
+        let mut end = 0;
+        loop {
+            let hole = rustix::fs::seek(&self.file, SeekFrom::Data(end))
+                .and_then(|start| rustix::fs::seek(&self.file, SeekFrom::Hole(start)));
+            match hole {
+                Ok(hole) if hole > end => end = hole,
+                Err(rustix::io::Errno::NXIO) => return (end as usize).min(self.len()),
+                _ => return self.len(),
+            }
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn populate(&self, chunk: &Range<usize>) -> bool {
+        self.map.advise_range(memmap2::Advice::PopulateRead, chunk.start, chunk.len()).is_ok()
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn populate(&self, _: &Range<usize>) -> bool {
+        false
+    }
+
+    /// Reads a chunk the ordinary way, and page by page if that fails. Also serves kernels that cannot populate.
+    fn mask_unreadable(&self, chunk: Range<usize>) -> Vec<Range<usize>> {
+        let mut buffer = vec![0; chunk.len()];
+        if self.file.read_exact_at(&mut buffer, chunk.start as u64).is_ok() {
+            return Vec::new();
+        }
+        let page_size = rustix::param::page_size();
+        let pages = chunk.clone().step_by(page_size).map(|start| start..chunk.end.min(start + page_size));
+        let failing =
+            |page: &Range<usize>| self.file.read_exact_at(&mut buffer[..page.len()], page.start as u64).is_err();
+        pages.filter(failing).inspect(|page| self.replace_with_zeros(page)).collect()
+    }
+
+    #[expect(unsafe_code)]
+    fn replace_with_zeros(&self, page: &Range<usize>) {
+        let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: `page` is page-aligned and inside our own mapping, so only that mapping is affected, and it stays
+        // readable. Nobody has seen its bytes, as they cannot be read. If the call fails the bus-error handler remains.
+        unsafe {
+            libc::mmap(self.map.as_ptr().add(page.start).cast_mut().cast(), page.len(), libc::PROT_READ, flags, -1, 0)
+        };
+    }
+}
+
+#[expect(unsafe_code)]
+fn map(file: &File, length: usize) -> io::Result<Mmap> {
+    // SAFETY: the map is read-only, and directories that etcd holds are refused before they are read. Should another
+    // process still write to the file, every access is bounds-checked against the fixed length and no decoder relies
+    // on reading the same byte twice; should it truncate the file, `exit_on_bus_error` ends the run cleanly.
+    unsafe { MmapOptions::new().len(length).map(file) }
+}
+
+/// For file systems that cannot map.
+fn copy_to_memory(file: &File, length: usize) -> io::Result<Mmap> {
+    let mut copy = MmapMut::map_anon(length)?;
+    file.read_exact_at(&mut copy, 0)?;
+    copy.make_read_only()
+}
+
+/// Turns the signal for a mapped file that shrinks, or whose disk fails mid-run, into a message and exit status 2.
+#[expect(unsafe_code)]
+pub fn exit_on_bus_error() {
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+
+    extern "C" fn report(_: libc::c_int) {
+        const MESSAGE: &[u8] = b"etcdfsck: an input file shrank or its disk failed while it was being read\n";
+        // SAFETY: `write` and `_exit` are async-signal-safe, and the buffer is a constant.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            libc::_exit(2);
+        }
+    }
+    let action = SigAction::new(SigHandler::Handler(report), SaFlags::empty(), SigSet::empty());
+    // SAFETY: the handler makes only async-signal-safe calls, and the previous handler is not used.
+    let _ = unsafe { sigaction(Signal::SIGBUS, &action) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_cannot_be_read_is_zeros_and_marked() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let page = rustix::param::page_size();
+        std::fs::write(&file, vec![7; 3 * page]).unwrap();
+        let blob = Blob::open(file.path()).unwrap();
+        file.as_file().set_len(page as u64).unwrap();
+        assert_eq!(blob.mask_unreadable(0..3 * page), [page..2 * page, 2 * page..3 * page]);
+        assert_eq!((blob.map[page - 1], blob.map[page], blob.map[3 * page - 1]), (7, 0, 0));
+    }
+}

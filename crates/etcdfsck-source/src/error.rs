@@ -1,0 +1,20 @@
+//! Why a path could not be looked at. Damage is never one of these.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SourceError {
+    #[error("{}: {error}", path.display())]
+    Io { path: PathBuf, error: io::Error },
+    #[error("{}: not an etcd data directory, backend, log or backup", .0.display())]
+    NotEtcd(PathBuf),
+    #[error("{}: in use by a running etcd; stop it first, or check a backup", .0.display())]
+    InUse(PathBuf),
+}
+
+impl SourceError {
+    pub fn io(path: &Path, error: io::Error) -> Self {
+        Self::Io { path: path.to_owned(), error }
+    }
+}

@@ -1,0 +1,217 @@
+//! Recognises what a path is, by content, and opens the etcd files that belong to it.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use etcdfsck_format::bolt::{Geometry, Header, Metas, PageKind};
+use etcdfsck_format::snap::{self, Snapshot};
+use etcdfsck_format::wal::{Frame, Record, SegmentName};
+
+use crate::{Blob, SourceError, running};
+
+/// Enough to hold both meta pages and the first data pages at the largest page size in use.
+const SNIFF: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    DataDir,
+    /// A directory that no etcd has written to yet.
+    Empty,
+    /// A v2 proxy's directory, which holds no data.
+    Proxy,
+    /// A WAL directory or one segment.
+    Wal,
+    Snap,
+    /// A backend under the name etcd gives it.
+    Db,
+    /// Any other bbolt file, with or without its SHA-256.
+    Backup,
+}
+
+pub struct Segment {
+    pub name: SegmentName,
+    pub blob: Blob,
+}
+
+/// The open files of one member, or the one file that was named.
+pub struct Files {
+    pub kind: Kind,
+    /// The data directory, or the directory that holds the file. Findings name files relative to it.
+    pub root: PathBuf,
+    /// Where these are or would be; for a data directory only.
+    pub wal_dir: PathBuf,
+    pub snap_dir: PathBuf,
+    /// In the order in which etcd reads them.
+    pub segments: Vec<Segment>,
+    /// `.snap` files by name, so the newest is last.
+    pub snaps: Vec<Blob>,
+    pub db: Option<Blob>,
+    /// Every other entry of the data directory, `member`, and the WAL and snapshot directories.
+    pub others: Vec<PathBuf>,
+}
+
+impl Files {
+    /// Opens a data directory, `member`, a WAL directory or segment, a `.snap`, a `db` or a backup.
+    pub fn open(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        let metadata = path.metadata().map_err(|error| SourceError::io(path, error))?;
+        let files = if metadata.is_dir() { Self::open_directory(path, wal_dir)? } else { Self::open_file(path)? };
+        if files.is_in_use() {
+            return Err(SourceError::InUse(path.to_owned()));
+        }
+        Ok(files)
+    }
+
+    /// `path` as a finding names it.
+    pub fn relative(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.root).unwrap_or(path).to_owned()
+    }
+
+    /// The backend that a leader sent along with its snapshot at `index`, if it awaits installing.
+    pub fn snapshot_db(&self, index: u64) -> Option<Blob> {
+        Blob::open(&self.snap_dir.join(format!("{index:016x}.snap.db"))).ok()
+    }
+
+    pub fn has_proxy_directory(&self) -> bool {
+        self.others.contains(&self.root.join("proxy"))
+    }
+
+    fn new(kind: Kind, root: &Path) -> Self {
+        let (wal_dir, snap_dir) = (root.join("member/wal"), root.join("member/snap"));
+        let (segments, snaps, others) = Default::default();
+        Self { kind, root: root.to_owned(), wal_dir, snap_dir, segments, snaps, db: None, others }
+    }
+
+    fn open_directory(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        let entries = list(path)?;
+        let has = |name: &str| path.join(name).is_dir();
+        let (root, member) = if has("member") {
+            (path.to_owned(), path.join("member"))
+        } else if holds_member_files(path) {
+            // `member` itself, a renamed copy of it, or the layout of etcd 2.0.
+            let parent = path.parent().filter(|_| path.ends_with("member"));
+            (parent.map_or(path, or_current).to_owned(), path.to_owned())
+        } else if entries.iter().any(|entry| segment_name(entry).is_some()) {
+            let mut files = Self { wal_dir: path.to_owned(), ..Self::new(Kind::Wal, path) };
+            files.add_wal_directory()?;
+            return Ok(files);
+        } else if path.join("proxy/cluster").is_file() {
+            return Ok(Self { others: entries, ..Self::new(Kind::Proxy, path) });
+        } else if entries.iter().all(|entry| entry.ends_with("lost+found") || Some(&**entry) == wal_dir) {
+            (path.to_owned(), path.join("member"))
+        } else {
+            return Err(SourceError::NotEtcd(path.to_owned()));
+        };
+
+        let mut files = Self::new(Kind::DataDir, &root);
+        files.wal_dir = wal_dir.map_or_else(|| member.join("wal"), Path::to_owned);
+        files.snap_dir = member.join("snap");
+        files.others = list(&root)?;
+        if member != root {
+            files.others.extend(list(&member)?);
+        }
+        files.others.retain(|entry| ![&member, &files.wal_dir, &files.snap_dir].iter().any(|own| is_same(own, entry)));
+        files.add_wal_directory()?;
+        files.add_snap_directory()?;
+        if files.segments.is_empty() && !member.exists() {
+            files.kind = Kind::Empty;
+        }
+        Ok(files)
+    }
+
+    fn add_wal_directory(&mut self) -> Result<(), SourceError> {
+        for path in list(&self.wal_dir)? {
+            match segment_name(&path).filter(|_| !path.is_dir()) {
+                Some(name) => self.segments.push(Segment { name, blob: Blob::open(&path)? }),
+                None => self.others.push(path),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_snap_directory(&mut self) -> Result<(), SourceError> {
+        for path in list(&self.snap_dir)? {
+            if path.ends_with("db") {
+                self.db = Some(Blob::open(&path)?);
+            } else if path.extension().is_some_and(|extension| extension == "snap") && path.is_file() {
+                self.snaps.push(Blob::open(&path)?);
+            } else {
+                self.others.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn open_file(path: &Path) -> Result<Self, SourceError> {
+        let blob = Blob::open(path)?;
+        let (head, root) = (blob.head(SNIFF), path.parent().unwrap_or(path));
+        let is_own_name = blob.name() == "db" || blob.name().ends_with(".snap.db");
+        let is_segment = Frame::decode(&head).is_ok_and(|frame| frame.record.kind == Record::CRC);
+        if is_bolt(&head) || (!is_segment && is_own_name && root.ends_with("snap")) {
+            let kind = if is_own_name && blob.len() % 512 != 32 { Kind::Db } else { Kind::Backup };
+            Ok(Self { db: Some(blob), ..Self::new(kind, root) })
+        } else if is_segment || segment_name(path).is_some() {
+            let name = segment_name(path).unwrap_or(SegmentName { sequence: 0, first_index: 0 });
+            Ok(Self { segments: vec![Segment { name, blob }], ..Self::new(Kind::Wal, root) })
+        } else if snap::parse_name(blob.name()).is_some()
+            || (head.starts_with(&[8]) && Snapshot::decode(blob.bytes()).is_ok())
+        {
+            Ok(Self { snaps: vec![blob], ..Self::new(Kind::Snap, root) })
+        } else {
+            Err(SourceError::NotEtcd(path.to_owned()))
+        }
+    }
+
+    fn is_in_use(&self) -> bool {
+        let last_segment = self.segments.last().map(|segment| segment.blob.file());
+        // etcd 3 waits out a probe of `db`; 2.3, which has no `db`, would not wait out one of a segment.
+        last_segment.is_some_and(running::is_write_locked)
+            || self.db.as_ref().map(Blob::file).or(last_segment).is_some_and(running::is_flocked)
+    }
+}
+
+/// Whether these first bytes are a bbolt file's, even with both meta pages destroyed.
+pub fn is_bolt(head: &[u8]) -> bool {
+    let names_itself = |geometry: Geometry, id: u64| {
+        let header = head.get(geometry.offset(id) as usize..).and_then(|bytes| Header::decode(geometry, bytes));
+        header.is_some_and(|header| {
+            header.id == id && header.kind().is_some_and(|kind| (kind == PageKind::Meta) == (id < 2))
+        })
+    };
+    Metas::decode(head).current().is_some()
+        || Geometry::page_sizes().any(|page_size| {
+            (1..256).filter(|id| names_itself(Geometry { page_size, ..Geometry::default() }, *id)).count() >= 2
+        })
+}
+
+/// A directory's entries in name order; none if it does not exist.
+fn list(directory: &Path) -> Result<Vec<PathBuf>, SourceError> {
+    let entries = directory.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match entries {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        entries => entries.map_err(|error| SourceError::io(directory, error))?,
+    };
+    paths.sort();
+    Ok(paths)
+}
+
+/// A directory named `snap` alone proves nothing: home directories have one.
+fn holds_member_files(directory: &Path) -> bool {
+    let any = |name: &str, test: fn(&Path) -> bool| {
+        list(&directory.join(name)).is_ok_and(|all| all.iter().any(|path| test(path)))
+    };
+    any("wal", |path| segment_name(path).is_some())
+        || any("snap", |path| path.ends_with("db") || path.extension().is_some_and(|extension| extension == "snap"))
+}
+
+fn segment_name(path: &Path) -> Option<SegmentName> {
+    SegmentName::parse(path.file_name()?.to_str()?)
+}
+
+fn or_current(parent: &Path) -> &Path {
+    if parent.as_os_str().is_empty() { Path::new(".") } else { parent }
+}
+
+fn is_same(left: &Path, right: &Path) -> bool {
+    std::path::absolute(left).ok() == std::path::absolute(right).ok()
+}

@@ -1,0 +1,105 @@
+//! `explain`: the catalogue of findings, and what etcd's failure lines really mean.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use anstyle::Style;
+use anyhow::Context;
+use etcdfsck_check::catalogue::{self, Code};
+use etcdfsck_check::failure_lines;
+use etcdfsck_check::words::{count, defuse};
+use serde_json::json;
+
+use super::Exit;
+use crate::output::{Format, Output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A finding's code, such as wal-checksum; without one, all codes are listed
+    code: Option<String>,
+
+    /// Explain the failures in an etcd log: plain, JSON or journald; - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "code")]
+    log: Option<PathBuf>,
+
+    /// Print the findings page of the manual
+    #[arg(long, hide = true, exclusive = true)]
+    markdown: bool,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[])?;
+    if let Some(path) = &args.log {
+        return explain_log(path, out);
+    }
+    let codes: Vec<&Code> = match &args.code {
+        Some(name) => {
+            vec![
+                catalogue::find(name)
+                    .with_context(|| format!("no finding is called {name}; `etcdfsck explain` lists them"))?,
+            ]
+        }
+        None => catalogue::all().collect(),
+    };
+    if args.markdown {
+        write_page(out)?;
+    } else if out.format == Format::Json {
+        let describe = |code: &&Code| {
+            json!({"code": code.name, "severity": code.severity, "title": code.title,
+                   "explanation": code.explanation, "next_step": code.next_step})
+        };
+        out.json(&json!({"codes": codes.iter().map(describe).collect::<Vec<_>>()}))?;
+    } else if let [code] = codes[..] {
+        let heading = out.paint(Style::new().bold(), format!("{}[{}] {}", code.severity.name(), code.name, code.title));
+        writeln!(out, "{heading}\n\n{}\n\nNext: {}", code.explanation, code.next_step)?;
+    } else {
+        for code in codes {
+            writeln!(out, "{:28} {:8} {}", code.name, code.severity.name(), code.title)?;
+        }
+    }
+    Ok(Exit::Fine)
+}
+
+fn write_page(out: &mut Output) -> io::Result<()> {
+    writeln!(
+        out,
+        "# Findings\n\nWritten by `etcdfsck explain --markdown`. `etcdfsck explain CODE` prints one of them."
+    )?;
+    for section in catalogue::SECTIONS {
+        writeln!(out, "\n## {}", section.heading)?;
+        for Code { name, severity, title, explanation, next_step } in section.codes {
+            writeln!(out, "\n### {name}\n\n**{title}** ({}). {explanation}\n\nNext: {next_step}", severity.name())?;
+        }
+    }
+    Ok(())
+}
+
+fn explain_log(path: &Path, out: &mut Output) -> anyhow::Result<Exit> {
+    let name = || path.display().to_string();
+    let log: Box<dyn BufRead> = if path == Path::new("-") {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(BufReader::new(File::open(path).with_context(name)?))
+    };
+    let matches = failure_lines::recognise(log).with_context(name)?;
+    if out.format == Format::Json {
+        out.json(&json!({"matches": matches}))?;
+    } else if matches.is_empty() {
+        writeln!(
+            out,
+            "No known failure line. That proves nothing about the data: run `etcdfsck check` on the directory."
+        )?;
+    } else {
+        for found in &matches {
+            let heading = out.paint(Style::new().bold(), format!("\"{}\"", defuse(found.text)));
+            writeln!(out, "{heading} on line {} ({})\n  {}", found.line, count(found.times, "time"), found.meaning)?;
+            writeln!(out, "  Next: {}", found.next_step)?;
+            if let Some(code) = found.code {
+                writeln!(out, "  More: etcdfsck explain {}", code.name)?;
+            }
+            writeln!(out)?;
+        }
+    }
+    Ok(if matches.iter().any(|found| found.harmful) { Exit::Problem } else { Exit::Fine })
+}

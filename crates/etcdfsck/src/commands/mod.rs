@@ -1,0 +1,28 @@
+//! The commands: each parses its flags, calls the inner crates and renders the result.
+
+mod explain;
+
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Say what a finding or an etcd log means, and what to do
+    Explain(explain::Args),
+}
+
+/// The exit status. Any `Err` is `CouldNotRun` too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Fine = 0,
+    /// Damage or a difference was found, a change was refused, or something was not found.
+    Problem = 1,
+    CouldNotRun = 2,
+}
+
+impl Command {
+    pub fn run(self, out: &mut Output) -> anyhow::Result<Exit> {
+        match self {
+            Self::Explain(args) => explain::run(&args, out),
+        }
+    }
+}
