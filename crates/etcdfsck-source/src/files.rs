@@ -47,6 +47,8 @@ pub struct Files {
     /// `.snap` files by name, so the newest is last.
     pub snaps: Vec<Blob>,
     pub db: Option<Blob>,
+    /// Backends that a leader sent along with a snapshot. They are listed under `others` too.
+    pub snap_dbs: Vec<Blob>,
     /// Every other entry of the data directory, `member`, and the WAL and snapshot directories.
     pub others: Vec<PathBuf>,
 }
@@ -68,8 +70,8 @@ impl Files {
     }
 
     /// The backend that a leader sent along with its snapshot at `index`, if it awaits installing.
-    pub fn snapshot_db(&self, index: u64) -> Option<Blob> {
-        Blob::open(&self.snap_dir.join(format!("{index:016x}.snap.db"))).ok()
+    pub fn snapshot_db(&self, index: u64) -> Option<&Blob> {
+        self.snap_dbs.iter().find(|blob| blob.name() == format!("{index:016x}.snap.db"))
     }
 
     pub fn has_proxy_directory(&self) -> bool {
@@ -78,8 +80,8 @@ impl Files {
 
     fn new(kind: Kind, root: &Path) -> Self {
         let (wal_dir, snap_dir) = (root.join("member/wal"), root.join("member/snap"));
-        let (segments, snaps, others) = Default::default();
-        Self { kind, root: root.to_owned(), wal_dir, snap_dir, segments, snaps, db: None, others }
+        let (segments, snaps, snap_dbs, others) = Default::default();
+        Self { kind, root: root.to_owned(), wal_dir, snap_dir, segments, snaps, db: None, snap_dbs, others }
     }
 
     fn open_directory(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
@@ -136,6 +138,9 @@ impl Files {
             } else if path.extension().is_some_and(|extension| extension == "snap") && path.is_file() {
                 self.snaps.push(Blob::open(&path)?);
             } else {
+                if path.as_os_str().as_encoded_bytes().ends_with(b".snap.db") && path.is_file() {
+                    self.snap_dbs.push(Blob::open(&path)?);
+                }
                 self.others.push(path);
             }
         }

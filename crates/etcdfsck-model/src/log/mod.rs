@@ -1,0 +1,147 @@
+//! The raft log: what the segments' records amount to once overwrites and snapshots are resolved.
+
+mod assemble;
+mod mend;
+mod scan;
+
+use std::ops::RangeInclusive;
+
+pub use assemble::{Breach, Irregularity};
+use etcdfsck_format::proto::Malformed;
+use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity, SnapshotMark};
+use etcdfsck_format::request::{Envelope, Topic};
+use etcdfsck_format::wal::Frame;
+use etcdfsck_source::Segment;
+use rayon::prelude::*;
+pub use scan::{Cause, Event, Fault, Scan, Span};
+
+/// Everything that could be read or mended, also behind damage where etcd would stop.
+#[derive(Default)]
+pub struct Log<'a> {
+    pub scans: Vec<Scan<'a>>,
+    pub identity: Option<Identity>,
+    /// The last hard state.
+    pub state: HardState,
+    /// Snapshot records in file order. One above the commit index is left from a crash, and void.
+    pub marks: Vec<SnapshotMark>,
+    pub irregularities: Vec<Irregularity>,
+    /// Ascending, without overlap.
+    spans: Vec<Span>,
+}
+
+/// An entry, and where it lies. Its content is only touched on request.
+#[derive(Clone, Copy)]
+pub struct Logged<'a> {
+    pub index: u64,
+    pub term: u64,
+    pub topic: Topic,
+    pub offset: usize,
+    pub scan: &'a Scan<'a>,
+    mended: bool,
+}
+
+impl<'a> Logged<'a> {
+    pub fn entry(&self) -> Entry<'a> {
+        let frame = if self.mended {
+            self.scan.faults().find(|(offset, _)| *offset == self.offset).and_then(|(_, fault)| fault.mended.as_deref())
+        } else {
+            self.scan.segment.blob.bytes().get(self.offset..)
+        };
+        // It decoded during the scan; it can only fail now if someone else has written to the file.
+        let entry = frame.and_then(|frame| Entry::decode(Frame::decode(frame).ok()?.record.data).ok());
+        entry.unwrap_or(Entry { index: self.index, term: self.term, ..Entry::default() })
+    }
+
+    /// The request of a normal entry; an empty one for a configuration change.
+    pub fn request(&self) -> Result<Envelope<'a>, Malformed> {
+        match self.entry() {
+            Entry { kind: EntryType::Normal, data, .. } => Envelope::decode(data),
+            _ => Ok(Envelope::default()),
+        }
+    }
+}
+
+impl<'a> Log<'a> {
+    pub fn read(segments: &'a [Segment]) -> Self {
+        assemble::assemble(
+            segments.par_iter().enumerate().map(|(number, segment)| Scan::read(number, segment)).collect(),
+        )
+    }
+
+    /// The entries that exist among these indexes.
+    pub fn entries(&self, indexes: RangeInclusive<u64>) -> impl DoubleEndedIterator<Item = Logged<'_>> {
+        let (first, last) = indexes.into_inner();
+        let start = self.spans.partition_point(|span| span.last < first);
+        let end = self.spans.partition_point(|span| span.first <= last).max(start);
+        self.spans[start..end].iter().flat_map(move |span| self.entries_of(span, first..=last))
+    }
+
+    /// The entries of one [`Event::Entries`] among these indexes, whether or not they were overwritten later.
+    pub fn entries_of(
+        &self,
+        span: &Span,
+        indexes: RangeInclusive<u64>,
+    ) -> impl DoubleEndedIterator<Item = Logged<'_>> + use<'_, 'a> {
+        let (span, scan) = (*span, &self.scans[span.segment]);
+        (span.first.max(*indexes.start())..=span.last.min(*indexes.end())).map(move |index| {
+            let slot = scan.slots[span.slot + (index - span.first) as usize];
+            Logged { index, term: span.term, topic: slot.topic, offset: slot.offset, scan, mended: slot.mended }
+        })
+    }
+
+    pub fn entry(&self, index: u64) -> Option<Logged<'_>> {
+        self.entries(index..=index).next()
+    }
+
+    /// The stretches of consecutive entries, in order. A healthy log has several only around a leader's snapshot.
+    pub fn runs(&self) -> Vec<RangeInclusive<u64>> {
+        let mut runs: Vec<RangeInclusive<u64>> = Vec::new();
+        for span in &self.spans {
+            match runs.last_mut() {
+                Some(run) if run.end().checked_add(1) == Some(span.first) => *run = *run.start()..=span.last,
+                _ => runs.push(span.first..=span.last),
+            }
+        }
+        runs
+    }
+
+    /// The highest index that can be reached from `index` without skipping an entry.
+    pub fn reach_from(&self, index: u64) -> u64 {
+        let run = self.runs().into_iter().find(|run| run.contains(&index.saturating_add(1)));
+        run.map_or(index, |run| *run.end())
+    }
+
+    pub fn first_index(&self) -> Option<u64> {
+        self.spans.first().map(|span| span.first)
+    }
+
+    /// The last entry, or the snapshot if no entry follows it.
+    pub fn last_index(&self) -> u64 {
+        self.spans.last().map_or(0, |span| span.last).max(self.snapshot_index())
+    }
+
+    pub fn valid_marks(&self) -> impl DoubleEndedIterator<Item = &SnapshotMark> {
+        self.marks.iter().filter(|mark| mark.index <= self.state.commit)
+    }
+
+    pub fn snapshot_index(&self) -> u64 {
+        self.valid_marks().map(|mark| mark.index).max().unwrap_or(0)
+    }
+
+    /// The term of an index, from its entry or its snapshot record.
+    pub fn term_at(&self, index: u64) -> Option<u64> {
+        let from_mark = || self.valid_marks().find(|mark| mark.index == index).map(|mark| mark.term);
+        self.entry(index).map(|logged| logged.term).or_else(from_mark)
+    }
+
+    /// Whether this log was made by a restore, so that its first entries say nothing about the backend's rows.
+    ///
+    /// A restore logs one addition for each member and a snapshot of exactly those, in term 1.
+    pub fn is_born_from_restore(&self) -> bool {
+        self.marks.iter().any(|mark| mark.term == 1 && mark.index > 0)
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = (&Scan<'a>, usize, &Fault)> {
+        self.scans.iter().flat_map(|scan| scan.faults().map(move |(offset, fault)| (scan, offset, fault)))
+    }
+}

@@ -1,0 +1,129 @@
+//! Where to begin a replay when the log does not reach back to the first entry.
+//!
+//! Rows carry no raft index, so entries are matched to revisions by content. The keys at any revision since the last
+//! compaction follow from the rows; leases, alarms and users are worked out from what the log later does to them.
+
+use std::ops::RangeInclusive;
+
+use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::request::{AuthChange, Operation, Put, Request, Topic};
+
+use super::{Guide, State};
+use crate::backend::History;
+use crate::log::Log;
+
+/// Unmatched revisions in a row, after which the start of the log is taken to be reached.
+const PATIENCE: usize = 12;
+
+/// A revision, and the entry that seems to have written it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Anchor {
+    pub index: u64,
+    pub revision: i64,
+}
+
+/// Matches revisions to entries from the end backward. Returns the matches oldest first.
+pub(super) fn anchors(log: &Log<'_>, guide: &Guide<'_>, indexes: RangeInclusive<u64>) -> Vec<Anchor> {
+    let (rows, mut newest) = (guide.history.rows(), *indexes.end());
+    let firsts =
+        (guide.history.end_of(guide.records.compacted())..rows.len()).rev().filter(|at| rows[*at].revision().sub == 0);
+    let (mut anchors, mut misses) = (Vec::new(), 0);
+    for position in firsts {
+        let mut entries = log.entries(*indexes.start()..=newest).rev().filter(|logged| logged.topic.may_write_rows());
+        let found = entries.find(|logged| {
+            logged.request().is_ok_and(|envelope| could_write(&envelope.request, guide.history, position))
+        });
+        match found {
+            Some(logged) => {
+                anchors.push(Anchor { index: logged.index, revision: rows[position].main() });
+                (newest, misses) = (logged.index - 1, 0);
+            }
+            None if misses == PATIENCE => break,
+            None => misses += 1,
+        }
+    }
+    anchors.reverse();
+    anchors
+}
+
+/// Whether no neighbouring write of the same key looks like the anchor's, so that it cannot be matched out of step.
+pub(super) fn is_distinctive(history: &History<'_>, anchor: Anchor) -> bool {
+    let position = history.positions_of(anchor.revision).start;
+    let row = history.row(position);
+    let mut neighbours = history.previous(position).into_iter().chain(history.next(position));
+    !row.tombstone && neighbours.all(|other| history.row(other).value != row.value)
+}
+
+/// Whether some outcome of `request` writes the row at `position`.
+pub(super) fn could_write(request: &Request<'_>, history: &History<'_>, position: usize) -> bool {
+    let row = history.row(position);
+    let deletes = |range: etcdfsck_format::mvcc::KeyRange<'_>| row.tombstone && range.contains(row.key);
+    match request {
+        Request::Put(put) => could_put(put, &row),
+        Request::Delete(delete) => deletes(delete.range),
+        Request::LeaseRevoke(lease) => {
+            row.tombstone && history.previous(position).is_none_or(|old| history.row(old).lease == *lease)
+        }
+        Request::Txn(txn) => {
+            let mut found = false;
+            txn.for_each_operation(&mut |operation| match operation {
+                Operation::Put(put) => found = found || could_put(put, &row),
+                Operation::Delete(delete) => found = found || deletes(delete.range),
+                _ => {}
+            });
+            found
+        }
+        _ => false,
+    }
+}
+
+#[inline]
+pub(super) fn could_put(put: &Put<'_>, row: &Row<'_>) -> bool {
+    !row.tombstone
+        && put.key == row.key
+        && (put.ignore_lease || put.lease == row.lease)
+        && (put.ignore_value || put.value == row.value)
+}
+
+/// The state just before an anchor: the backend's, with each later change to a lease, alarm or user taken back.
+pub(super) fn state_before<'a>(log: &'a Log<'a>, guide: &Guide<'a>, anchor: Anchor) -> State<'a> {
+    let mut state = State::at(guide.history, guide.records, anchor.revision - 1, guide.version);
+    state.index = anchor.index - 1;
+    // Up to 3.4 these buckets can be ahead of the consistent index; later changes cannot be in them otherwise.
+    let newest = if guide.records.term.is_some() && guide.records.consistent_index >= anchor.index {
+        guide.records.consistent_index
+    } else {
+        u64::MAX
+    };
+    let is_relevant = |topic| matches!(topic, Topic::Lease | Topic::LeaseRevoke | Topic::Alarm | Topic::Auth);
+    let (mut may_be_on, mut users_changed) = (state.auth.enabled, false);
+    for logged in log.entries(anchor.index..=newest).rev().filter(|logged| is_relevant(logged.topic)) {
+        let guessed = &mut state.guessed;
+        match logged.request().unwrap_or_default().request {
+            Request::LeaseGrant(lease) => {
+                state.leases.remove(&lease.id);
+                guessed.leases.remove(&lease.id);
+            }
+            Request::LeaseRevoke(id) => {
+                state.leases.insert(id, etcdfsck_format::schema::Lease { id, ..Default::default() });
+                guessed.leases.insert(id);
+            }
+            Request::AlarmSet(alarm) => {
+                state.alarms.remove(&alarm);
+                guessed.alarms.insert(alarm);
+            }
+            Request::AlarmClear(alarm) => {
+                state.alarms.insert(alarm);
+                guessed.alarms.insert(alarm);
+            }
+            Request::Auth(change @ (AuthChange::Enable | AuthChange::Disable)) => {
+                state.auth.enabled = change == AuthChange::Disable;
+                (may_be_on, users_changed) = (true, true);
+            }
+            Request::Auth(_) => users_changed = true,
+            _ => {}
+        }
+    }
+    state.guessed.auth = may_be_on && users_changed;
+    state
+}

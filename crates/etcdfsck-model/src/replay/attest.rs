@@ -1,0 +1,252 @@
+//! Checks rows that are older than the start of an exact replay.
+//!
+//! Compaction has thinned them out, so their entries cannot be counted off. But each is the last write of its key in
+//! that stretch, and if its entry is in the log, a put there has the same key and value. A row without such a put is
+//! called wrong only where the log is shown to cover it.
+
+use std::collections::BTreeMap;
+
+use etcdfsck_format::mvcc::{KeyRange, Row};
+use etcdfsck_format::request::{AuthChange, Operation, Put, Request, Topic};
+use foldhash::{HashMap, HashSet};
+
+use super::align::could_put;
+use super::{Discrepancy, Guide, differ_by_one_bit};
+use crate::Bitmap;
+use crate::log::{Log, Logged};
+
+/// A failed transaction can match an old row by chance. This many matches in the right order, all older than a row,
+/// show that the log covers it: few if it differs from a logged put by one bit, more otherwise.
+const WITNESSES_FOR_A_FLIP: usize = 3;
+const WITNESSES_FOR_ANY_CHANGE: usize = 24;
+
+/// Marks the rows before `revision` that entries up to `index` confirm, and returns those that they contradict.
+pub(super) fn attest<'a>(
+    log: &'a Log<'a>,
+    guide: &Guide<'a>,
+    index: u64,
+    revision: i64,
+    verified: &mut Bitmap,
+) -> Vec<Discrepancy<'a>> {
+    let end = guide.history.end_of(revision);
+    let unbroken_from = log.runs().into_iter().find(|run| run.contains(&index)).map_or(u64::MAX, |run| *run.start());
+    let entries = || log.entries(1..=index).rev().filter(|logged| logged.topic.may_write_rows());
+    let mut pass = Pass {
+        guide,
+        end,
+        verified,
+        oldest_possible: revision,
+        has_no_gates: has_no_gates(log, guide),
+        seen: Seen::default(),
+    };
+    entries().for_each(|logged| pass.visit(&logged, logged.index >= unbroken_from));
+    let seen = pass.seen;
+
+    let witness = |count: usize| seen.witnesses.len().checked_sub(count).map_or(i64::MAX, |at| seen.witnesses[at]);
+    let certain_from = seen.covered_from.unwrap_or(i64::MAX);
+    let (flip_from, any_from) =
+        (witness(WITNESSES_FOR_A_FLIP).min(certain_from), witness(WITNESSES_FOR_ANY_CHANGE).min(certain_from));
+    let is_open = |position: &usize| {
+        !verified.contains(*position) && !seen.copies_value.contains(guide.history.rows()[*position].key())
+    };
+    let suspects =
+        (guide.history.end_of(flip_from).min(end)..end).filter(is_open).chain(seen.contradicted.keys().copied());
+    let is_put = |position: &usize| !guide.history.rows()[*position].is_tombstone();
+    // With keys gone that should be there, any unverified row may be one of them under a changed name.
+    let renamed = (0..if seen.missing.is_empty() { 0 } else { end }).filter(|position| !verified.contains(*position));
+    let mut suspects: BTreeMap<usize, bool> =
+        renamed.map(|at| (at, false)).chain(suspects.map(|at| (at, true))).collect();
+    suspects.retain(|position, _| is_put(position));
+    let twins = find_twins(guide, &suspects, &seen.missing, entries().filter(|logged| logged.index >= unbroken_from));
+
+    let mut found = Vec::new();
+    let mut missing = seen.missing;
+    for (position, is_covered) in suspects {
+        let stored = guide.history.row(position);
+        let differs = |(index, put): (u64, Put<'a>)| Discrepancy::Differs {
+            index,
+            position,
+            logged: Row { key: put.key, value: put.value, lease: put.lease, ..stored },
+        };
+        if let Some(twin) = twins.get(&position) {
+            missing.remove(twin.1.key);
+            found.push(differs(*twin));
+        } else if let Some(last_put) = seen.contradicted.get(&position) {
+            found.push(differs(*last_put));
+        } else if is_covered
+            && stored.revision.main > any_from
+            && guide.history.next(position).is_none_or(|next| next >= end)
+        {
+            found.push(Discrepancy::Unexplained { position });
+        }
+    }
+    found.extend(missing.into_values().map(|(index, put)| Discrepancy::KeyMissing {
+        index,
+        key: put.key,
+        value: put.value,
+    }));
+    found
+}
+
+struct Pass<'p, 'a> {
+    guide: &'p Guide<'a>,
+    end: usize,
+    verified: &'p mut Bitmap,
+    /// The revision of the current entry if every entry since had written one.
+    oldest_possible: i64,
+    has_no_gates: bool,
+    seen: Seen<'a>,
+}
+
+/// What the entries after the current one have shown.
+#[derive(Default)]
+struct Seen<'a> {
+    /// By a key's newest row: the older row to look for next.
+    awaited: HashMap<usize, Option<usize>>,
+    /// Revisions of matched rows, descending.
+    witnesses: Vec<i64>,
+    /// The oldest row that was certainly written by an entry of the log.
+    covered_from: Option<i64>,
+    /// Keys with a put that takes its value from an earlier one.
+    copies_value: HashSet<&'a [u8]>,
+    /// Keys that may have been deleted, and ranges by their start.
+    deleted: HashSet<&'a [u8]>,
+    deleted_ranges: BTreeMap<&'a [u8], KeyRange<'a>>,
+    /// Newest rows that differ from a put which certainly ran, and keys without any row despite one.
+    contradicted: BTreeMap<usize, (u64, Put<'a>)>,
+    missing: BTreeMap<&'a [u8], (u64, Put<'a>)>,
+}
+
+impl<'a> Pass<'_, 'a> {
+    fn visit(&mut self, logged: &Logged<'a>, is_unbroken: bool) {
+        let request = logged.request().unwrap_or_default().request;
+        let is_plain = |put: &Put<'_>| put.lease == 0 && !put.ignore_value && !put.ignore_lease;
+        let always_runs = match &request {
+            Request::Put(put) => is_plain(put),
+            Request::Txn(txn) => {
+                txn.compares.is_empty()
+                    && txn.failure.is_empty()
+                    && txn.success.iter().all(|op| matches!(op, Operation::Put(put) if is_plain(put)))
+            }
+            _ => false,
+        };
+        for_each_write(&request, |operation| match operation {
+            Operation::Put(put) => {
+                self.put(logged.index, put, is_unbroken, always_runs && is_unbroken && self.has_no_gates)
+            }
+            Operation::Delete(delete) => self.seen.delete(delete.range),
+            _ => {}
+        });
+        self.oldest_possible -= 1;
+    }
+
+    fn put(&mut self, index: u64, put: &Put<'a>, is_unbroken: bool, is_certain: bool) {
+        let (history, seen) = (self.guide.history, &mut self.seen);
+        if put.ignore_value {
+            seen.copies_value.insert(put.key);
+            return;
+        }
+        let Some(newest) = history.newest_before(put.key, self.end) else {
+            if put.lease != 0 {
+                seen.deleted.insert(put.key);
+            } else if is_certain && !seen.may_be_deleted(put.key) {
+                seen.missing.entry(put.key).or_insert((index, *put));
+            }
+            return;
+        };
+        let is_value = |position: &usize| !history.rows()[*position].is_tombstone();
+        let value_from = |from: Option<usize>| std::iter::successors(from, |at| history.previous(*at)).find(is_value);
+        let Some(position) = seen.awaited.get(&newest).copied().unwrap_or_else(|| value_from(Some(newest))) else {
+            return;
+        };
+        let row = history.row(position);
+        if seen.contradicted.contains_key(&newest) {
+            return;
+        }
+        let is_match = could_put(put, &row);
+        if is_match {
+            self.verified.insert(position);
+            seen.awaited.insert(newest, value_from(history.previous(position)));
+            let is_in_order = seen.witnesses.last().is_none_or(|later| row.revision.main < *later);
+            if is_unbroken && is_in_order && row.revision.main >= self.oldest_possible {
+                seen.witnesses.push(row.revision.main);
+            }
+        }
+        if is_certain && position == newest && is_match {
+            seen.covered_from = Some(row.revision.main.min(seen.covered_from.unwrap_or(i64::MAX)));
+        } else if is_certain && position == newest && !seen.copies_value.contains(put.key) {
+            seen.contradicted.insert(newest, (index, *put));
+        }
+    }
+}
+
+impl<'a> Seen<'a> {
+    fn delete(&mut self, range: KeyRange<'a>) {
+        if range.end.is_empty() {
+            self.deleted.insert(range.key);
+        } else {
+            let widest = self.deleted_ranges.entry(range.key).or_insert(range);
+            if range.end == [0] || (widest.end != [0] && range.end > widest.end) {
+                *widest = range;
+            }
+        }
+    }
+
+    fn may_be_deleted(&self, key: &'a [u8]) -> bool {
+        self.deleted.contains(key) || self.deleted_ranges.range(..=key).rev().any(|(_, range)| range.contains(key))
+    }
+}
+
+/// For each suspect, a logged put that differs from it by one bit of the key or the value.
+fn find_twins<'a>(
+    guide: &Guide<'a>,
+    suspects: &BTreeMap<usize, bool>,
+    missing: &BTreeMap<&'a [u8], (u64, Put<'a>)>,
+    entries: impl Iterator<Item = Logged<'a>>,
+) -> HashMap<usize, (u64, Put<'a>)> {
+    const MOST_OF_ONE_SIZE: usize = 64;
+    let mut by_size: HashMap<(usize, usize), Vec<(usize, Row<'a>)>> = HashMap::default();
+    for position in suspects.keys().rev() {
+        let row = guide.history.row(*position);
+        by_size.entry((row.key.len(), row.value.len())).or_default().push((*position, row));
+    }
+    let mut twins = HashMap::default();
+    for logged in entries.take_while(|_| !by_size.is_empty()) {
+        for_each_write(&logged.request().unwrap_or_default().request, |operation| {
+            let Operation::Put(put) = operation else { return };
+            for (position, row) in
+                by_size.get(&(put.key.len(), put.value.len())).into_iter().flatten().take(MOST_OF_ONE_SIZE)
+            {
+                let is_flipped_value = || put.key == row.key && differ_by_one_bit(put.value, row.value);
+                let is_flipped_key = || differ_by_one_bit(put.key, row.key) && put.value == row.value;
+                // Short values are alike by chance, and an old row need not be in the log at all.
+                let is_telling = suspects[position] || (missing.contains_key(put.key) && put.value.len() >= 16);
+                if is_telling && put.lease == row.lease && (is_flipped_value() || is_flipped_key()) {
+                    twins.entry(*position).or_insert((logged.index, *put));
+                }
+            }
+        });
+    }
+    twins
+}
+
+fn for_each_write<'a>(request: &Request<'a>, mut visit: impl FnMut(&Operation<'a>)) {
+    match request {
+        Request::Put(put) => visit(&Operation::Put(*put)),
+        Request::Delete(delete) => visit(&Operation::Delete(*delete)),
+        Request::Txn(txn) => txn.for_each_operation(&mut visit),
+        _ => {}
+    }
+}
+
+/// Whether neither an alarm nor authentication can have refused anything in the log.
+fn has_no_gates(log: &Log<'_>, guide: &Guide<'_>) -> bool {
+    let is_gate = |logged: Logged<'_>| {
+        matches!(logged.topic, Topic::Alarm | Topic::Auth)
+            && matches!(
+                logged.request().unwrap_or_default().request,
+                Request::AlarmSet(_) | Request::AlarmClear(_) | Request::Auth(AuthChange::Enable | AuthChange::Disable)
+            )
+    };
+    guide.records.alarms.is_empty() && !guide.records.auth.enabled && !log.entries(1..=u64::MAX).any(is_gate)
+}

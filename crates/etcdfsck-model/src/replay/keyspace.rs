@@ -1,0 +1,277 @@
+//! The keys at one revision: a backend's rows up to a cursor, and the rows that replay adds to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::Peekable;
+use std::ops::Range;
+
+use etcdfsck_format::crc::Crc;
+use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
+use etcdfsck_format::schema::bucket;
+
+use crate::backend::History;
+
+#[derive(Clone)]
+pub struct Keyspace<'a> {
+    base: &'a History<'a>,
+    /// The base's rows before this position count, but for the rejected ones.
+    cursor: usize,
+    rejected: BTreeSet<usize>,
+    /// Rows that the base lacks, in order, each with the raft index that wrote it.
+    written: Vec<(Row<'a>, u64)>,
+    written_by_key: BTreeMap<&'a [u8], Vec<usize>>,
+    written_by_lease: BTreeSet<(i64, &'a [u8])>,
+    revision: i64,
+    compacted: i64,
+}
+
+impl<'a> Keyspace<'a> {
+    /// The base as of `revision`.
+    pub fn new(base: &'a History<'a>, revision: i64, compacted: i64) -> Self {
+        let (rejected, written, written_by_key, written_by_lease) = Default::default();
+        let cursor = base.end_of(revision);
+        Self { base, cursor, rejected, written, written_by_key, written_by_lease, revision, compacted }
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// The oldest revision that can be read; 0 before the first compaction.
+    pub fn compacted(&self) -> i64 {
+        self.compacted
+    }
+
+    /// Drops the versions that no read at or after `revision` can see.
+    pub fn compact(&mut self, revision: i64) {
+        self.compacted = self.compacted.max(revision);
+    }
+
+    /// The current value of a key.
+    pub fn get(&self, key: &[u8]) -> Option<Row<'a>> {
+        self.get_at(key, i64::MAX)
+    }
+
+    pub fn get_at(&self, key: &[u8], revision: i64) -> Option<Row<'a>> {
+        self.newest_at(key, revision).filter(is_value)
+    }
+
+    /// The current keys of a range, in order.
+    pub fn range(&self, range: KeyRange<'_>) -> impl Iterator<Item = Row<'a>> {
+        self.range_at(range, i64::MAX)
+    }
+
+    pub fn range_at(&self, range: KeyRange<'_>, revision: i64) -> impl Iterator<Item = Row<'a>> {
+        let single = range.end.is_empty().then(|| self.get_at(range.key, revision)).flatten();
+        let several = (!range.end.is_empty()).then(|| {
+            let end = self.end_at(revision);
+            let stored = self.base.keys(range).map(|(key, newest)| (key, Some(newest)));
+            let written = self
+                .written_by_key
+                .range::<[u8], _>((std::ops::Bound::Included(range.key), std::ops::Bound::Unbounded));
+            let written = written.map(|(key, _)| (*key, None)).take_while(move |(key, _)| range.contains(key));
+            merge(stored, written, |(key, _)| *key).filter_map(move |(key, newest)| {
+                let stored = newest
+                    .and_then(|newest| if newest < end { Some(newest) } else { self.base.newest_before(key, end) });
+                self.newer_of(stored, key, revision).filter(is_value)
+            })
+        });
+        single.into_iter().chain(several.into_iter().flatten())
+    }
+
+    /// The current keys in no particular order, which saves sorting them.
+    pub fn live(&self) -> impl Iterator<Item = Row<'a>> {
+        let stored = (0..self.cursor)
+            .filter(|position| self.is_newest_stored(*position))
+            .map(|position| self.base.row(position));
+        let untouched = stored.filter(|row| !self.written_by_key.contains_key(row.key)).filter(is_value);
+        untouched.chain(self.written_by_key.keys().filter_map(|key| self.get(key)))
+    }
+
+    /// How many keys there are, without touching a value.
+    pub fn count(&self) -> usize {
+        let is_value =
+            |position: usize| !self.base.rows()[position].is_tombstone() && !self.base.rows()[position].is_bump();
+        let stored =
+            (0..self.cursor).filter(|position| self.is_newest_stored(*position) && is_value(*position)).count();
+        self.written_by_key.keys().fold(stored, |count, key| {
+            let was = self.unrejected(self.base.newest_before(key, self.cursor)).is_some_and(is_value);
+            count - usize::from(was) + usize::from(self.get(key).is_some())
+        })
+    }
+
+    /// The versions of a key that compaction has left, tombstones included, oldest first.
+    pub fn versions(&self, key: &[u8]) -> Vec<Row<'a>> {
+        let newest = self.unrejected(self.base.newest_before(key, self.cursor));
+        let stored = std::iter::successors(newest, |position| self.unrejected(self.base.previous(*position)));
+        let written = self.written_by_key.get(key).into_iter().flatten().map(|at| (self.written[*at].0, false));
+        let all = stored.map(|position| (self.base.row(position), true)).chain(written);
+        let mut versions: Vec<_> =
+            all.filter(|(row, is_stored)| self.survives(row, *is_stored)).map(|(row, _)| row).collect();
+        versions.sort_by_key(|row| row.revision);
+        versions
+    }
+
+    /// The `key` bucket as etcd would hold it once compaction has finished.
+    pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
+        let stored =
+            (0..self.cursor).filter(|position| !self.rejected.contains(position)).map(|at| (self.base.row(at), true));
+        let written = self.written.iter().map(|(row, _)| (*row, false));
+        let all = merge(stored, written, |(row, _)| row.revision);
+        all.filter(|(row, is_stored)| self.survives(row, *is_stored)).map(|(row, _)| row)
+    }
+
+    /// The rows that came from the log and not from the base, each with its raft index.
+    pub fn written(&self) -> &[(Row<'a>, u64)] {
+        &self.written
+    }
+
+    /// etcd's HashKV at `revision`; `None` if that is compacted or yet to come.
+    pub fn hash_kv(&self, revision: i64) -> Option<u32> {
+        if revision < self.compacted || revision > self.revision {
+            return None;
+        }
+        let is_kept = |row: &Row<'_>| {
+            !row.tombstone && self.newest_at(row.key, revision).is_some_and(|newest| newest.revision == row.revision)
+        };
+        let rows = || self.rows().take_while(|row| row.revision.main <= revision);
+        let keeps_any = rows().any(|row| is_kept(&row));
+        let (mut crc, mut bytes) = (Crc::resume(0), Vec::new());
+        crc.add(bucket::KEY);
+        for row in
+            rows().filter(|row| row.revision.main > self.compacted || (!row.tombstone && (!keeps_any || is_kept(row))))
+        {
+            row.encode_key(&mut bytes);
+            crc.add(&bytes);
+            row.encode_value(&mut bytes);
+            crc.add(&bytes);
+        }
+        Some(crc.value())
+    }
+
+    /// The current keys that are attached to a lease, in order.
+    pub fn keys_of_lease(&self, lease: i64) -> Vec<&'a [u8]> {
+        let leased = self.base.leased();
+        let stored = leased[leased.partition_point(|(other, _)| *other < lease)..]
+            .iter()
+            .take_while(|(other, _)| *other == lease);
+        let stored = stored
+            .map(|(_, position)| *position as usize)
+            .filter(|position| *position < self.cursor && self.is_newest_stored(*position));
+        let written = self.written_by_lease.range((lease, &[][..])..).take_while(|(other, _)| *other == lease);
+        let keys: BTreeSet<_> =
+            stored.map(|position| self.base.rows()[position].key()).chain(written.map(|(_, key)| *key)).collect();
+        keys.into_iter().filter(|key| self.get(key).is_some_and(|row| row.lease == lease)).collect()
+    }
+
+    /// Adds the rows of one revision, which must be above the current one. `index` is the raft index to remember.
+    pub fn write(&mut self, rows: &[Row<'a>], index: u64) {
+        rows.iter().for_each(|row| self.add(*row, index));
+        self.revision = rows.last().map_or(self.revision, |row| row.revision.main);
+    }
+
+    /// [`Self::get`] for the key that the row at `sub` of the next revision is about to write. Where the base has that
+    /// row already, its link saves the search.
+    #[inline]
+    pub(super) fn get_for_write(&self, key: &[u8], sub: usize) -> Option<Row<'a>> {
+        let ahead = self.cursor + sub;
+        let is_hint = self.base.rows().get(ahead).is_some_and(|row| row.key() == key);
+        match self.base.previous(ahead) {
+            previous if is_hint && previous.is_none_or(|at| at < self.cursor) => {
+                self.newer_of(previous, key, i64::MAX).filter(is_value)
+            }
+            _ => self.get(key),
+        }
+    }
+
+    /// The base's rows of the next revision.
+    #[inline]
+    pub(super) fn ahead(&self) -> Range<usize> {
+        let rows = self.base.rows()[self.cursor..].iter();
+        self.cursor..self.cursor + rows.take_while(|row| Some(row.main()) == self.revision.checked_add(1)).count()
+    }
+
+    pub(super) fn cursor(&self) -> usize {
+        self.cursor
+    }
+
+    /// Takes the base's rows up to `revision` as they are, but for those that were rejected.
+    pub fn adopt_up_to(&mut self, revision: i64) {
+        self.cursor += self.base.rows()[self.cursor..].iter().take_while(|row| row.main() <= revision).count();
+        self.revision = self.revision.max(revision);
+    }
+
+    pub(super) fn reject(&mut self, position: usize) {
+        self.rejected.insert(position);
+    }
+
+    pub(super) fn add(&mut self, row: Row<'a>, index: u64) {
+        self.written_by_key.entry(row.key).or_default().push(self.written.len());
+        if row.lease != 0 {
+            self.written_by_lease.insert((row.lease, row.key));
+        }
+        self.written.push((row, index));
+    }
+
+    /// Whether a compaction at `compacted` leaves this row, tombstones aside.
+    pub(super) fn outlasts(&self, row: &Row<'_>, compacted: i64) -> bool {
+        row.revision.main > compacted
+            || self.newest_at(row.key, compacted).is_some_and(|newest| newest.revision == row.revision)
+    }
+
+    /// Newer releases keep a tombstone at the compaction point itself; it stays if the base has it.
+    fn survives(&self, row: &Row<'_>, is_stored: bool) -> bool {
+        let is_spent =
+            row.tombstone && row.revision.main <= self.compacted && !(is_stored && row.revision.main == self.compacted);
+        !is_spent && self.outlasts(row, self.compacted)
+    }
+
+    fn end_at(&self, revision: i64) -> usize {
+        if revision >= self.revision { self.cursor } else { self.base.end_of(revision) }
+    }
+
+    fn newest_at(&self, key: &[u8], revision: i64) -> Option<Row<'a>> {
+        self.newer_of(self.base.newest_before(key, self.end_at(revision)), key, revision)
+    }
+
+    #[inline]
+    fn newer_of(&self, stored: Option<usize>, key: &[u8], revision: i64) -> Option<Row<'a>> {
+        let stored = self.unrejected(stored).map(|position| self.base.row(position));
+        let Some(written) = self.written_by_key.get(key) else { return stored };
+        let limit = Revision { main: revision, sub: i64::MAX };
+        let written = written[..written.partition_point(|at| self.written[*at].0.revision <= limit)].last();
+        stored.into_iter().chain(written.map(|at| self.written[*at].0)).max_by_key(|row| row.revision)
+    }
+
+    #[inline]
+    fn unrejected(&self, position: Option<usize>) -> Option<usize> {
+        std::iter::successors(position, |at| self.base.previous(*at)).find(|at| !self.rejected.contains(at))
+    }
+
+    #[inline]
+    fn is_newest_stored(&self, position: usize) -> bool {
+        let later = std::iter::successors(self.base.next(position), |at| self.base.next(*at));
+        !self.rejected.contains(&position)
+            && later.take_while(|at| *at < self.cursor).all(|at| self.rejected.contains(&at))
+    }
+}
+
+fn is_value(row: &Row<'_>) -> bool {
+    !row.tombstone && !row.key.is_empty()
+}
+
+/// Merges two ascending sequences; of two equal items the first sequence's stays.
+fn merge<T, K: Ord>(
+    first: impl Iterator<Item = T>,
+    second: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let (mut first, mut second): (Peekable<_>, Peekable<_>) = (first.peekable(), second.peekable());
+    std::iter::from_fn(move || match (first.peek().map(&key), second.peek().map(&key)) {
+        (Some(left), Some(right)) if right < left => second.next(),
+        (Some(left), right) => {
+            second.next_if(|_| right == Some(left));
+            first.next()
+        }
+        (None, _) => second.next(),
+    })
+}

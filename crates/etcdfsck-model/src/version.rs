@@ -1,0 +1,201 @@
+//! etcd releases, and the one table of how they differ.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    pub major: u8,
+    pub minor: u8,
+    pub patch: u16,
+}
+
+/// How a release picks the snapshot that it starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotRule {
+    /// The newest `.snap` file that loads.
+    NewestFile,
+    /// The newest that loads and has a record in the log.
+    NewestConfirmedFile,
+    /// The log's last record; files are not read.
+    LastRecord,
+}
+
+const fn v3(minor: u8, patch: u16) -> Version {
+    Version { major: 3, minor, patch }
+}
+
+impl Version {
+    /// The newest known release of each series.
+    pub const NEWEST: [Self; 9] = [
+        Self { major: 2, minor: 3, patch: 8 },
+        v3(0, 17),
+        v3(1, 20),
+        v3(2, 32),
+        v3(3, 27),
+        v3(4, 45),
+        v3(5, 37),
+        v3(6, 18),
+        v3(7, 5),
+    ];
+
+    /// The newest known release of this series.
+    pub fn newest_of(major: u8, minor: u8) -> Self {
+        let known = Self::NEWEST.into_iter().find(|known| known.series() == (major, minor));
+        known.unwrap_or(Self { major, minor, patch: 0 })
+    }
+
+    pub fn series(self) -> (u8, u8) {
+        (self.major, self.minor)
+    }
+
+    /// Whether this is one of `first_releases` or later in its series, or of a later series than all of them.
+    fn since(self, first_releases: &[Self]) -> bool {
+        match first_releases.iter().find(|first| first.series() == self.series()) {
+            Some(first) => self >= *first,
+            None => first_releases.iter().all(|first| self > *first),
+        }
+    }
+
+    pub fn has_backend(self) -> bool {
+        self >= v3(0, 0)
+    }
+
+    pub fn snapshot_rule(self) -> SnapshotRule {
+        if self >= v3(7, 0) {
+            SnapshotRule::LastRecord
+        } else if self.since(&[v3(3, 21), v3(4, 8)]) {
+            SnapshotRule::NewestConfirmedFile
+        } else {
+            SnapshotRule::NewestFile
+        }
+    }
+
+    /// Any entry of the WAL directory counts as a log, not only a `.wal` name.
+    pub fn takes_any_file_for_a_log(self) -> bool {
+        self < v3(4, 0)
+    }
+
+    /// A bad last record with a sector of zeros passes as torn.
+    pub fn detects_torn_writes(self) -> bool {
+        self >= v3(0, 0)
+    }
+
+    /// A length word of 10 MiB or more is fatal.
+    pub fn caps_record_size(self) -> bool {
+        self.since(&[v3(2, 32), v3(3, 23), v3(4, 10)]) && self < v3(5, 5)
+    }
+
+    /// A frame that runs past the end of the file is fatal instead of torn.
+    pub fn refuses_cut_frames(self) -> bool {
+        (v3(5, 5)..v3(5, 7)).contains(&self)
+    }
+
+    pub fn refuses_loose_directory_mode(self) -> bool {
+        (v3(3, 23)..=v3(3, 24)).contains(&self) || (v3(4, 10)..=v3(4, 12)).contains(&self)
+    }
+
+    /// No freelist is stored, so opening the backend walks every page.
+    pub fn walks_backend_at_start(self) -> bool {
+        self >= v3(3, 0)
+    }
+
+    /// That walk also tests the order of keys.
+    pub fn checks_key_order_at_start(self) -> bool {
+        self >= v3(5, 8)
+    }
+
+    /// All buckets are exact at the consistent index, and its term and the voters are stored with it.
+    pub fn stores_term(self) -> bool {
+        self >= v3(5, 0)
+    }
+
+    /// Members come from the backend, not from the v2 store.
+    pub fn trusts_backend_membership(self) -> bool {
+        self >= v3(6, 0) || self == v3(5, 0)
+    }
+
+    pub fn has_v2_store(self) -> bool {
+        self < v3(6, 0)
+    }
+
+    pub fn decodes_v2_requests(self) -> bool {
+        self < v3(7, 0)
+    }
+
+    /// With no client waiting, a transaction's top-level reads are dropped before they can fail it.
+    pub fn strips_unawaited_reads(self) -> bool {
+        self < v3(7, 0)
+    }
+
+    /// NOSPACE also stops puts inside nested transactions.
+    pub fn caps_nested_puts(self) -> bool {
+        self.since(&[v3(5, 33), v3(6, 14), v3(7, 1)])
+    }
+
+    /// Permissions are checked inside nested transactions.
+    pub fn authorises_nested_txns(self) -> bool {
+        self.since(&[v3(4, 42), v3(5, 28), v3(6, 9)])
+    }
+
+    /// Permissions are checked for the lease and previous value of puts inside transactions.
+    pub fn authorises_txn_put_options(self) -> bool {
+        self.since(&[v3(4, 44), v3(5, 30), v3(6, 11)])
+    }
+
+    /// Using or revoking a lease needs write permission on all its keys.
+    pub fn authorises_leases(self) -> bool {
+        self >= v3(3, 0)
+    }
+
+    pub fn stores_lease_checkpoints(self) -> bool {
+        self >= v3(6, 0)
+    }
+}
+
+impl Default for Version {
+    fn default() -> Self {
+        Self::newest_of(3, 5)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected a version such as 3.5 or 3.5.16")]
+pub struct NotAVersion;
+
+impl FromStr for Version {
+    type Err = NotAVersion;
+
+    /// `X.Y` stands for the newest release of that series.
+    fn from_str(text: &str) -> Result<Self, NotAVersion> {
+        let mut parts = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default().split('.');
+        let mut number = || parts.next().and_then(|part| part.parse().ok()).ok_or(NotAVersion);
+        let series = Self::newest_of(number()?, number()?);
+        match (parts.next(), parts.next()) {
+            (None, _) => Ok(series),
+            (Some(patch), None) => Ok(Self { patch: patch.parse().map_err(|_| NotAVersion)?, ..series }),
+            _ => Err(NotAVersion),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backported_behaviour_starts_separately_in_each_series() {
+        let caps = |text: &str| text.parse::<Version>().unwrap().caps_record_size();
+        assert_eq!(
+            ["3.1", "3.3.15", "3.3", "3.4.9", "v3.5.4", "3.5"].map(caps),
+            [false, false, true, false, true, false]
+        );
+        assert!("3".parse::<Version>().is_err());
+    }
+}
