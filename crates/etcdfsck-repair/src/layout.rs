@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use etcdfsck_source::{Files, SourceError};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -58,6 +59,10 @@ impl Layout {
 
     pub fn db(&self) -> PathBuf {
         self.snap.join("db")
+    }
+
+    pub fn open(&self) -> Result<Files, SourceError> {
+        Files::open(self.data(), Some(self.wal()))
     }
 
     pub fn default_undo_dir(&self) -> PathBuf {

@@ -7,10 +7,12 @@ mod locks;
 mod plan;
 mod record;
 mod undo;
+mod verify;
 mod write;
 
 pub use error::Error;
 pub use layout::Layout;
 pub use plan::{Change, Loss, LostKey, Place, Plan, Producer, Refusal, RefusalKind, RevisionRange, Voters};
 pub use undo::Reversal;
-pub use write::{Applied, Destination, Directory, Job, Request, Room, Verify, create};
+pub use verify::verify;
+pub use write::{Applied, Destination, Directory, Interrupted, Job, Request, Room, Verify, create};

@@ -5,8 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use base64::Engine;
-use serde::ser::SerializeMap;
+use etcdfsck_check::Key;
 use serde::{Serialize, Serializer};
 
 use crate::undo::Reversal;
@@ -129,13 +128,13 @@ pub struct LostKey {
 
 impl Serialize for LostKey {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        match std::str::from_utf8(&self.key) {
-            Ok(key) => map.serialize_entry("key", key)?,
-            Err(_) => map.serialize_entry("key_base64", &base64::prelude::BASE64_STANDARD.encode(&self.key))?,
+        #[derive(Serialize)]
+        struct Fields {
+            #[serde(flatten)]
+            key: Key,
+            falls_back_to_revision: Option<i64>,
         }
-        map.serialize_entry("falls_back_to_revision", &self.falls_back_to)?;
-        map.end()
+        Fields { key: Key(self.key.clone()), falls_back_to_revision: self.falls_back_to }.serialize(serializer)
     }
 }
 

@@ -18,8 +18,7 @@ pub struct Reversal {
 
 impl Directory {
     /// Reverses the newest record of this directory in `undo_dir`; the plan is empty if there is none.
-    /// `voters_now` is asked only if etcd has run since.
-    pub fn plan_undo(&mut self, undo_dir: &Path, voters_now: impl FnOnce(&Layout) -> Voters) -> Result<Plan<'static>> {
+    pub fn plan_undo(&mut self, undo_dir: &Path) -> Result<Plan<'static>> {
         let undo_dir = files::resolve(undo_dir)?;
         let is_own_dir = undo_dir == self.layout().default_undo_dir();
         for (_, dir) in record::list(&undo_dir)?.into_iter().rev() {
@@ -29,7 +28,7 @@ impl Directory {
             // An undo directory that was named may be shared with other members.
             if is_own_dir || record.layout.data() == self.layout().data() {
                 self.remember_wal_of(&record.layout)?;
-                let mut plan = plan(self.layout(), dir, relocated(record, self.layout())?, voters_now)?;
+                let mut plan = plan(self.layout(), dir, relocated(record, self.layout())?)?;
                 if let (true, Some(Change::Undo(reversal))) = (is_own_dir, plan.changes.first_mut()) {
                     reversal.undoing.spare_dirs.push(undo_dir);
                 }
@@ -52,12 +51,7 @@ fn damaged(dir: &Path, problem: &str) -> Plan<'static> {
     Plan::refused(Refusal::new(RefusalKind::Unrepairable, reason))
 }
 
-fn plan(
-    layout: &Layout,
-    dir: PathBuf,
-    record: Record,
-    voters_now: impl FnOnce(&Layout) -> Voters,
-) -> Result<Plan<'static>> {
+fn plan(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> {
     for saved in &record.saved {
         let is_inside = saved.copy.components().all(|component| matches!(component, Component::Normal(_)));
         if !is_inside || !tree::matches(&dir.join(&*saved.copy), &saved.entries)? {
@@ -70,7 +64,7 @@ fn plan(
 
     let written = written_since(layout, &record)?;
     let has_run = written.iter().any(|path| layout.is_read_by_etcd(path));
-    if has_run && (record.voters == Voters::Several || voters_now(layout) == Voters::Several) {
+    if has_run && record.voters == Voters::Several {
         plan.refusal = Some(voter_has_run(&record));
         return Ok(plan);
     }

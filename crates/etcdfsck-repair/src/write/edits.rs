@@ -1,6 +1,5 @@
 //! A plan's changes with their paths worked out: one edit for each path.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::error::{During, Result};
@@ -54,7 +53,7 @@ impl Content<'_> {
     pub fn write(self, path: &Path, target: &Path) -> Result<()> {
         match self {
             Self::Produced { produce, .. } => {
-                let mut file: File = files::create(path)?;
+                let mut file = files::create(path)?;
                 produce(&mut file).during("write", path)?;
                 Attributes::for_new_contents(target)?.give_to(&file, path)?;
                 files::sync_dir(files::parent(path))

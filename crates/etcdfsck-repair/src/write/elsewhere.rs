@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::edits::Edit;
+use super::edits::{Content, Edit};
 use super::in_place::create_inheriting;
 use super::room::{BOOKKEEPING, Needs};
 use super::{Applied, Verify};
@@ -82,7 +82,7 @@ impl<'a> Job<'a> {
             let _ = made.iter().rev().try_for_each(|path| tree::remove(path));
             let _ = new_dirs.iter().rev().try_for_each(|dir| files::remove_dir_if_empty(dir));
         }
-        result
+        result.map_err(Error::full_disk_as_refusal)
     }
 
     fn build(&mut self, partial: &Path, made: &mut Vec<PathBuf>, verify: Verify) -> Result<Applied> {
@@ -100,7 +100,7 @@ impl<'a> Job<'a> {
             tree::restore_attributes(&copy, &entries)?;
         }
         let changes_member = self.edits.iter().any(|edit| self.source.is_read_by_etcd(&edit.target));
-        let is_undo = self.edits.iter().any(|edit| matches!(edit.content, super::edits::Content::Saved { .. }));
+        let is_undo = self.edits.iter().any(|edit| matches!(edit.content, Content::Saved { .. }));
         for edit in std::mem::take(&mut self.edits) {
             let path = match self.source.counterpart(&edit.target, &staged) {
                 Some(path) => path,

@@ -86,10 +86,6 @@ impl<'a> Job<'a> {
         Ok(Self { edits, journal, record, new_dirs, losses_file, changes_member })
     }
 
-    pub fn saves_record(&self) -> bool {
-        self.record.is_some()
-    }
-
     /// Deleting leftovers for good needs no journal, and so works on a disk without a free block.
     fn only_deletes_leftovers(&self) -> bool {
         !self.changes_member
@@ -123,7 +119,7 @@ impl<'a> Job<'a> {
         if let Err(error) = self.reach_commit(directory, verify) {
             // What cannot be swept now is swept by the next run, and matters only if it keeps etcd from starting.
             let blocks_etcd = self.journal.sweep().is_err() && self.journal.is_fenced().unwrap_or(true);
-            return Err(if blocks_etcd { Error::Unfinished(error.into()) } else { error });
+            return Err(if blocks_etcd { Error::Unfinished(error.into()) } else { error.full_disk_as_refusal() });
         }
         let finished = self.journal.roll_forward(&mut directory.locks).and_then(|()| self.journal.lower_fence());
         finished.map_err(|error| Error::Unfinished(error.into()))?;

@@ -6,6 +6,7 @@ mod in_place;
 pub(crate) mod journal;
 mod room;
 
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -28,7 +29,23 @@ pub struct Request {
     /// Such as `repair` or `member solo`.
     pub command: String,
     /// A digest of its arguments, to tell a second attempt from a new wish.
-    pub arguments: u32,
+    arguments: u32,
+}
+
+impl Request {
+    pub fn new(command: &str, arguments: impl Iterator<Item = OsString>) -> Self {
+        let words: Vec<_> = arguments.map(OsString::into_encoded_bytes).collect();
+        Self { command: command.to_owned(), arguments: crc32fast::hash(&words.join(&0)) }
+    }
+}
+
+/// A write that was stopped on its way.
+pub struct Interrupted {
+    pub request: Request,
+    /// Whether it had passed its point of no return, so that the files may be a mixture until it is finished.
+    pub is_committed: bool,
+    /// Whether it keeps etcd from starting.
+    pub is_fenced: bool,
 }
 
 /// Where the result and the old files go.
@@ -78,24 +95,18 @@ impl Directory {
         Ok(())
     }
 
-    /// The write that was stopped after its point of no return. Until [`Self::recover`], the files are a mixture.
-    pub fn unfinished(&self) -> Result<Option<Request>> {
-        Ok(match Journal::find(&self.layout)? {
-            Some((journal, Phase::Committed)) => Some(journal.request),
-            Some((journal, Phase::Done)) if journal.is_fenced()? => Some(journal.request),
-            _ => None,
-        })
-    }
-
-    /// Whether an earlier run has left anything for [`Self::recover`] to do that keeps etcd from starting.
-    pub fn is_fenced(&self) -> Result<bool> {
-        files::exists(&journal::fence(&self.layout))
+    /// The write that an earlier run did not see through. It writes nothing.
+    pub fn interrupted(&self) -> Result<Option<Interrupted>> {
+        let Some((journal, phase)) = Journal::find(&self.layout)? else { return Ok(None) };
+        let is_fenced = journal.is_fenced()?;
+        let interrupted = Interrupted { request: journal.request, is_committed: phase != Phase::Intent, is_fenced };
+        Ok((phase != Phase::Done || is_fenced).then_some(interrupted))
     }
 
     /// Finishes a write that was stopped after its point of no return, or sweeps away one that was stopped before.
     pub fn recover(&mut self) -> Result<Applied> {
         let Some((journal, phase)) = Journal::find(&self.layout)? else {
-            if self.is_fenced()? {
+            if files::exists(&journal::fence(&self.layout))? {
                 let problem = "marks an unfinished write, but that write's journal is not in this data directory";
                 return Err(Error::unusable(&journal::fence(&self.layout), problem));
             }
@@ -140,12 +151,13 @@ impl Directory {
 
     /// Carries out a job. The old `db` may be truncated, so whatever maps it must not be read afterwards.
     pub fn run(mut self, job: Job, verify: Verify) -> Result<Applied> {
-        job.require_room()?;
+        if let Some(refusal) = job.lack_of_room() {
+            return Err(Error::Refused(refusal));
+        }
         match job.work {
             Work::InPlace(job) => job.run(&mut self, verify),
             Work::Elsewhere(job) => job.run(verify),
         }
-        .map_err(Error::full_disk_as_refusal)
     }
 
     /// With a file missing there is nothing to lock, so a starting etcd can still have been at work.
@@ -194,14 +206,9 @@ impl<'a> Job<'a> {
         &self.rooms
     }
 
-    /// Refuses with `no-space` unless every file system has the room.
-    pub fn require_room(&self) -> Result<()> {
-        room::require(&self.rooms)
-    }
-
-    /// Whether running it leaves an undo record.
-    pub fn saves_record(&self) -> bool {
-        matches!(&self.work, Work::InPlace(job) if job.saves_record())
+    /// The refusal, unless every file system has the room.
+    pub fn lack_of_room(&self) -> Option<Refusal> {
+        room::lack(&self.rooms)
     }
 
     /// What the operator should know about where the files go.
@@ -217,8 +224,7 @@ impl<'a> Job<'a> {
 pub fn create(plan: Plan, out: &Path, verify: Verify) -> Result<Applied> {
     let (edits, _) = edits::resolve(plan.changes, &Layout::under(&files::resolve(out)?))?;
     let job = elsewhere::Job::new(None, edits, losses_document(&plan.losses), out)?;
-    room::require(&job.needs()?.into_rooms())?;
-    job.run(verify).map_err(Error::full_disk_as_refusal)
+    room::lack(&job.needs()?.into_rooms()).map_or_else(|| job.run(verify), |refusal| Err(Error::Refused(refusal)))
 }
 
 fn losses_document(losses: &[Loss]) -> Option<Vec<u8>> {

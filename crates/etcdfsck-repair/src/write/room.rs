@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{During, Error, Result};
+use etcdfsck_check::words::size;
+
+use crate::error::{During, Result};
 use crate::files;
 use crate::plan::{Refusal, RefusalKind};
 
@@ -56,14 +58,16 @@ impl Needs {
     }
 }
 
-pub(crate) fn require(rooms: &[Room]) -> Result<()> {
-    let Some(room) = rooms.iter().find(|room| room.needed > room.free) else { return Ok(()) };
-    let mebibytes = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
-    let (path, needed, free) = (room.path.display(), mebibytes(room.needed), mebibytes(room.free));
-    let mut refusal = Refusal::new(RefusalKind::NoSpace, format!("This needs {needed} at {path}, and {free} is free."));
+pub(crate) fn lack(rooms: &[Room]) -> Option<Refusal> {
+    let room = rooms.iter().find(|room| room.needed > room.free)?;
+    let reason =
+        format!("This needs {} at {}, and {} is free.", size(room.needed), room.path.display(), size(room.free));
+    let mut refusal = Refusal::new(RefusalKind::NoSpace, reason);
     if room.for_undo > 0 && room.needed - room.for_undo <= room.free {
         refusal = refusal.instead("Keep the undo record on another disk with --undo-dir, or do without it: --no-undo.");
     }
-    refusal = refusal.instead("Write the result to another disk with --out, or free some room: see `etcdfsck prune`.");
-    Err(Error::Refused(refusal))
+    Some(
+        refusal
+            .instead("Write the result to another disk with --out, or free some room with `etcdfsck prune --delete`."),
+    )
 }

@@ -1,6 +1,7 @@
 //! The commands: each parses its flags, calls the inner crates and renders the result.
 
 mod explain;
+mod fix;
 
 use crate::output::Output;
 
@@ -8,6 +9,8 @@ use crate::output::Output;
 pub enum Command {
     /// Say what a finding or an etcd log means, and what to do
     Explain(explain::Args),
+    /// Reverse the last write to a data directory
+    Undo(fix::undo::Args),
 }
 
 /// The exit status. Any `Err` is `CouldNotRun` too.
@@ -23,6 +26,7 @@ impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Exit> {
         match self {
             Self::Explain(args) => explain::run(&args, out),
+            Self::Undo(args) => fix::undo::run(&args, out),
         }
     }
 }
