@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::catalogue::Code;
 
 /// How many findings of one code are kept for a target; the rest are counted.
 const KEPT_PER_CODE: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     Note,
@@ -29,8 +29,9 @@ impl Severity {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
+    #[serde(deserialize_with = "known_code")]
     pub code: &'static Code,
     pub severity: Severity,
     /// Relative to the target where it lies inside it.
@@ -40,7 +41,7 @@ pub struct Finding {
     /// One sentence without its full stop. Never holds a stored value.
     pub message: String,
     /// Further sentences: what is at stake, what not to do.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
     pub evidence: Evidence,
     pub next_step: String,
@@ -49,7 +50,8 @@ pub struct Finding {
 }
 
 /// The facts of a finding, for scripts.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Evidence {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raft_index: Option<u64>,
@@ -79,6 +81,23 @@ impl Serialize for Key {
             Err(_) => map.serialize_entry("key_base64", &base64::prelude::BASE64_STANDARD.encode(&self.0))?,
         }
         map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Form {
+            Key(String),
+            KeyBase64(String),
+        }
+        match Form::deserialize(deserializer)? {
+            Form::Key(key) => Ok(Self(key.into_bytes())),
+            Form::KeyBase64(key) => {
+                base64::prelude::BASE64_STANDARD.decode(key).map(Self).map_err(serde::de::Error::custom)
+            }
+        }
     }
 }
 
@@ -152,7 +171,7 @@ impl Finding {
 }
 
 /// A target's findings, worst first. Repeats are folded as they arrive, so damage cannot exhaust memory.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Findings(Vec<Finding>);
 
@@ -200,6 +219,10 @@ impl IntoIterator for Findings {
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
     }
+}
+
+fn known_code<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static Code, D::Error> {
+    crate::catalogue::find(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("unknown code"))
 }
 
 fn lossy_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {

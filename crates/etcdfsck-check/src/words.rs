@@ -85,6 +85,15 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// "45s", "1h 30m", "12d 3h": the two largest units.
+pub fn duration(seconds: i64) -> String {
+    let seconds = seconds.max(0);
+    let parts = [(seconds / 86400, "d"), (seconds / 3600 % 24, "h"), (seconds / 60 % 60, "m"), (seconds % 60, "s")];
+    let largest = parts.iter().skip_while(|(number, _)| *number == 0).take(2).filter(|(number, _)| *number > 0);
+    let words: Vec<_> = largest.map(|(number, unit)| format!("{number}{unit}")).collect();
+    if words.is_empty() { "0s".into() } else { words.join(" ") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -101,5 +110,6 @@ mod tests {
     fn numbers_read_well() {
         assert_eq!([count(1, "entry"), count(2, "entry"), count(0, "key")], ["1 entry", "2 entries", "0 keys"]);
         assert_eq!([size(0), size(1536), size(u64::MAX)], ["0 B", "1.5 KiB", "16.0 EiB"]);
+        assert_eq!([0, 5400, 86_459].map(duration), ["0s", "1h 30m", "1d"]);
     }
 }

@@ -11,6 +11,8 @@ pub enum SourceError {
     NotEtcd(PathBuf),
     #[error("{}: in use by a running etcd; stop it first, or check a backup", .0.display())]
     InUse(PathBuf),
+    #[error("{}: holds {count} backups or data directories ({examples}); unpack it and name one", path.display())]
+    Several { path: PathBuf, count: usize, examples: String },
 }
 
 impl SourceError {

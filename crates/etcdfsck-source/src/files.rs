@@ -7,7 +7,8 @@ use etcdfsck_format::bolt::{Geometry, Header, Metas, PageKind};
 use etcdfsck_format::snap::{self, Snapshot};
 use etcdfsck_format::wal::{Frame, Record, SegmentName};
 
-use crate::{Blob, SourceError, running};
+use crate::container::Unpacked;
+use crate::{Blob, SourceError, packaged, running};
 
 /// Enough to hold both meta pages and the first data pages at the largest page size in use.
 const SNIFF: usize = 1 << 20;
@@ -51,11 +52,19 @@ pub struct Files {
     pub snap_dbs: Vec<Blob>,
     /// Every other entry of the data directory, `member`, and the WAL and snapshot directories.
     pub others: Vec<PathBuf>,
+    /// The scratch copy that these files lie in, if they could not be read in place.
+    pub unpacked: Option<Unpacked>,
 }
 
 impl Files {
     /// Opens a data directory, `member`, a WAL directory or segment, a `.snap`, a `db` or a backup.
+    ///
+    /// Any of them may be compressed, in an archive, in a bucket, or on standard input (`-`).
     pub fn open(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        packaged::open(path, wal_dir)?.map_or_else(|| Self::open_in_place(path, wal_dir), Ok)
+    }
+
+    pub(crate) fn open_in_place(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
         let metadata = path.metadata().map_err(|error| SourceError::io(path, error))?;
         let files = if metadata.is_dir() { Self::open_directory(path, wal_dir)? } else { Self::open_file(path)? };
         if files.is_in_use() {
@@ -78,10 +87,21 @@ impl Files {
         self.others.contains(&self.root.join("proxy"))
     }
 
-    fn new(kind: Kind, root: &Path) -> Self {
+    pub(crate) fn new(kind: Kind, root: &Path) -> Self {
         let (wal_dir, snap_dir) = (root.join("member/wal"), root.join("member/snap"));
         let (segments, snaps, snap_dbs, others) = Default::default();
-        Self { kind, root: root.to_owned(), wal_dir, snap_dir, segments, snaps, db: None, snap_dbs, others }
+        Self {
+            kind,
+            root: root.to_owned(),
+            wal_dir,
+            snap_dir,
+            segments,
+            snaps,
+            unpacked: None,
+            db: None,
+            snap_dbs,
+            others,
+        }
     }
 
     fn open_directory(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {

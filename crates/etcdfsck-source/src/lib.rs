@@ -9,6 +9,7 @@ pub mod store;
 mod blob;
 mod error;
 mod files;
+mod packaged;
 pub mod progress;
 mod running;
 

@@ -31,6 +31,8 @@ struct Cli {
 
 fn main() -> ExitCode {
     etcdfsck_source::exit_on_bus_error();
+    etcdfsck_source::scratch::remove_on_interrupt();
+    etcdfsck_source::store::set_connector(etcdfsck_remote::store::connect);
     let cli = Cli::parse();
     let mut out = Output::new(cli.format);
     let result = cli.command.run(&mut out);

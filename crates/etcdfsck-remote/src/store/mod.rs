@@ -19,8 +19,13 @@ use self::transport::Connector;
 
 const SCHEMES: [&str; 3] = ["s3://", "gs://", "az://"];
 
+/// The [`etcdfsck_source::store::Connector`] for `s3://`, `gs://` and `az://`.
+pub fn connect(url: &str) -> Option<io::Result<Box<dyn Store>>> {
+    SCHEMES.iter().any(|scheme| url.starts_with(scheme)).then(|| Ok(Box::new(Bucket::open(url)?) as _))
+}
+
 /// The objects under one prefix of a bucket.
-pub struct Bucket {
+struct Bucket {
     client: Box<dyn ObjectStore>,
     connector: Connector,
     runtime: Runtime,
@@ -30,12 +35,8 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn is_url(text: &str) -> bool {
-        SCHEMES.iter().any(|scheme| text.starts_with(scheme))
-    }
-
     /// Takes credentials and the endpoint from the provider's usual environment variables. Sends nothing yet.
-    pub fn open(url: &str) -> io::Result<Self> {
+    fn open(url: &str) -> io::Result<Self> {
         let usage =
             || io::Error::new(io::ErrorKind::InvalidInput, "expected s3://, gs:// or az://, then BUCKET/PREFIX");
         let (scheme, rest) = url.split_once("://").ok_or_else(usage)?;
@@ -65,15 +66,10 @@ impl Bucket {
         Ok(Self { client, connector, runtime, origin: format!("{scheme}://{bucket}"), prefix })
     }
 
-    /// The content of the object that the URL itself names. `NotFound` if it is only a prefix.
-    pub fn read_itself(&self) -> io::Result<impl Read + '_> {
-        if self.prefix.is_root() {
+    fn download(&self, path: &Path) -> io::Result<Download<'_>> {
+        if path.is_root() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        self.download(&self.prefix)
-    }
-
-    fn download(&self, path: &Path) -> io::Result<Download<'_>> {
         let body = self.runtime.block_on(self.client.get(path)).map_err(to_io)?.into_stream();
         let chunks = body.map(|chunk| chunk.map(Vec::from).map_err(to_io)).fuse().boxed();
         Ok(Download { runtime: &self.runtime, chunks, chunk: io::Cursor::default() })

@@ -114,12 +114,42 @@ impl Unpacked {
     }
 
     fn with_limit(stream: Stream<'_>, limit: u64) -> Result<Self, Error> {
+        let mut unpacked = Self::empty(limit)?;
+        unpacked.extract(stream, &unpacked.path.clone())?;
+        Ok(unpacked)
+    }
+
+    /// Copies named files into one directory, under the same rules as an archive's entries.
+    pub(crate) fn gather<'a>(files: impl Iterator<Item = io::Result<(&'a str, impl Read)>>) -> Result<Self, Error> {
+        let mut unpacked = Self::empty(limit()?)?;
+        for file in files {
+            let (name, mut content) = file.map_err(Error::Read)?;
+            if let Some(copy) = unpacked.output.file(&unpacked.path, name.as_bytes())?
+                && let Err(Stop::Failed(error)) = unpacked.output.copy(&mut content, &copy, 0, None)
+            {
+                return Err(error);
+            }
+        }
+        Ok(unpacked)
+    }
+
+    fn empty(limit: u64) -> Result<Self, Error> {
         let scratch = Scratch::new().map_err(Error::Scratch)?;
         let path = scratch.path().join("content");
-        let output = Output::new(limit);
-        let mut unpacked = Self { path: path.clone(), layers: Vec::new(), damage: None, output, nesting: 0, scratch };
-        unpacked.extract(stream, &path)?;
-        Ok(unpacked)
+        Ok(Self { path, layers: Vec::new(), damage: None, output: Output::new(limit), nesting: 0, scratch })
+    }
+
+    /// Gives a single file the name that it had before compression, which findings show and which can tell its kind.
+    pub(crate) fn name_after(&mut self, origin: &Path) -> Result<(), Error> {
+        const SUFFIXES: [&str; 6] = ["gz", "zst", "zstd", "xz", "zlib", "Z"];
+        let has_suffix = origin.extension().is_some_and(|suffix| SUFFIXES.iter().any(|known| suffix == *known));
+        let name = if has_suffix { origin.file_stem() } else { origin.file_name() };
+        if let Some(name) = name.filter(|name| self.path.is_file() && *name != "." && *name != "..") {
+            let path = self.scratch.path().join(name);
+            fs::rename(&self.path, &path).map_err(Error::Scratch)?;
+            self.path = path;
+        }
+        Ok(())
     }
 
     /// A directory for an archive, a file otherwise.

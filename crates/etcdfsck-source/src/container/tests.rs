@@ -4,6 +4,7 @@ use std::process::Command;
 
 use ::tar::{Builder, EntryType, Header};
 use ::zip::write::SimpleFileOptions;
+use etcdfsck_format::bolt::{Geometry, Meta};
 
 use super::*;
 
@@ -12,7 +13,8 @@ const ALL: [Format; 7] = [Format::Gzip, Format::Zstd, Format::Xz, Format::Zlib, 
 /// Starts like a backend, and compresses to about half.
 fn payload() -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut bytes = [[0; 8], [4, 0, 0, 0, 0, 0, 0, 0], [0xed, 0xda, 0x0c, 0xed, 2, 0, 0, 0]].concat();
+    let meta = Meta { geometry: Geometry::default(), root: 3, freelist: None, high_water: 4, transaction: 1 };
+    let mut bytes = meta.encode(0)[..80].to_vec();
     bytes.extend((0..300_000).map(|_| random.u8(..16)));
     bytes
 }
@@ -208,7 +210,7 @@ fn hard_links_inside_an_archive_are_kept() {
 
 #[test]
 fn expansion_is_capped() {
-    let zeros = [&payload()[..24], &vec![0; 2 << 20]].concat();
+    let zeros = [&payload()[..80], &vec![0; 2 << 20]].concat();
     for format in ALL {
         let outcome = Unpacked::with_limit(Stream::new(&pack(format, &zeros)[..]).unwrap(), 1 << 20);
         assert!(matches!(outcome, Err(Error::TooLarge(_))), "{format}");

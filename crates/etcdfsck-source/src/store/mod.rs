@@ -10,6 +10,7 @@ mod stamp;
 
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 
@@ -29,6 +30,20 @@ pub trait Store: Sync {
     fn locate(&self, key: &str) -> String;
 }
 
+/// Opens the store at a URL; `None` if the text is no URL of a store.
+pub type Connector = fn(&str) -> Option<io::Result<Box<dyn Store>>>;
+
+static CONNECTOR: OnceLock<Connector> = OnceLock::new();
+
+/// Makes URLs work wherever a path does. This crate has no network code of its own.
+pub fn set_connector(connector: Connector) {
+    CONNECTOR.get_or_init(|| connector);
+}
+
+pub fn connect(url: &str) -> Option<io::Result<Box<dyn Store>>> {
+    CONNECTOR.get()?(url)
+}
+
 #[derive(Debug, Default)]
 pub struct Listing {
     pub objects: Vec<Object>,
@@ -39,9 +54,9 @@ pub struct Listing {
 }
 
 /// A file in a store.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Object {
-    /// The path below the store's top, with `/` between its parts.
+    /// The path below the store's top, with `/` between its parts. Empty for the top itself.
     pub key: String,
     pub size: u64,
     pub modified: Timestamp,
