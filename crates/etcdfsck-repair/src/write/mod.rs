@@ -5,6 +5,8 @@ mod elsewhere;
 mod in_place;
 pub(crate) mod journal;
 mod room;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
