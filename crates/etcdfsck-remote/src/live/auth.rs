@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use etcdfsck_format::schema::{Permission, Role, User};
 use tonic::codegen::http::uri::PathAndQuery;
 
 use super::{Endpoint, LiveError};
@@ -10,17 +11,8 @@ use super::{Endpoint, LiveError};
 pub struct Auth {
     /// `None` where only a client certificate was given and the release cannot be asked.
     pub enabled: Option<bool>,
-    /// The roles of each user.
-    pub users: BTreeMap<String, Vec<String>>,
-    pub roles: BTreeMap<String, Vec<Permission>>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Permission {
-    /// As etcd numbers them: 0 is read, 1 is write, 2 is both.
-    pub kind: i32,
-    pub key: Vec<u8>,
-    pub range_end: Vec<u8>,
+    pub users: BTreeMap<Vec<u8>, User>,
+    pub roles: BTreeMap<Vec<u8>, Role>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -34,17 +26,21 @@ impl Endpoint {
         let mut client = self.client.auth_client();
         let mut users = BTreeMap::new();
         for name in self.call(client.user_list())?.users() {
-            users.insert(name.clone(), self.call(client.user_get(name))?.roles().to_vec());
+            let roles =
+                self.call(client.user_get(name))?.roles().iter().map(|role| role.clone().into_bytes()).collect();
+            let name = name.clone().into_bytes();
+            users.insert(name.clone(), User { name, roles, ..User::default() });
         }
         let mut roles = BTreeMap::new();
         for name in self.call(client.role_list())?.roles() {
             let granted = self.call(client.role_get(name))?.permissions();
             let permission = |grant: &etcd_client::Permission| Permission {
-                kind: grant.get_type(),
+                access: grant.get_type(),
                 key: grant.key().to_vec(),
                 range_end: grant.range_end().to_vec(),
             };
-            roles.insert(name.clone(), granted.iter().map(permission).collect());
+            let name = name.clone().into_bytes();
+            roles.insert(name.clone(), Role { name, permissions: granted.iter().map(permission).collect() });
         }
         let enabled = match self.auth_enabled {
             None => super::error::if_supported(self.call(self.auth_status()))?,

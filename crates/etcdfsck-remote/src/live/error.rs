@@ -21,10 +21,8 @@ pub enum LiveError {
     LoginFailed,
     #[error("permission denied; reading a whole cluster needs the root role")]
     PermissionDenied,
-    #[error("the revision has been compacted")]
+    #[error("the cluster compacted the revision while it was being read; try again, or use a backup")]
     Compacted,
-    #[error("the member has not reached that revision")]
-    FutureRevision,
     #[error("this member does not offer the request: {0}")]
     Unsupported(String),
     #[error("the answer is too large: {0}")]
@@ -64,7 +62,6 @@ impl From<tonic::Status> for LiveError {
         let says = |fragment| message.contains(fragment);
         match status.code() {
             _ if says("required revision has been compacted") => Self::Compacted,
-            _ if says("required revision is a future revision") => Self::FutureRevision,
             _ if says("user name is empty") || says("user name not found") => Self::LoginRequired,
             _ if says("authentication failed") => Self::LoginFailed,
             _ if says("permission denied") => Self::PermissionDenied,

@@ -28,13 +28,22 @@ impl Endpoint {
         Ok(answer.header().map_or(0, |header| header.revision()))
     }
 
-    /// Whether keys can still be read as they were at `revision`.
-    pub fn retains(&self, revision: i64) -> Result<bool, LiveError> {
-        match self.range(b"\0", pinned(revision).with_count_only()) {
-            Ok(_) => Ok(true),
-            Err(LiveError::Compacted | LiveError::FutureRevision) => Ok(false),
-            Err(error) => Err(error),
+    /// The oldest revision that can be read, or 0 if none is compacted. No request tells it, so this bisects.
+    pub fn compacted(&self, current: i64) -> Result<i64, LiveError> {
+        let (mut gone, mut kept) = (0, current);
+        while kept.saturating_sub(gone) > 1 {
+            let middle = gone.midpoint(kept);
+            match self.range(b"\0", pinned(middle).with_count_only()) {
+                Ok(_) => kept = middle,
+                Err(LiveError::Compacted) => gone = middle,
+                Err(error) => return Err(error),
+            }
         }
+        Ok(if gone == 0 { 0 } else { kept })
+    }
+
+    pub fn count(&self, revision: i64) -> Result<u64, LiveError> {
+        Ok(self.range(b"\0", pinned(revision).with_from_key().with_count_only())?.count().unsigned_abs())
     }
 
     pub fn value(&self, key: &[u8], revision: i64) -> Result<Option<Vec<u8>>, LiveError> {

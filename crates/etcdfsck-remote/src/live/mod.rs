@@ -9,11 +9,11 @@ mod state;
 use std::future::Future;
 use std::time::Duration;
 
-pub use auth::{Auth, Permission};
+pub use auth::Auth;
 pub use connect::{Connection, Credentials, is_endpoint};
 pub use error::LiveError;
 pub use keys::Key;
-pub use state::{Alarm, KeyspaceHash, Member, Status};
+pub use state::{KeyspaceHash, Status};
 
 /// A connection to one member. Every call blocks until it is answered or times out.
 pub struct Endpoint {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use etcd_client::{AlarmAction, AlarmType};
+use etcdfsck_format::schema::{Alarm, MemberRecord};
 use futures::{StreamExt, TryStreamExt};
 
 use super::error::if_supported;
@@ -26,22 +27,6 @@ pub struct Status {
     /// Reported from 3.4.
     pub applied_index: Option<u64>,
     pub db_size: i64,
-}
-
-#[derive(Debug, Clone)]
-pub struct Member {
-    pub id: u64,
-    pub name: String,
-    pub peer_urls: Vec<String>,
-    pub client_urls: Vec<String>,
-    pub is_learner: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Alarm {
-    pub member_id: u64,
-    /// As etcd numbers them: 1 is NOSPACE, 2 is CORRUPT.
-    pub kind: i32,
 }
 
 /// The answer to HashKV.
@@ -69,14 +54,15 @@ impl Endpoint {
         })
     }
 
-    pub fn members(&self) -> Result<Vec<Member>, LiveError> {
+    pub fn members(&self) -> Result<Vec<MemberRecord>, LiveError> {
         let list = self.call(self.client.cluster_client().member_list())?;
-        let member = |member: &etcd_client::Member| Member {
+        let member = |member: &etcd_client::Member| MemberRecord {
             id: member.id(),
             name: member.name().to_owned(),
             peer_urls: member.peer_urls().to_vec(),
             client_urls: member.client_urls().to_vec(),
             is_learner: member.is_learner(),
+            is_promote: false,
         };
         Ok(list.members().iter().map(member).collect())
     }
