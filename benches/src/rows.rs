@@ -69,7 +69,13 @@ fn check_dir(bench: &Bench, dir: &Path, goal: f64) -> Result<Race> {
     let segments = files::segments(dir)?;
     let name = segments[0].file_stem().unwrap_or_default().to_string_lossy();
     let first = u64::from_str_radix(name.split_once('-').unwrap_or_default().1, 16)?.max(1).to_string();
-    let dump = command!(programs::path("dump-logs", "etcd-dump-logs")?, "--start-index", first, "--entry-type=ConfigChange", dir);
+    let dump = command!(
+        programs::path("dump-logs", "etcd-dump-logs")?,
+        "--start-index",
+        first,
+        "--entry-type=ConfigChange",
+        dir
+    );
     let both = status()?.then(Contender::new("etcd-dump-logs", dump));
     Ok(Race::new(bench.check(dir), [status()?.goal(goal), both, checksum_floor(&backend_and_log(dir)?)?]))
 }

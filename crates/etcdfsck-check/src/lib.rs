@@ -1,8 +1,14 @@
 //! Findings, the passes that make them, and the restart verdict. Nothing here writes or prints.
 
+mod boot;
 pub mod catalogue;
+mod examine;
 pub mod failure_lines;
 mod finding;
+pub mod passes;
+mod report;
 pub mod words;
 
+pub use examine::{Options, check, check_and, examine};
 pub use finding::{Evidence, Finding, Findings, Key, Severity};
+pub use report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Report, Restart};

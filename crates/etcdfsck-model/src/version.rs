@@ -95,6 +95,11 @@ impl Version {
         (v3(3, 23)..=v3(3, 24)).contains(&self) || (v3(4, 10)..=v3(4, 12)).contains(&self)
     }
 
+    /// Even a backend that never stored a consistent index must be as new as the snapshot.
+    pub fn needs_backend_at_snapshot(self) -> bool {
+        self >= v3(2, 0)
+    }
+
     /// No freelist is stored, so opening the backend walks every page.
     pub fn walks_backend_at_start(self) -> bool {
         self >= v3(3, 0)
@@ -119,8 +124,9 @@ impl Version {
         self < v3(6, 0)
     }
 
+    /// Copes with the v2 requests by which older members announce themselves and the cluster version.
     pub fn decodes_v2_requests(self) -> bool {
-        self < v3(7, 0)
+        !(v3(7, 0)..v3(7, 4)).contains(&self)
     }
 
     /// With no client waiting, a transaction's top-level reads are dropped before they can fail it.

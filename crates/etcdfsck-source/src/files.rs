@@ -73,6 +73,21 @@ impl Files {
         Ok(files)
     }
 
+    /// A data directory that etcd has yet to create.
+    pub fn absent(path: &Path) -> Self {
+        Self::new(Kind::Empty, path)
+    }
+
+    /// The directory, or the one file.
+    pub fn path(&self) -> &Path {
+        let file = match self.kind {
+            Kind::Db | Kind::Backup => self.db.as_ref(),
+            Kind::Snap => self.snaps.first(),
+            _ => None,
+        };
+        file.map_or(&self.root, Blob::path)
+    }
+
     /// `path` as a finding names it.
     pub fn relative(&self, path: &Path) -> PathBuf {
         path.strip_prefix(&self.root).unwrap_or(path).to_owned()

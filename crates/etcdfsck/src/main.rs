@@ -2,6 +2,7 @@
 
 mod commands;
 mod output;
+mod render;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

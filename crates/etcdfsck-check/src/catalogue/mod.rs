@@ -52,7 +52,8 @@ pub mod backend;
 pub mod directory;
 pub mod log;
 
-const REPAIR: &str =
+/// The advice for whatever `repair` mends.
+pub const REPAIR: &str =
     "Run `etcdfsck repair` on the data directory: it prints a plan and changes nothing without --apply.";
 const NOTHING: &str = "Nothing needs doing.";
 

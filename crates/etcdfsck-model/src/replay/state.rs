@@ -29,6 +29,8 @@ pub(super) struct Guessed {
     pub alarms: BTreeSet<Alarm>,
     /// Users and roles are not known, and authentication may be on.
     pub auth: bool,
+    /// Some grant or revoke may have gone the other way.
+    pub grants: bool,
 }
 
 impl<'a> State<'a> {
@@ -85,6 +87,7 @@ impl<'a> State<'a> {
             (&envelope.request, effect.doubt)
         {
             self.guessed.leases.insert(*id);
+            self.guessed.grants |= self.guessed.auth || !self.guessed.alarms.is_empty();
         }
         if effect.refusal.is_some() {
             return;

@@ -178,6 +178,11 @@ impl<'a> Replay<'a> {
         self.discrepancies.is_empty() && self.beyond.is_empty() && self.fits_index(guide.records.consistent_index)
     }
 
+    /// Whether no lease was granted or revoked under an alarm or a user that had to be guessed.
+    pub fn is_certain_of_leases(&self) -> bool {
+        !self.state.guessed.grants
+    }
+
     /// Whether the backend's rows are exactly those of the entries up to `index`.
     pub fn fits_index(&self, index: u64) -> bool {
         self.last_stored_write.is_none_or(|last| last <= index)

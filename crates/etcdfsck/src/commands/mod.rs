@@ -1,5 +1,6 @@
 //! The commands: each parses its flags, calls the inner crates and renders the result.
 
+mod check;
 mod explain;
 mod fix;
 
@@ -7,6 +8,8 @@ use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Say whether a data directory or backup is sound, and whether etcd will start on it
+    Check(check::Args),
     /// Say what a finding or an etcd log means, and what to do
     Explain(explain::Args),
     /// Reverse the last write to a data directory
@@ -25,6 +28,7 @@ pub enum Exit {
 impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Exit> {
         match self {
+            Self::Check(args) => check::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
         }

@@ -1,0 +1,166 @@
+//! What etcd would do with these files: its own gates, in its own order. The first that fails hides the rest.
+
+mod backend;
+mod versions;
+mod wal;
+
+use etcdfsck_model::replay::Replay;
+use etcdfsck_model::{Member, Version};
+use etcdfsck_source::Kind;
+
+use crate::catalogue::{backend as backend_codes, directory};
+use crate::passes::log::{End, end_of};
+use crate::passes::{self};
+use crate::{Finding, Findings, Restart, Severity};
+
+pub(crate) struct Facts<'f, 'a> {
+    pub member: &'f Member<'a>,
+    pub replay: Option<&'f Replay<'a>>,
+    /// The findings about the backend's content.
+    pub data: &'f Findings,
+    pub allow_empty: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Prediction {
+    pub restart: Restart,
+    pub message: Option<String>,
+}
+
+/// A gate passes, or ends the start with a prediction.
+type Gate<T = ()> = Result<T, Prediction>;
+
+fn refuses<T>(message: impl Into<String>) -> Gate<T> {
+    Err(Prediction { restart: Restart::Refuses, message: Some(message.into()) })
+}
+
+fn wrong_data(message: impl Into<String>) -> Gate {
+    Err(Prediction { restart: Restart::WrongData, message: Some(message.into()) })
+}
+
+/// The verdict, with findings for what stops this release in particular.
+pub(crate) fn judge(
+    facts: &Facts<'_, '_>,
+    version: Version,
+    patch_is_assumed: bool,
+    findings: &mut Findings,
+) -> Prediction {
+    let prediction = predict(facts, version, findings);
+    // A loose mode stops a few old releases on any directory, which its own finding says.
+    let older = (0..version.patch)
+        .rev()
+        .map(|patch| Version { patch, ..version })
+        .filter(|older| !older.refuses_loose_directory_mode());
+    let is_troubled = facts.member.log.faults().next().is_some()
+        || !facts.member.backend.page_faults.is_empty()
+        || findings.has(&crate::catalogue::log::SNAP_UNCONFIRMED);
+    let mut others = older
+        .filter(|_| patch_is_assumed && is_troubled)
+        .map(|older| (older, predict(facts, older, &mut Findings::default())));
+    if let Some((older, other)) = others.find(|(_, other)| other.restart != prediction.restart) {
+        let outcome = match other.restart {
+            Restart::Refuses => "refuse to start",
+            Restart::WrongData => "start with wrong data",
+            _ => "start",
+        };
+        findings.push(Finding::new(
+            &directory::PATCH_RELEASE,
+            format!("etcd {older} would {outcome}; pass --etcd-version to be exact"),
+        ));
+    }
+    prediction
+}
+
+fn predict(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Prediction {
+    let passed = match facts.member.files.kind {
+        Kind::DataDir => start_member(facts, version, findings),
+        Kind::Db | Kind::Backup => backend::open(facts.member, version).and_then(|()| serve(facts)),
+        Kind::Empty if facts.allow_empty => Ok(()),
+        Kind::Empty => wrong_data("it founds a new, empty cluster"),
+        Kind::Proxy if version.has_v2_store() => Ok(()),
+        Kind::Proxy => refuses("v2 http proxy has already been deprecated"),
+        Kind::Wal | Kind::Snap => Err(Prediction { restart: Restart::Unknown, message: None }),
+    };
+    passed.err().unwrap_or(Prediction { restart: Restart::Starts, message: None })
+}
+
+fn start_member(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Gate {
+    let (member, files) = (facts.member, facts.member.files);
+    if files.has_proxy_directory() {
+        return refuses("both member and proxy directories exist");
+    }
+    if version.refuses_loose_directory_mode() && passes::directory::is_open_to_others(files) {
+        return refuses("check file permission");
+    }
+    backend::open(member, version)?;
+    if files.segments.is_empty() {
+        return bootstrap(member, version);
+    }
+    let snapshot = wal::choose_snapshot(member, version)?;
+    backend::recover(member, version, snapshot.index)?;
+    let read = wal::read_from(member, version, &snapshot)?;
+    versions::admit(member, version, &snapshot, findings)?;
+    if passes::membership::is_outcast(member) {
+        return refuses("the member has been permanently removed from the cluster");
+    }
+    rejoin(facts, version, &read)?;
+    serve(facts)
+}
+
+/// Without a log etcd starts anew, whatever else is there.
+fn bootstrap(member: &Member<'_>, version: Version) -> Gate {
+    let files = member.files;
+    if version.takes_any_file_for_a_log() && files.others.iter().any(|path| path.parent() == Some(&files.wal_dir)) {
+        return refuses("wal: file not found");
+    }
+    if member.cluster.membership.members.len() > 1 {
+        return refuses("member has already been bootstrapped");
+    }
+    skip_entries(member.backend.records.consistent_index.saturating_sub(1), version)?;
+    wrong_data("it founds a new cluster beside what is left")
+}
+
+/// What becomes of a member whose log, as etcd reads it, ends earlier than it once did.
+fn rejoin(facts: &Facts<'_, '_>, version: Version, read: &wal::Reading) -> Gate {
+    let member = facts.member;
+    let applied = member.backend.records.consistent_index;
+    let end = end_of(member, facts.replay);
+    if !member.is_sole_voter() {
+        let acknowledged = member.log.state.commit.max(applied);
+        return match end {
+            End::IndexTooHigh => wrong_data(format!("it skips every entry up to {applied}")),
+            _ if read.last < acknowledged => {
+                refuses(format!("tocommit({acknowledged}) is out of range [lastIndex({})]", read.last))
+            }
+            _ => Ok(()),
+        };
+    }
+    skip_entries(applied.saturating_sub(read.last), version)?;
+    let mut dropped = member.log.entries(applied.max(read.last).saturating_add(1)..=member.log.last_index());
+    if !matches!(end, End::Torn { .. })
+        && dropped.any(|logged| logged.topic != etcdfsck_format::request::Topic::Nothing)
+    {
+        return wrong_data(format!("it drops the entries after {}", read.last));
+    }
+    Ok(())
+}
+
+/// A sole voter reuses the indexes that its backend counts as applied, and those entries are skipped.
+fn skip_entries(excess: u64, version: Version) -> Gate {
+    // A start uses up two indexes by itself. From 3.6 its announcement is skipped too, and repeated every few seconds.
+    match (excess, version.has_v2_store()) {
+        (0..=2, true) | (0..=3, false) => Ok(()),
+        (_, true) => wrong_data(format!("it silently drops the next {excess} entries")),
+        (_, false) => refuses("failed to publish local member to cluster through raft"),
+    }
+}
+
+fn serve(facts: &Facts<'_, '_>) -> Gate {
+    // Without a backend etcd has rebuilt one from the log by now, and one meta page is as good as two.
+    let is_healed =
+        |finding: &&Finding| [&backend_codes::DB_MISSING, &backend_codes::DB_TRUNCATED].contains(&finding.code);
+    match facts.data.iter().filter(|finding| finding.severity == Severity::Error).find(|finding| !is_healed(finding)) {
+        Some(_) => wrong_data("it serves the damaged backend as it is"),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,132 @@
+//! Runs every pass over one target and gathers the report.
+
+use etcdfsck_model::replay::State;
+use etcdfsck_model::{Bitmap, Member, Version};
+use etcdfsck_source::{Files, Kind};
+
+use crate::boot::{self, Prediction};
+use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
+use crate::{Findings, Report, Restart, passes};
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// The etcd that will start; by default the newest of the series that wrote the files.
+    pub version: Option<Version>,
+    /// A directory without data is a first start.
+    pub allow_empty: bool,
+    /// Backups or peers, as second copies of the values.
+    pub copies: &'a [Member<'a>],
+}
+
+/// The full check.
+pub fn check(files: &Files, options: &Options<'_>) -> Report {
+    check_and(files, options, |_| ()).0
+}
+
+/// The full check, and a look at the member while it is loaded.
+pub fn check_and<T>(files: &Files, options: &Options<'_>, look: impl FnOnce(&Member<'_>) -> T) -> (Report, T) {
+    std::thread::scope(|scope| {
+        // SHA-256 is serial and slower than all the rest, so it gets a thread from the start.
+        let trailer = (files.kind == Kind::Backup).then(|| scope.spawn(|| passes::backup::check(files)));
+        let mut member = Member::read(files);
+        member.version =
+            options.version.filter(|asked| asked.series() == member.version.series()).unwrap_or(member.version);
+        let (mut report, seen) = (examine(&member, options), look(&member));
+        let trailer = trailer.and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        if let Some(finding) = trailer {
+            if finding.severity == crate::Severity::Error {
+                (report.restart, report.restart_message) =
+                    (Restart::Refuses, finding.evidence.expected.as_ref().map(|_| "expected sha256".into()));
+            }
+            report.findings.push(finding);
+        }
+        (report, seen)
+    })
+}
+
+/// Everything but a backup's SHA-256, for a member that is loaded already.
+pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
+    let (files, backend) = (member.files, &member.backend);
+    let version = options.version.unwrap_or(member.version);
+    let is_comparable = backend.has_all_records() && !files.segments.is_empty();
+    let (replay, (served, row_faults)) = rayon::join(
+        || is_comparable.then(|| member.replay()),
+        || (backend.meta.is_some().then(|| member.served()), passes::rows::survey(member)),
+    );
+
+    // Findings about the data are kept apart at first: they decide whether a start serves the right data.
+    let mut data = Findings::default();
+    passes::backend::check(member, replay.as_ref(), &row_faults, &mut data);
+    passes::rows::check(member, &row_faults, &mut data);
+    if let Some(replay) = &replay {
+        passes::replay::check(member, replay, &mut data);
+    }
+    let mut verified =
+        replay.as_ref().map_or_else(|| Bitmap::new(backend.history.rows().len()), |replay| replay.verified.clone());
+    options.copies.iter().for_each(|copy| passes::copies::check(member, copy, &mut verified, &mut data));
+
+    let mut findings = Findings::default();
+    passes::directory::check(member, version, options.allow_empty, &mut findings);
+    passes::log::check(member, replay.as_ref(), &mut findings);
+    passes::snaps::check(member, version, &mut findings);
+    passes::membership::check(member, version, &mut findings);
+    if let Some(served) = &served {
+        passes::state::check(member, served, &mut findings);
+    }
+    let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty: options.allow_empty };
+    let Prediction { restart, message } = boot::judge(&facts, version, options.version.is_none(), &mut findings);
+    findings.extend(data);
+
+    Report {
+        path: files.path().to_owned(),
+        kind: files.kind,
+        restart,
+        restart_message: message,
+        assumed_version: version.to_string(),
+        member: summarise_member(member),
+        log: (!files.segments.is_empty()).then(|| summarise_log(member)),
+        backend: served.as_ref().map(|served| summarise_backend(member, served)),
+        coverage: backend.meta.map(|_| cover(member, &verified)),
+        findings,
+    }
+}
+
+fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {
+    let (identity, membership) = (member.log.identity?, member.membership());
+    Some(MemberSummary {
+        id: Hex(identity.member_id),
+        cluster_id: Hex(identity.cluster_id),
+        name: membership.members.get(&identity.member_id).map(|own| own.name.clone()).filter(|name| !name.is_empty()),
+        voters: membership.voters().count(),
+        sole_voter: member.is_sole_voter(),
+        v2_keys: member.cluster.store.keys().count(),
+    })
+}
+
+fn summarise_log(member: &Member<'_>) -> LogSummary {
+    let log = &member.log;
+    LogSummary {
+        term: log.state.term,
+        snapshot_index: log.snapshot_index(),
+        first_index: log.first_index(),
+        commit_index: log.state.commit,
+        last_index: log.last_index(),
+    }
+}
+
+fn summarise_backend(member: &Member<'_>, served: &State<'_>) -> BackendSummary {
+    BackendSummary {
+        consistent_index: member.backend.records.consistent_index,
+        revision: served.keys.revision(),
+        compact_revision: served.keys.compacted(),
+        keys: served.keys.count(),
+        rows: member.backend.history.rows().len(),
+        size: member.backend.size(),
+    }
+}
+
+fn cover(member: &Member<'_>, verified: &Bitmap) -> Coverage {
+    let count = |(live, sure), position| (live + 1, sure + usize::from(verified.contains(position)));
+    let (live_values, verified) = member.backend.history.live_positions().fold((0, 0), count);
+    Coverage { live_values, verified, unverified: live_values - verified }
+}

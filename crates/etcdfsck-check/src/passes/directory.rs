@@ -1,0 +1,118 @@
+//! The directory itself: readable, holding a member, with fitting owners and modes, and free of strays.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use etcdfsck_model::{Member, Version};
+use etcdfsck_source::{Blob, Files, Kind};
+
+use super::in_blob;
+use crate::catalogue::directory as codes;
+use crate::words::size;
+use crate::{Finding, Findings, Severity};
+
+/// What distributions and etcd's self-made certificates keep in the data directory.
+const EXPECTED_AT_THE_TOP: [&str; 14] = [
+    "lost+found",
+    "proxy",
+    "fixtures",
+    "name",
+    "config",
+    "tombstone",
+    "revision.json",
+    "config.yaml",
+    "pod.yaml",
+    "certs.hash",
+    "config-previous.tar.gz",
+    "member_id",
+    "new_member_envs",
+    "etcd.etcd",
+];
+
+pub(crate) fn check(member: &Member<'_>, version: Version, allow_empty: bool, findings: &mut Findings) {
+    let files = member.files;
+    for (blob, range) in blobs(files).flat_map(|blob| blob.unreadable().iter().map(move |range| (blob, range))) {
+        findings.push(
+            in_blob(member, blob, &codes::UNREADABLE, format!("{} cannot be read", size(range.len() as u64)))
+                .at(range.start as u64),
+        );
+    }
+    match files.kind {
+        Kind::Empty => {
+            let finding =
+                Finding::new(&codes::DIR_EMPTY, "There is no member here; etcd would start a new cluster or join one");
+            findings.push(if allow_empty {
+                finding.severity(Severity::Note).next_step("Start etcd.")
+            } else {
+                finding
+            });
+        }
+        Kind::Proxy => {
+            let finding = Finding::new(&codes::DIR_PROXY, "This is a v2 proxy's directory, which holds no data");
+            findings.push(finding.severity(if version.has_v2_store() { Severity::Note } else { Severity::Error }));
+        }
+        Kind::DataDir => {
+            if files.has_proxy_directory() {
+                findings.push(
+                    Finding::new(&codes::DIR_PROXY, "There is a proxy directory beside member")
+                        .in_file("proxy")
+                        .severity(Severity::Error),
+                );
+            }
+            check_access(files, version, findings);
+            for path in files.others.iter().filter(|path| !is_expected(member, path)) {
+                findings.push(
+                    Finding::new(&codes::STRAY_FILE, "etcd does not use this; it does not stop etcd")
+                        .in_file(files.relative(path)),
+                );
+            }
+        }
+        _ => {}
+    }
+}
+
+fn blobs(files: &Files) -> impl Iterator<Item = &Blob> {
+    files.db.iter().chain(files.segments.iter().map(|segment| &segment.blob)).chain(&files.snaps)
+}
+
+fn is_expected(member: &Member<'_>, path: &Path) -> bool {
+    let (files, name) = (member.files, path.file_name().and_then(|name| name.to_str()).unwrap_or_default());
+    match path.parent() {
+        Some(parent) if parent == files.wal_dir => ["0.tmp", "1.tmp", "lost+found"].contains(&name),
+        Some(parent) if parent == files.snap_dir => member.backend_file.is_some_and(|blob| blob.path() == path),
+        _ => EXPECTED_AT_THE_TOP.contains(&name),
+    }
+}
+
+pub(crate) fn is_open_to_others(files: &Files) -> bool {
+    files.root.metadata().is_ok_and(|metadata| metadata.mode() & 0o777 != 0o700)
+}
+
+fn check_access(files: &Files, version: Version, findings: &mut Findings) {
+    if is_open_to_others(files) {
+        let severity = if version.refuses_loose_directory_mode() { Severity::Error } else { Severity::Note };
+        findings.push(Finding::new(&codes::DIR_MODE, "The data directory's mode is not 0700").severity(severity));
+    }
+    let directories = files.snap_dir.parent().into_iter().chain([&*files.wal_dir, &files.snap_dir]);
+    let directories = directories.filter_map(|path| Some((path, path.metadata().ok()?, 0o700)));
+    let all: Vec<_> =
+        directories.chain(blobs(files).map(|blob| (blob.path(), blob.metadata().clone(), 0o600))).collect();
+    // An etcd that runs as root can use anything, so the user that matters is one other than root.
+    let owners = files
+        .root
+        .metadata()
+        .into_iter()
+        .map(|metadata| metadata.uid())
+        .chain(all.iter().map(|(_, metadata, _)| metadata.uid()));
+    let user = owners.into_iter().find(|uid| *uid != 0).unwrap_or(0);
+    for (path, metadata, needed) in all {
+        let message = match metadata.uid() {
+            uid if uid != user => format!("It belongs to user {uid}, while other parts belong to user {user}"),
+            _ if metadata.mode() & needed != needed => {
+                format!("Its mode {:04o} keeps its owner from using it", metadata.mode() & 0o7777)
+            }
+            _ => continue,
+        };
+        findings.push(Finding::new(&codes::DIR_OWNER, message).in_file(files.relative(path)));
+    }
+}

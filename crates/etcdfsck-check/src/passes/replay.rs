@@ -1,0 +1,215 @@
+//! The backend against the log: each row as its entry wrote it, and the consistent index where the rows end.
+
+use std::collections::BTreeSet;
+
+use etcdfsck_format::mvcc::Row;
+use etcdfsck_model::Member;
+use etcdfsck_model::replay::{Discrepancy, Origin, Replay, State};
+
+use super::{at_row, in_backend, in_blob};
+use crate::catalogue::{backend as codes, log};
+use crate::words::{count, escape, quote};
+use crate::{Finding, Findings};
+
+pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings) {
+    let is_whole = member.backend.is_whole();
+    // What is missing because of a bad page is told with that page.
+    let is_news = |discrepancy: &&Discrepancy<'_>| {
+        is_whole || (replay.origin == Origin::Beginning && matches!(discrepancy, Discrepancy::Differs { .. }))
+    };
+    findings.extend(replay.discrepancies.iter().filter(is_news).map(|discrepancy| describe(member, discrepancy)));
+    for logged in replay.undecodable.iter().filter_map(|index| member.log.entry(*index)) {
+        let finding = in_blob(
+            member,
+            &logged.scan.segment.blob,
+            &log::WAL_ENTRY_UNDECODABLE,
+            format!("Entry {} does not decode", logged.index),
+        );
+        findings.push(finding.at(logged.offset as u64).raft_index(logged.index));
+    }
+    if let Some(first) = replay.undecided.first() {
+        let message = format!(
+            "The outcome of {} could not be confirmed, the first at index {first}",
+            count(replay.undecided.len(), "entry")
+        );
+        findings.push(Finding::new(&codes::REPLAY_UNDECIDED, message).raft_index(*first));
+    }
+    let applied = member.backend.records.consistent_index;
+    if is_whole && applied <= replay.state.index && applied <= member.log.last_index() {
+        check_index(member, replay, findings);
+        if replay.discrepancies.is_empty() && replay.undecided.is_empty() && replay.fits_index(applied) {
+            findings.extend(
+                differing_state(member, replay)
+                    .into_iter()
+                    .map(|message| in_backend(member, &codes::DB_STATE_DIFFERS, message)),
+            );
+        }
+    }
+}
+
+fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Finding {
+    let history = &member.backend.history;
+    let missing = |index: u64, key: &[u8], message: String| {
+        in_backend(member, &codes::DB_WRITE_MISSING, message).raft_index(index).key(key)
+    };
+    match *discrepancy {
+        Discrepancy::Differs { index, position, logged } => {
+            let stored = history.row(position);
+            let message = format!(
+                "Key {} at revision {}: {} in entry {index}",
+                quote(logged.key),
+                stored.revision,
+                difference(&stored, &logged)
+            );
+            let finding = at_row(member, position, &codes::DB_ROW_DIFFERS, message).raft_index(index);
+            let finding = if stored.key == logged.key { finding } else { finding.key(logged.key) };
+            finding.detail(if history.is_live(position) {
+                "etcd serves this row now."
+            } else {
+                "It is an older version, served to reads and watches of the past."
+            })
+        }
+        Discrepancy::RowMissing { index, logged } => {
+            let message =
+                format!("Entry {index} {} at revision {}, but there is no such row", action(&logged), logged.revision);
+            missing(index, logged.key, message).revision(logged.revision.main)
+        }
+        Discrepancy::KeyMissing { index, key, .. } => missing(
+            index,
+            key,
+            format!("Entry {index} puts key {}, and nothing deletes it, but it has no row", quote(key)),
+        ),
+        Discrepancy::Skipped { index, logged } => {
+            let message = format!(
+                "Entry {index} {}, but the backend went on to revision {} without it",
+                action(&logged),
+                logged.revision.main
+            );
+            missing(index, logged.key, message).revision(logged.revision.main)
+        }
+        Discrepancy::Unexplained { position } => unexplained(member, position),
+    }
+}
+
+fn unexplained(member: &Member<'_>, position: usize) -> Finding {
+    let row = member.backend.history.row(position);
+    at_row(
+        member,
+        position,
+        &codes::DB_ROW_UNEXPLAINED,
+        format!("No entry wrote key {} at revision {}", quote(row.key), row.revision),
+    )
+}
+
+fn action(row: &Row<'_>) -> String {
+    format!("{} key {}", if row.tombstone { "deletes" } else { "puts" }, quote(row.key))
+}
+
+fn difference(stored: &Row<'_>, logged: &Row<'_>) -> String {
+    if stored.key != logged.key {
+        format!("the backend has the name {} instead of the one", quote(stored.key))
+    } else if stored.tombstone != logged.tombstone {
+        format!("the backend has a {} instead of the opposite", if stored.tombstone { "delete" } else { "put" })
+    } else if stored.value != logged.value {
+        "the value differs from the one".to_owned()
+    } else if stored.lease != logged.lease {
+        "the lease differs from the one".to_owned()
+    } else {
+        "the version or creation revision does not follow from the write".to_owned()
+    }
+}
+
+fn check_index(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings) {
+    let records = &member.backend.records;
+    let applied = records.consistent_index;
+    let finding = |message: String| in_backend(member, &codes::DB_CONSISTENT_INDEX, message);
+    if let Some(index) = replay.first_unstored_write.filter(|index| *index <= applied) {
+        let lacking = replay.state.keys.written().iter().filter(|(_, at)| (index..=applied).contains(at));
+        findings.extend(lacking.map(|&(logged, index)| describe(member, &Discrepancy::RowMissing { index, logged })));
+        let message =
+            format!("The backend claims to have applied entry {applied}, but its rows end before entry {index}");
+        findings.push(finding(message).raft_index(index).expected(index - 1, applied));
+    } else if let Some(index) = replay.last_stored_write.filter(|index| *index > applied) {
+        let message =
+            format!("The backend claims to have applied only entry {applied}, but it holds the write of entry {index}");
+        findings.push(
+            finding(message)
+                .raft_index(index)
+                .expected(index, applied)
+                .detail("etcd would apply the entries in between a second time."),
+        );
+    } else if let (Some(stored), Some(logged)) = (records.term.filter(|term| *term > 0), member.log.term_at(applied))
+        && stored != logged
+    {
+        let message =
+            format!("The backend applied entry {applied} in term {stored}, but the log has it in term {logged}");
+        findings.push(
+            finding(message)
+                .raft_index(applied)
+                .expected(logged, stored)
+                .detail("The two may come from different histories."),
+        );
+    }
+    findings.extend(replay.beyond.clone().map(|position| unexplained(member, position)));
+}
+
+/// Up to 3.4 these buckets can be ahead of the consistent index, so both sides are compared at the end of the log.
+fn differing_state(member: &Member<'_>, replay: &Replay<'_>) -> Vec<String> {
+    let (logged, mut stored) = (&replay.state, State::of(&member.backend, member.version));
+    if logged.index < member.log.last_index() && member.backend.records.term.is_none() {
+        return Vec::new();
+    }
+    member.log.entries(stored.index + 1..=logged.index).for_each(|entry| drop(stored.apply(&entry)));
+    let mut messages = Vec::new();
+    let mut compare = |kind: &str, describe: fn(&State<'_>) -> BTreeSet<String>| {
+        let (logged, stored) = (describe(logged), describe(&stored));
+        messages.extend(
+            logged
+                .difference(&stored)
+                .map(|item| format!("By the log there is {kind} {item}, which the backend lacks")),
+        );
+        messages.extend(
+            stored
+                .difference(&logged)
+                .map(|item| format!("The backend has {kind} {item}, which the log does not lead to")),
+        );
+    };
+    if replay.is_certain_of_leases() {
+        compare("a lease", |state| state.leases.keys().map(|id| format!("{id:x}")).collect());
+    }
+    compare("an alarm", |state| {
+        state.alarms.iter().map(|alarm| format!("{} for member {:x}", alarm.name(), alarm.member_id)).collect()
+    });
+    if replay.origin == Origin::Beginning {
+        compare("authentication", |state| state.auth.enabled.then(|| "switched on".to_owned()).into_iter().collect());
+        compare("a user", |state| {
+            let roles = |roles: &[Vec<u8>]| roles.iter().map(|role| escape(role)).collect::<BTreeSet<_>>();
+            state
+                .auth
+                .users
+                .values()
+                .map(|user| format!("{} with roles {:?}", quote(&user.name), roles(&user.roles)))
+                .collect()
+        });
+        compare("a role", |state| state.auth.roles.keys().map(|name| quote(name)).collect());
+        compare("a permission", |state| {
+            let grants =
+                state.auth.roles.values().flat_map(|role| role.permissions.iter().map(move |grant| (role, grant)));
+            let is_valid = |(_, grant): &(_, &etcdfsck_format::schema::Permission)| {
+                !grant.key.is_empty()
+                    && (grant.range_end.is_empty() || grant.range_end == [0] || grant.range_end > grant.key)
+            };
+            let describe = |(role, grant): (&etcdfsck_format::schema::Role, &etcdfsck_format::schema::Permission)| {
+                format!(
+                    "of type {} on {} to {} for role {}",
+                    grant.access,
+                    quote(&grant.key),
+                    quote(&grant.range_end),
+                    quote(&role.name)
+                )
+            };
+            grants.filter(is_valid).map(describe).collect()
+        });
+    }
+    messages
+}
