@@ -5,8 +5,9 @@ use etcdfsck_model::{Bitmap, Member, Version};
 use etcdfsck_source::{Files, Kind};
 
 use crate::boot::{self, Prediction};
+use crate::catalogue::directory::WRITE_UNFINISHED;
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
-use crate::{Findings, Report, Restart, passes};
+use crate::{Finding, Findings, Report, Restart, passes};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -74,8 +75,15 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
         passes::state::check(member, served, &mut findings);
     }
     let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty: options.allow_empty };
-    let Prediction { restart, message } = boot::judge(&facts, version, options.version.is_none(), &mut findings);
+    let Prediction { mut restart, mut message } =
+        boot::judge(&facts, version, options.version.is_none(), &mut findings);
     findings.extend(data);
+    if let Some(fence) = files.fence() {
+        // Whatever else was found describes files in the middle of a swap.
+        (restart, message, findings) = (Restart::Refuses, None, Findings::default());
+        let finding = Finding::new(&WRITE_UNFINISHED, "A write by etcdfsck was interrupted, and must be finished");
+        findings.push(finding.in_file(files.relative(fence)));
+    }
 
     Report {
         path: files.path().to_owned(),

@@ -14,5 +14,5 @@ pub use error::Error;
 pub use layout::Layout;
 pub use plan::{Change, Loss, LostKey, Place, Plan, Producer, Refusal, RefusalKind, RevisionRange, Voters};
 pub use undo::Reversal;
-pub use verify::verify;
+pub use verify::{NOT_DAMAGE, verify};
 pub use write::{Applied, Destination, Directory, Interrupted, Job, Request, Room, Verify, create};

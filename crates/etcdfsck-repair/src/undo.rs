@@ -2,7 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::Result;
+use etcdfsck_model::Member;
+
+use crate::error::{Error, Result};
 use crate::files::{self, contents, tree};
 use crate::layout::Layout;
 use crate::plan::{Change, Loss, Plan, Refusal, RefusalKind, Voters};
@@ -64,7 +66,7 @@ fn plan(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> 
 
     let written = written_since(layout, &record)?;
     let has_run = written.iter().any(|path| layout.is_read_by_etcd(path));
-    if has_run && record.voters == Voters::Several {
+    if has_run && (record.voters == Voters::Several || has_peers_now(layout)?) {
         plan.refusal = Some(voter_has_run(&record));
         return Ok(plan);
     }
@@ -133,6 +135,13 @@ fn written_since(layout: &Layout, record: &Record) -> Result<Vec<PathBuf>> {
         written.extend(layout.member_files()?.into_iter().filter(is_new));
     }
     Ok(written)
+}
+
+/// A sole voter may have been joined by others since.
+fn has_peers_now(layout: &Layout) -> Result<bool> {
+    let files = layout.open().map_err(|error| Error::unusable(layout.data(), error.to_string()))?;
+    let member = Member::read(&files);
+    Ok(!member.is_sole_voter() && !member.membership().members.is_empty())
 }
 
 fn voter_has_run(record: &Record) -> Refusal {

@@ -10,6 +10,9 @@ use etcdfsck_format::wal::{Frame, Record, SegmentName};
 use crate::container::Unpacked;
 use crate::{Blob, SourceError, packaged, running};
 
+/// A directory in the WAL directory while files are being swapped. Every etcd takes it for a segment, and stops.
+pub const FENCE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinished.wal";
+
 /// Enough to hold both meta pages and the first data pages at the largest page size in use.
 const SNIFF: usize = 1 << 20;
 
@@ -96,6 +99,11 @@ impl Files {
     /// The backend that a leader sent along with its snapshot at `index`, if it awaits installing.
     pub fn snapshot_db(&self, index: u64) -> Option<&Blob> {
         self.snap_dbs.iter().find(|blob| blob.name() == format!("{index:016x}.snap.db"))
+    }
+
+    /// The mark of a write that etcdfsck has not finished.
+    pub fn fence(&self) -> Option<&Path> {
+        self.others.iter().map(PathBuf::as_path).find(|path| path.ends_with(FENCE))
     }
 
     pub fn has_proxy_directory(&self) -> bool {

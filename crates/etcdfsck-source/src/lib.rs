@@ -15,4 +15,4 @@ mod running;
 
 pub use blob::{Blob, exit_on_bus_error};
 pub use error::SourceError;
-pub use files::{Files, Kind, Segment, is_bolt};
+pub use files::{FENCE, Files, Kind, Segment, is_bolt};

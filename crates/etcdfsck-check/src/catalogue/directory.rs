@@ -4,6 +4,10 @@ codes! { "The directory, membership and versions":
     UNREADABLE = "unreadable", Error, "The disk cannot deliver part of a file",
         "Reading these bytes fails with an I/O error. They count as lost, never as zeros.",
         "Repair onto another disk with `etcdfsck repair --out`.";
+    WRITE_UNFINISHED = "write-unfinished", Error, "A write by etcdfsck was interrupted",
+        "The files may be a mixture of old and new, so a directory among the log segments keeps etcd from starting. \
+         Nothing is lost. Do not remove that directory by hand.",
+        "Run the interrupted command again, or `etcdfsck repair --apply`: either finishes the write.";
     DIR_EMPTY = "dir-empty", Error, "The data directory holds no data",
         "etcd would found a new, empty cluster here, possibly under the old IDs. That is right for a first start, and a \
          disaster if the volume is not mounted.", "Mount the volume. For a first start, pass --allow-empty.";

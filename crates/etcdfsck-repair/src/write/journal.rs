@@ -19,8 +19,6 @@ use crate::files::{self, sealed::Sealed, stored::StoredPath, tree};
 use crate::layout::Layout;
 use crate::locks::Locks;
 
-const UNFINISHED_WRITE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinished.wal";
-
 /// Too short to hold bbolt's magic number, yet not empty, which bbolt would take for a new database.
 const SPOILED_DB_LENGTH: u64 = 16;
 
@@ -47,7 +45,7 @@ pub(crate) fn work_dir(layout: &Layout) -> PathBuf {
 }
 
 pub(crate) fn fence(layout: &Layout) -> PathBuf {
-    layout.wal().join(UNFINISHED_WRITE)
+    layout.wal().join(etcdfsck_source::FENCE)
 }
 
 #[derive(Serialize, Deserialize)]
