@@ -1,5 +1,6 @@
 //! Salvage, plans, the one writer and undo.
 
+pub mod build;
 mod error;
 mod files;
 mod layout;

@@ -1,0 +1,8 @@
+//! The two things that Fix commands make anew: a backend, and a log with its snapshot.
+
+mod backend;
+mod log;
+
+pub use backend::Contents;
+pub(crate) use log::reserve_room;
+pub use log::{KeptEntry, Rebase};
