@@ -48,7 +48,8 @@ pub fn check_and<T>(files: &Files, options: &Options<'_>, look: impl FnOnce(&Mem
 /// Everything but a backup's SHA-256, for a member that is loaded already.
 pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     let (files, backend) = (member.files, &member.backend);
-    let version = options.version.unwrap_or(member.version);
+    let declared = options.version.or_else(|| passes::manager::declared_version(files.volume.as_ref()?));
+    let version = declared.unwrap_or(member.version);
     let is_comparable = backend.has_all_records() && !files.segments.is_empty();
     let (replay, (served, row_faults)) = rayon::join(
         || is_comparable.then(|| member.replay()),
@@ -73,10 +74,13 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     passes::membership::check(member, version, &mut findings);
     if let Some(served) = &served {
         passes::state::check(member, served, &mut findings);
+        passes::kubernetes_move::check(member, served, &mut findings);
+    }
+    if let Some(volume) = &files.volume {
+        passes::manager::check(volume, member, options.allow_empty, &mut findings);
     }
     let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty: options.allow_empty };
-    let Prediction { mut restart, mut message } =
-        boot::judge(&facts, version, options.version.is_none(), &mut findings);
+    let Prediction { mut restart, mut message } = boot::judge(&facts, version, declared.is_none(), &mut findings);
     findings.extend(data);
     if let Some(fence) = files.fence() {
         // Whatever else was found describes files in the middle of a swap.

@@ -38,6 +38,9 @@ pub struct Finding {
     #[serde(serialize_with = "lossy_path")]
     pub file: Option<PathBuf>,
     pub offset: Option<u64>,
+    /// In a configuration file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
     /// One sentence without its full stop. Never holds a stored value.
     pub message: String,
     /// Further sentences: what is at stake, what not to do.
@@ -108,6 +111,7 @@ impl Finding {
             severity: code.severity,
             file: None,
             offset: None,
+            line: None,
             message: message.into(),
             details: Vec::new(),
             evidence: Evidence::default(),
@@ -126,6 +130,10 @@ impl Finding {
 
     pub fn at(self, offset: u64) -> Self {
         Self { offset: Some(offset), ..self }
+    }
+
+    pub fn line(self, line: usize) -> Self {
+        Self { line: Some(line), ..self }
     }
 
     pub fn detail(mut self, sentence: impl Into<String>) -> Self {

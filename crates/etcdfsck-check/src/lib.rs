@@ -2,6 +2,8 @@
 
 mod boot;
 pub mod catalogue;
+pub mod config;
+pub mod diff;
 mod examine;
 pub mod failure_lines;
 mod finding;

@@ -154,6 +154,25 @@ impl Version {
         self >= v3(3, 0)
     }
 
+    pub fn refuses_unparsable_variables(self) -> bool {
+        self >= v3(3, 0)
+    }
+
+    /// A setting given both as a flag and as a variable is fatal.
+    pub fn refuses_shadowed_variables(self) -> bool {
+        self >= v3(4, 0)
+    }
+
+    /// Naming a trusted CA demands client certificates, even without `--client-cert-auth`.
+    pub fn demands_certificates_of_any_ca(self) -> bool {
+        self >= v3(4, 0)
+    }
+
+    /// It has `/livez` and `/readyz`.
+    pub fn serves_livez(self) -> bool {
+        self.since(&[v3(4, 29), v3(5, 11)])
+    }
+
     pub fn stores_lease_checkpoints(self) -> bool {
         self >= v3(6, 0)
     }

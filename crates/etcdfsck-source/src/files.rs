@@ -8,6 +8,7 @@ use etcdfsck_format::snap::{self, Snapshot};
 use etcdfsck_format::wal::{Frame, Record, SegmentName};
 
 use crate::container::Unpacked;
+use crate::manager::Volume;
 use crate::{Blob, SourceError, packaged, running};
 
 /// A directory in the WAL directory while files are being swapped. Every etcd takes it for a segment, and stops.
@@ -31,6 +32,8 @@ pub enum Kind {
     Db,
     /// Any other bbolt file, with or without its SHA-256.
     Backup,
+    /// A running member. Only reports have this kind: its files are a backup.
+    Endpoint,
 }
 
 pub struct Segment {
@@ -57,6 +60,8 @@ pub struct Files {
     pub others: Vec<PathBuf>,
     /// The scratch copy that these files lie in, if they could not be read in place.
     pub unpacked: Option<Unpacked>,
+    /// The etcd-manager volume that was named; the files are its live directory's, or none if it has none.
+    pub volume: Option<Volume>,
 }
 
 impl Files {
@@ -93,7 +98,7 @@ impl Files {
 
     /// `path` as a finding names it.
     pub fn relative(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(&self.root).unwrap_or(path).to_owned()
+        path.strip_prefix(self.volume.as_ref().map_or(&self.root, |volume| &volume.root)).unwrap_or(path).to_owned()
     }
 
     /// The backend that a leader sent along with its snapshot at `index`, if it awaits installing.
@@ -121,6 +126,7 @@ impl Files {
             segments,
             snaps,
             unpacked: None,
+            volume: None,
             db: None,
             snap_dbs,
             others,
@@ -128,6 +134,14 @@ impl Files {
     }
 
     fn open_directory(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        let Some(volume) = Volume::open(path).map_err(|error| SourceError::io(path, error))? else {
+            return Self::open_data_directory(path, wal_dir);
+        };
+        let live = volume.live_dir().map(|dir| Self::open_data_directory(dir, wal_dir)).transpose()?;
+        Ok(Self { volume: Some(volume), ..live.unwrap_or_else(|| Self::absent(path)) })
+    }
+
+    fn open_data_directory(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
         let entries = list(path)?;
         let has = |name: &str| path.join(name).is_dir();
         let (root, member) = if has("member") {

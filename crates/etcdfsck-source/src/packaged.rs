@@ -116,6 +116,7 @@ fn search(root: &Path, wal_dir: Option<&Path>) -> Vec<Files> {
         for files in level.iter().filter_map(|path| Files::open_in_place(path, wal_dir).ok()) {
             match files.kind {
                 Kind::DataDir | Kind::Db | Kind::Backup if whole.len() < ENOUGH => whole.push(files),
+                Kind::Empty if files.volume.is_some() => whole.push(files),
                 Kind::Wal | Kind::Snap | Kind::Proxy if lesser.is_empty() => lesser.push(files),
                 _ => {}
             }

@@ -18,6 +18,7 @@ pub mod files;
 pub mod fixtures;
 mod kubernetes;
 mod member;
+pub mod pki;
 mod ports;
 mod process;
 pub mod programs;

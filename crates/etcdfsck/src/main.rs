@@ -1,6 +1,7 @@
 //! The command line.
 
 mod commands;
+mod live;
 mod output;
 mod render;
 

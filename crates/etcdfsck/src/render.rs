@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
-use etcdfsck_check::catalogue::REPAIR;
+use etcdfsck_check::catalogue::{REPAIR, config};
 use etcdfsck_check::words::{count, defuse, shell_path};
 use etcdfsck_check::{Coverage, Finding, Findings, Report, Restart, Severity};
 use etcdfsck_source::Kind;
@@ -50,7 +50,8 @@ pub fn findings(out: &mut Output, findings: &Findings) -> io::Result<()> {
         let file =
             finding.file.as_ref().map(|file| format!(" {}", defuse(&file.to_string_lossy()))).unwrap_or_default();
         let offset = finding.offset.map(|offset| format!(" at byte {offset}")).unwrap_or_default();
-        writeln!(out, "\n{label}{file}{offset}\n  {}.", defuse(&finding.message))?;
+        let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
+        writeln!(out, "\n{label}{file}{line}{offset}\n  {}.", defuse(&finding.message))?;
         finding.details.iter().try_for_each(|detail| writeln!(out, "  {}", defuse(detail)))?;
         let hidden: u64 = findings[position + 1..].iter().filter(is_like).map(|other| 1 + other.repeats).sum();
         if shown == SHOWN_PER_CODE && hidden > 0 {
@@ -74,10 +75,14 @@ fn verdict(report: &Report) -> (AnsiColor, String) {
     let noun = match report.kind {
         Kind::Backup => "backup",
         Kind::Db => "backend",
+        Kind::Endpoint => "running member",
         Kind::Wal => "log",
         Kind::Snap => "snapshot",
         _ => {
             return match report.restart {
+                Restart::Starts if is_only_misconfigured(report) => {
+                    (AnsiColor::Red, format!("no damage found, but etcd {series} is MISCONFIGURED"))
+                }
                 Restart::Starts if is_damaged => {
                     (AnsiColor::Red, format!("etcd {series} will start, but there is DAMAGE"))
                 }
@@ -96,6 +101,11 @@ fn verdict(report: &Report) -> (AnsiColor, String) {
     } else {
         (AnsiColor::Green, format!("no damage found in this {noun}"))
     }
+}
+
+fn is_only_misconfigured(report: &Report) -> bool {
+    let mut errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error);
+    report.findings.has_errors() && errors.all(|finding| config::is_about_settings(finding.code))
 }
 
 fn summary(out: &mut Output, report: &Report) -> io::Result<()> {

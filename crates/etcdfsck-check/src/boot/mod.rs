@@ -74,7 +74,7 @@ pub(crate) fn judge(
 fn predict(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Prediction {
     let passed = match facts.member.files.kind {
         Kind::DataDir => start_member(facts, version, findings),
-        Kind::Db | Kind::Backup => backend::open(facts.member, version).and_then(|()| serve(facts)),
+        Kind::Db | Kind::Backup | Kind::Endpoint => backend::open(facts.member, version).and_then(|()| serve(facts)),
         Kind::Empty if facts.allow_empty => Ok(()),
         Kind::Empty => wrong_data("it founds a new, empty cluster"),
         Kind::Proxy if version.has_v2_store() => Ok(()),

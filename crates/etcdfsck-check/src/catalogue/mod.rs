@@ -49,8 +49,10 @@ macro_rules! codes {
 }
 
 pub mod backend;
+pub mod config;
 pub mod directory;
 pub mod log;
+pub mod migration;
 
 /// The advice for whatever `repair` mends.
 pub const REPAIR: &str =
@@ -62,6 +64,8 @@ pub static SECTIONS: &[&Section] = &[
     &log::SECTION,
     &backend::SECTION,
     &directory::SECTION,
+    &migration::SECTION,
+    &config::SECTION,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Code> {

@@ -10,7 +10,7 @@ use crate::words::size;
 
 const TRAILER: usize = 32;
 
-pub(crate) fn check(files: &Files) -> Option<Finding> {
+pub fn check(files: &Files) -> Option<Finding> {
     let blob = files.db.as_ref()?;
     let (file, length) = (blob.bytes(), blob.len() as u64);
     let pages = Metas::decode(file).current().map_or(0, |meta| meta.geometry.offset(meta.high_water));

@@ -1,10 +1,12 @@
 //! The passes of `check`. Each opens with what it tests.
 
 pub(crate) mod backend;
-pub(crate) mod backup;
+pub mod backup;
 pub(crate) mod copies;
 pub(crate) mod directory;
+pub mod kubernetes_move;
 pub mod log;
+pub mod manager;
 pub mod membership;
 pub(crate) mod replay;
 pub mod rows;

@@ -75,9 +75,6 @@ impl Endpoint {
 }
 
 fn target(url: &str, connection: &Connection) -> Result<tonic::transport::Endpoint, LiveError> {
-    if url.contains('@') {
-        return Err(LiveError::Usage("an endpoint takes no user name or password; use --user"));
-    }
     let target = tonic::transport::Endpoint::from_shared(url.trim_end_matches('/').to_owned())
         .map_err(|_| LiveError::Usage("not a valid URL"))?
         .http2_adaptive_window(true);

@@ -1,6 +1,7 @@
 //! The keyspace at one pinned revision, a page at a time.
 
 use etcd_client::{GetOptions, GetResponse};
+use etcdfsck_format::mvcc::{Revision, Row};
 
 use super::{Endpoint, LiveError};
 
@@ -10,16 +11,6 @@ const PAGE_BYTES: usize = 8 << 20;
 const MAX_PAGE_BYTES: usize = 256 << 20;
 const FIRST_PAGE_KEYS: usize = 32;
 const MAX_PAGE_KEYS: usize = 4096;
-
-/// A live key, borrowed from the page that it came in.
-pub struct Key<'a> {
-    pub key: &'a [u8],
-    pub value: &'a [u8],
-    pub create_revision: i64,
-    pub mod_revision: i64,
-    pub version: i64,
-    pub lease: i64,
-}
 
 impl Endpoint {
     /// The cluster's revision, confirmed by a quorum, so that a lagging member does not look like lost data.
@@ -51,7 +42,7 @@ impl Endpoint {
     }
 
     /// Visits every key that was live at `revision`, in key order. Holds one page at a time.
-    pub fn for_each_key(&self, revision: i64, mut visit: impl FnMut(Key<'_>)) -> Result<(), LiveError> {
+    pub fn for_each_key(&self, revision: i64, mut visit: impl FnMut(Row<'_>)) -> Result<(), LiveError> {
         let mut from = vec![0];
         let mut limit = FIRST_PAGE_KEYS;
         loop {
@@ -65,7 +56,9 @@ impl Endpoint {
             let mut bytes = 0;
             for found in page.kvs() {
                 bytes += found.key().len() + found.value().len();
-                visit(Key {
+                visit(Row {
+                    revision: Revision { main: found.mod_revision(), sub: 0 },
+                    tombstone: false,
                     key: found.key(),
                     value: found.value(),
                     create_revision: found.create_revision(),

@@ -12,7 +12,6 @@ use std::time::Duration;
 pub use auth::Auth;
 pub use connect::{Connection, Credentials, is_endpoint};
 pub use error::LiveError;
-pub use keys::Key;
 pub use state::{KeyspaceHash, Status};
 
 /// A connection to one member. Every call blocks until it is answered or times out.

@@ -23,7 +23,6 @@ pub enum PemError {
 
 #[derive(Debug)]
 pub struct Certificate {
-    pub subject: String,
     pub issuer: String,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
@@ -71,7 +70,6 @@ impl Certificate {
         // A certificate that lists no usage may be used for anything.
         let usage = parsed.extended_key_usage().ok()?.map(|usage| usage.value).filter(|usage| !usage.any);
         Some(Self {
-            subject: parsed.subject().to_string(),
             issuer: parsed.issuer().to_string(),
             not_before: Timestamp::from_second(parsed.validity().not_before.timestamp()).unwrap_or(Timestamp::MAX),
             not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),

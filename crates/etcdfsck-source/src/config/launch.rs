@@ -39,6 +39,7 @@ pub(super) struct Launch {
     pub image_tag: Option<String>,
     /// Whether the command that runs etcd has been found.
     pub started: bool,
+    pub is_yaml: bool,
     pub exports_by_default: bool,
     variables: BTreeMap<String, Setting>,
     exported: BTreeSet<String>,
@@ -54,6 +55,7 @@ impl Launch {
             probes: Vec::new(),
             image_tag: None,
             started: false,
+            is_yaml: false,
             exports_by_default: false,
             variables: BTreeMap::new(),
             exported: BTreeSet::new(),
@@ -155,10 +157,10 @@ impl Launch {
         if let Some(Setting { value, origin }) = settings.remove("config-file") {
             let missing = || origin.error(format!("the configuration file {value} cannot be found"));
             let (path, text) = self.include(&value, &origin)?.ok_or_else(missing)?;
-            settings = yaml::settings(&path, &text)?;
+            (settings, self.is_yaml) = (yaml::settings(&path, &text)?, true);
             self.objections.retain(|objection| !matches!(objection, Objection::Shadowed { .. }));
         }
-        let Self { paths, probes, image_tag, objections, .. } = self;
-        Ok(Config { file: file.to_owned(), objections, probes, image_tag, settings, paths })
+        let Self { paths, probes, image_tag, objections, is_yaml, .. } = self;
+        Ok(Config { file: file.to_owned(), is_yaml, objections, probes, image_tag, settings, paths })
     }
 }

@@ -105,6 +105,8 @@ pub enum Objection {
 #[derive(Debug)]
 pub struct Config {
     pub file: PathBuf,
+    /// Whether the settings come from etcd's YAML, for which it has slightly other rules.
+    pub is_yaml: bool,
     pub objections: Vec<Objection>,
     pub probes: Vec<Probe>,
     /// The tag of a pod's image, which usually names the etcd release.
@@ -135,7 +137,7 @@ impl Config {
         match text::syntax(text) {
             Syntax::Unit => systemd::read(file, text, &mut launch)?,
             Syntax::Yaml if pod::is_manifest(file, text)? => pod::read(file, text, &mut launch)?,
-            Syntax::Yaml => launch.flags = yaml::settings(file, text)?,
+            Syntax::Yaml => (launch.flags, launch.is_yaml) = (yaml::settings(file, text)?, true),
             Syntax::Shell => script::read_file(file, text, &mut launch)?,
         }
         launch.into_config(file)

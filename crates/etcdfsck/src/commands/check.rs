@@ -1,21 +1,24 @@
 //! `check`: is it sound, and will etcd start?
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use etcdfsck_check::passes::manager;
 use etcdfsck_check::{Options, Report, Restart, Severity};
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::Files;
+use etcdfsck_source::manager::Volume;
 use serde::Serialize;
 
 use super::Exit;
+use super::migration::config;
 use crate::output::{Format, Output, with_progress};
-use crate::render;
+use crate::{live, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A data directory, member/, a WAL directory or segment, a .snap, a db or a backup
-    #[arg(required = true, value_name = "PATH")]
+    /// A data directory, member/, a WAL directory or segment, a .snap, a db, a backup, a volume or an endpoint
+    #[arg(required_unless_present = "config", value_name = "PATH")]
     paths: Vec<PathBuf>,
 
     /// Where the log is, if etcd runs with --wal-dir
@@ -37,6 +40,12 @@ pub struct Args {
     /// What makes the exit status 1
     #[arg(long, value_enum, default_value_t = FailOn::Error)]
     fail_on: FailOn,
+
+    #[command(flatten)]
+    config: config::Args,
+
+    #[command(flatten)]
+    live: live::Flags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -70,25 +79,34 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let copies: Vec<Member<'_>> = with_progress(|| copy_files.iter().map(Member::read).collect());
     let options = Options { version: args.etcd_version, allow_empty: args.allow_empty, copies: &copies };
 
-    let (mut targets, mut exit) = (Vec::new(), Exit::Fine);
-    for path in &args.paths {
-        let files = match Files::open(path, args.wal_dir.as_deref()) {
-            Err(_) if args.allow_empty && path.try_exists().is_ok_and(|exists| !exists) => Files::absent(path),
+    let (mut targets, mut exit, mut volumes) = (Vec::new(), Exit::Fine, Vec::new());
+    let mut wal_dir = args.wal_dir.clone();
+    let reports: Box<dyn Iterator<Item = anyhow::Result<Report>>> = match (&args.config.config, &args.paths[..]) {
+        (Some(_), [_, _, ..]) => anyhow::bail!("--config describes one member, so it takes at most one PATH"),
+        (Some(file), paths) => {
+            let data = paths.first().map(PathBuf::as_path);
+            Box::new(std::iter::once(with_progress(|| args.config.check(file, data, &mut wal_dir, &options))))
+        }
+        (None, paths) => {
+            Box::new(paths.iter().map(|path| with_progress(|| check_path(path, args, &options, &mut volumes))))
+        }
+    };
+    for report in reports {
+        let report = match report {
+            Ok(report) => report,
             Err(error) => {
                 // The other targets are still worth a look.
-                crate::complain(&error.into());
+                crate::complain(&error);
                 exit = Exit::CouldNotRun;
                 continue;
             }
-            Ok(files) => files,
         };
-        let report = Report { path: path.clone(), ..with_progress(|| etcdfsck_check::check(&files, &options)) };
         exit = exit.max(if args.fail_on.is_reached_by(&report) { Exit::Problem } else { Exit::Fine });
         if out.format == Format::Text {
             if !targets.is_empty() {
                 writeln!(out)?;
             }
-            render::report(out, &report, args.wal_dir.as_deref())?;
+            render::report(out, &report, wal_dir.as_deref())?;
         }
         targets.push(report);
     }
@@ -96,4 +114,21 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         out.json(&Document { targets })?;
     }
     Ok(exit)
+}
+
+/// `volumes` gathers the etcd-manager volumes, since each is held against those before it.
+fn check_path(path: &Path, args: &Args, options: &Options<'_>, volumes: &mut Vec<Volume>) -> anyhow::Result<Report> {
+    if let Some(urls) = live::urls(path) {
+        return Ok(live::Snapshot::take(urls, &args.live)?.check(path, options));
+    }
+    let files = match Files::open(path, args.wal_dir.as_deref()) {
+        Err(_) if args.allow_empty && path.try_exists().is_ok_and(|exists| !exists) => Files::absent(path),
+        opened => opened?,
+    };
+    let mut report = Report { path: path.to_owned(), ..etcdfsck_check::check(&files, options) };
+    if let Some(volume) = files.volume {
+        report.findings.extend(volumes.iter().flat_map(|other| manager::against_volume(&volume, other)));
+        volumes.push(volume);
+    }
+    Ok(report)
 }

@@ -3,13 +3,16 @@
 mod check;
 mod explain;
 mod fix;
+mod migration;
 
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Say whether a data directory or backup is sound, and whether etcd will start on it
-    Check(check::Args),
+    Check(Box<check::Args>),
+    /// Say whether a migration, restore or upgrade kept everything
+    Diff(Box<migration::diff::Args>),
     /// Say what a finding or an etcd log means, and what to do
     Explain(explain::Args),
     /// Reverse the last write to a data directory
@@ -29,6 +32,7 @@ impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Exit> {
         match self {
             Self::Check(args) => check::run(&args, out),
+            Self::Diff(args) => migration::diff::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
         }

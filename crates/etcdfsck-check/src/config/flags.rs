@@ -1,0 +1,108 @@
+//! Settings that etcd rejects whatever the directory holds, and the quota.
+
+use etcdfsck_source::config::{Objection, Setting, Url};
+
+use super::{Reviewer, at};
+use crate::Severity;
+use crate::catalogue::config::{INVALID, QUOTA, UNKNOWN_VALUE};
+use crate::words::size;
+
+const DEFAULT_QUOTA: u64 = 2 << 30;
+const URL_FLAGS: [&str; 6] = [
+    "listen-client-urls",
+    "listen-client-http-urls",
+    "listen-metrics-urls",
+    "listen-peer-urls",
+    "advertise-client-urls",
+    "initial-advertise-peer-urls",
+];
+const OTHER_CHECKED_FLAGS: [&str; 4] = ["name", "initial-cluster", "force-new-cluster", "quota-backend-bytes"];
+
+impl Reviewer<'_> {
+    pub(super) fn flags(&mut self) {
+        let config = self.config;
+        config.objections.iter().for_each(|objection| self.objection(objection));
+        for flag in URL_FLAGS.into_iter().chain(OTHER_CHECKED_FLAGS) {
+            match config.get(flag) {
+                Some(setting) if !setting.is_known() => self.unknown(flag),
+                Some(setting) if URL_FLAGS.contains(&flag) => self.url_list(flag, setting),
+                _ => {}
+            }
+        }
+        let is_strict = self.version.refuses_unparsable_variables();
+        for (flag, setting) in config.switches() {
+            if is_strict && setting.is_known() && setting.as_bool().is_none() {
+                self.invalid(flag, format!("{flag} must be true or false, not {}", setting.value));
+            }
+        }
+        let is_proxy = config.get("proxy").is_some_and(|mode| mode.value != "off");
+        let lacks_advertised =
+            config.get("listen-client-urls").is_some() && config.get("advertise-client-urls").is_none();
+        if lacks_advertised && !is_proxy && !config.is_yaml {
+            self.invalid("listen-client-urls", "listen-client-urls needs advertise-client-urls beside it".into());
+        }
+        self.quota();
+    }
+
+    pub(super) fn unknown(&mut self, flag: &str) {
+        self.report(self.about(flag, &UNKNOWN_VALUE, format!("What {flag} stands for is known only when etcd starts")));
+    }
+
+    pub(super) fn invalid(&mut self, flag: &str, message: String) {
+        self.report_fatal(self.about(flag, &INVALID, message));
+    }
+
+    fn objection(&mut self, objection: &Objection) {
+        // The word itself is not shown: it could be a secret that has lost its flag.
+        self.report_fatal(match objection {
+            Objection::StrayArgument { origin, after: Some(flag) } => {
+                at(origin, &INVALID, format!("The word after --{flag} is neither a flag nor that flag's value"))
+                    .next_step(format!("Write --{flag}=VALUE, with no space in it."))
+            }
+            Objection::StrayArgument { origin, after: None } => {
+                at(origin, &INVALID, "An argument is not a flag".into())
+            }
+            Objection::JoinedArgument { origin, flag } => {
+                at(origin, &INVALID, format!("--{flag} and its value are one argument, joined by a space"))
+                    .next_step(format!("Write --{flag}=VALUE."))
+            }
+            Objection::Shadowed { .. } if !self.version.refuses_shadowed_variables() => return,
+            Objection::Shadowed { origin, flag, variable } => {
+                at(origin, &INVALID, format!("--{flag} is also set as a variable, at {variable}"))
+                    .next_step("Remove one of the two.")
+            }
+        });
+    }
+
+    fn url_list(&mut self, flag: &str, setting: &Setting) {
+        for item in setting.items().filter(|item| !Url::is_socket(item)) {
+            match item.parse::<Url>() {
+                Err(rule) => self.invalid(flag, format!("{item} in {flag} {rule}")),
+                Ok(url) if flag.starts_with("listen-") && url.ip().is_none() && url.host != "localhost" => {
+                    self.invalid(flag, format!("{item} in {flag} has a host name; etcd listens on IP addresses only"));
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn quota(&mut self) {
+        const FLAG: &str = "quota-backend-bytes";
+        let quota = match self.config.get(FLAG).map(|setting| (setting, setting.value.parse::<i64>())) {
+            None | Some((_, Ok(0))) => DEFAULT_QUOTA,
+            Some((_, Ok(bytes))) if bytes > 0 => bytes.unsigned_abs(),
+            // Go also reads `0x` and `_` in a number; a unit such as `8G` it does not.
+            Some((setting, Err(_))) if setting.is_known() && !setting.value.contains(['x', '_']) => {
+                return self.invalid(FLAG, format!("{FLAG} must be a plain number of bytes, not {}", setting.value));
+            }
+            Some(_) => return,
+        };
+        let used = self.stored.backend_bytes;
+        if used < quota - quota / 10 {
+            return;
+        }
+        let message = format!("The backend takes {} of a quota of {}", size(used), size(quota));
+        let severity = if used >= quota { Severity::Error } else { Severity::Warning };
+        self.report(self.about(FLAG, &QUOTA, message).severity(severity).expected(quota, used));
+    }
+}

@@ -1,0 +1,110 @@
+//! Whether etcd will work with a configuration, given what its directory holds.
+
+mod directories;
+mod flags;
+mod membership;
+mod reach;
+mod tls;
+
+use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_model::{Member, Version};
+use etcdfsck_source::config::{Config, Origin, Resolver, Url};
+
+pub use directories::{Directories, Unlocated, directories};
+
+use crate::catalogue::Code;
+use crate::{Finding, Findings};
+
+/// What the data directory says.
+pub struct Stored {
+    own_id: Option<u64>,
+    members: Vec<MemberRecord>,
+    /// The size that etcd holds against its quota.
+    backend_bytes: u64,
+}
+
+impl Stored {
+    pub fn of(member: &Member<'_>) -> Self {
+        let members = member.membership().members.into_values().collect();
+        Self { own_id: member.id(), members, backend_bytes: member.backend.size() }
+    }
+}
+
+#[derive(Default)]
+pub struct Review {
+    pub findings: Findings,
+    /// Whether etcd exits because of a setting.
+    pub stops_etcd: bool,
+}
+
+/// `client_urls` are the addresses that clients are set to dial.
+pub fn review(config: &Config, stored: &Stored, version: Version, client_urls: &[Url]) -> Review {
+    let mut reviewer = Reviewer { config, stored, version, resolver: config.resolver(), review: Review::default() };
+    reviewer.flags();
+    reviewer.membership();
+    reviewer.certificates(client_urls);
+    reviewer.probes();
+    reviewer.client_urls(client_urls);
+    reviewer.review
+}
+
+struct Reviewer<'a> {
+    config: &'a Config,
+    stored: &'a Stored,
+    version: Version,
+    resolver: Resolver,
+    review: Review,
+}
+
+impl Reviewer<'_> {
+    fn report(&mut self, finding: Finding) {
+        self.review.findings.push(finding);
+    }
+
+    fn report_fatal(&mut self, finding: Finding) {
+        self.review.stops_etcd = true;
+        self.report(finding);
+    }
+
+    /// A finding on the line that sets `flag`, or on the whole file if it is left to its default.
+    fn about(&self, flag: &str, code: &'static Code, message: String) -> Finding {
+        about(self.config, flag, code, message)
+    }
+
+    /// The URLs of a flag or of its default. `None` if they are unknown or malformed.
+    fn urls(&self, flag: &str) -> Option<Vec<Url>> {
+        let Some(setting) = self.config.get(flag) else {
+            let port = match flag {
+                "listen-client-urls" => Some(2379),
+                "listen-peer-urls" => Some(2380),
+                _ => None,
+            };
+            return Some(Vec::from_iter(port.map(|port| Url { tls: false, host: "localhost".into(), port })));
+        };
+        let addresses = setting.items().filter(|item| !Url::is_socket(item));
+        setting.is_known().then(|| addresses.map(|item| item.parse().ok()).collect())?
+    }
+
+    fn own(&self) -> Option<&MemberRecord> {
+        self.stored.members.iter().find(|member| Some(member.id) == self.stored.own_id)
+    }
+
+    fn has_peers(&self) -> bool {
+        self.stored.members.len() > 1
+    }
+}
+
+fn about(config: &Config, flag: &str, code: &'static Code, message: String) -> Finding {
+    match config.get(flag) {
+        Some(setting) => at(&setting.origin, code, message),
+        None => Finding::new(code, message).in_file(&config.file),
+    }
+}
+
+fn at(origin: &Origin, code: &'static Code, message: String) -> Finding {
+    Finding::new(code, message).in_file(&origin.file).line(origin.line)
+}
+
+fn list(urls: &[Url]) -> String {
+    urls.iter().map(Url::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,5 @@
+//! Verifying a move and the start after it.
+
+pub mod config;
+pub mod diff;
+mod render;

@@ -1,0 +1,112 @@
+//! etcdctl's connection flags and variables.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::BoolishValueParser;
+use etcdfsck_remote::live::{Connection, Credentials};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Live clusters")]
+pub struct Flags {
+    /// Verify servers against this CA bundle
+    #[arg(long, env = "ETCDCTL_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Identify with this client certificate
+    #[arg(long, env = "ETCDCTL_CERT", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// The key of the client certificate
+    #[arg(long, env = "ETCDCTL_KEY", value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Accept any server certificate
+    #[arg(
+        long,
+        env = "ETCDCTL_INSECURE_SKIP_TLS_VERIFY",
+        value_name = "BOOL",
+        value_parser = BoolishValueParser::new(),
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true"
+    )]
+    insecure_skip_tls_verify: Option<bool>,
+    /// Log in as this user
+    #[arg(long, env = "ETCDCTL_USER", value_name = "NAME[:PASSWORD]", hide_env_values = true)]
+    user: Option<String>,
+    /// The password, if --user does not hold it
+    #[arg(long, env = "ETCDCTL_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+    /// How long connecting may take
+    #[arg(long, env = "ETCDCTL_DIAL_TIMEOUT", value_name = "TIME", default_value = "5s", value_parser = duration)]
+    dial_timeout: Duration,
+    /// How long each request may take
+    #[arg(long, env = "ETCDCTL_COMMAND_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = duration)]
+    command_timeout: Duration,
+}
+
+/// Named as for `etcdctl make-mirror`.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Where NEW needs other credentials")]
+pub struct DestinationFlags {
+    /// In place of --cacert
+    #[arg(long, value_name = "FILE")]
+    dest_cacert: Option<PathBuf>,
+    /// In place of --cert
+    #[arg(long, value_name = "FILE", requires = "dest_key")]
+    dest_cert: Option<PathBuf>,
+    /// In place of --key
+    #[arg(long, value_name = "FILE", requires = "dest_cert")]
+    dest_key: Option<PathBuf>,
+    /// In place of --user
+    #[arg(long, env = "ETCDCTL_DEST_USER", value_name = "NAME[:PASSWORD]", hide_env_values = true)]
+    dest_user: Option<String>,
+    /// In place of --password
+    #[arg(long, env = "ETCDCTL_DEST_PASSWORD", hide_env_values = true)]
+    dest_password: Option<String>,
+}
+
+impl Flags {
+    pub fn connection(&self) -> anyhow::Result<Connection> {
+        Ok(Connection {
+            cacert: self.cacert.clone(),
+            cert: self.cert.clone(),
+            key: self.key.clone(),
+            insecure_skip_tls_verify: self.insecure_skip_tls_verify.unwrap_or(false),
+            credentials: credentials(self.user.as_deref(), self.password.as_deref())?,
+            dial_timeout: self.dial_timeout,
+            command_timeout: self.command_timeout,
+        })
+    }
+}
+
+impl DestinationFlags {
+    pub fn connection(&self, shared: &Flags) -> anyhow::Result<Connection> {
+        let shared = shared.connection()?;
+        let shared_user = shared.credentials.as_ref().filter(|_| self.dest_password.is_some()).map(|login| &login.user);
+        let user = self.dest_user.as_ref().or(shared_user).map(String::as_str);
+        Ok(Connection {
+            credentials: credentials(user, self.dest_password.as_deref())?.or(shared.credentials),
+            cacert: self.dest_cacert.clone().or(shared.cacert),
+            cert: self.dest_cert.clone().or(shared.cert),
+            key: self.dest_key.clone().or(shared.key),
+            ..shared
+        })
+    }
+}
+
+fn credentials(user: Option<&str>, password: Option<&str>) -> anyhow::Result<Option<Credentials>> {
+    let Some(user) = user.filter(|user| !user.is_empty()) else { return Ok(None) };
+    let (user, password) = password
+        .filter(|password| !password.is_empty())
+        .map(|password| (user, password))
+        .or_else(|| user.split_once(':'))
+        .context("--user needs a password: set ETCDCTL_PASSWORD, or write NAME:PASSWORD")?;
+    Ok(Some(Credentials { user: user.to_owned(), password: password.to_owned() }))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    parsed.ok_or("expected a time such as 500ms, 5s or 1m30s")
+}
