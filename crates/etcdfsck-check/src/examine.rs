@@ -68,6 +68,7 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     options.copies.iter().for_each(|copy| passes::copies::check(member, copy, &mut verified, &mut data));
 
     let mut findings = Findings::default();
+    passes::container::check(files, &mut findings);
     passes::directory::check(member, version, options.allow_empty, &mut findings);
     passes::log::check(member, replay.as_ref(), &mut findings);
     passes::snaps::check(member, version, &mut findings);

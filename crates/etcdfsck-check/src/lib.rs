@@ -1,5 +1,7 @@
 //! Findings, the passes that make them, and the restart verdict. Nothing here writes or prints.
 
+pub mod as_backup;
+pub mod audit;
 mod boot;
 pub mod catalogue;
 pub mod config;

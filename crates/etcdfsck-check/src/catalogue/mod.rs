@@ -53,6 +53,7 @@ pub mod config;
 pub mod directory;
 pub mod log;
 pub mod migration;
+pub mod store;
 
 /// The advice for whatever `repair` mends.
 pub const REPAIR: &str =
@@ -64,6 +65,7 @@ pub static SECTIONS: &[&Section] = &[
     &log::SECTION,
     &backend::SECTION,
     &directory::SECTION,
+    &store::SECTION,
     &migration::SECTION,
     &config::SECTION,
 ];

@@ -2,6 +2,7 @@
 
 pub(crate) mod backend;
 pub mod backup;
+pub(crate) mod container;
 pub(crate) mod copies;
 pub(crate) mod directory;
 pub mod kubernetes_move;

@@ -1,5 +1,6 @@
 //! A store on a local file system.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -10,18 +11,28 @@ use jiff::Timestamp;
 use super::{Listing, Object, Store, join_key};
 
 #[derive(Debug)]
-pub struct Directory {
+pub(super) struct Directory {
     root: PathBuf,
+    /// The store is this one file in `root`.
+    only: Option<OsString>,
 }
 
 impl Directory {
-    pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+    pub(super) fn new(path: &Path) -> Self {
+        match path.parent().zip(path.file_name()).filter(|_| path.is_file()) {
+            Some((root, name)) => Self { root: root.to_owned(), only: Some(name.to_owned()) },
+            None => Self { root: path.to_owned(), only: None },
+        }
     }
 }
 
 impl Store for Directory {
     fn list(&self) -> io::Result<Listing> {
+        if let Some(name) = &self.only {
+            let path = self.root.join(name);
+            let objects = vec![object(name.to_string_lossy().into_owned(), path.clone(), &path.metadata()?)];
+            return Ok(Listing { objects, ..Listing::default() });
+        }
         let real_root = self.root.canonicalize()?;
         let mut listing = Listing::default();
         let mut pending = vec![(String::new(), self.root.clone())];
@@ -56,7 +67,12 @@ impl Store for Directory {
     }
 
     fn locate(&self, key: &str) -> String {
-        if key.is_empty() { self.root.display().to_string() } else { self.root.join(key).display().to_string() }
+        let path = match &self.only {
+            Some(name) => self.root.join(name),
+            None if key.is_empty() => self.root.clone(),
+            None => self.root.join(key),
+        };
+        path.display().to_string()
     }
 }
 

@@ -34,8 +34,6 @@ impl Control {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    /// In a meta file, the version that wrote the backup.
-    pub etcd_version: Option<String>,
     pub restore_backup: Option<RestoreBackup>,
 }
 

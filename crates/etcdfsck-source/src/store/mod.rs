@@ -9,13 +9,13 @@ mod name;
 mod stamp;
 
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
 
 pub use self::content::Content;
-pub use self::directory::Directory;
+use self::directory::Directory;
 pub use self::inventory::{Item, Shape, inventory};
 pub use self::name::{Distribution, Name, Role};
 
@@ -38,6 +38,11 @@ static CONNECTOR: OnceLock<Connector> = OnceLock::new();
 /// Makes URLs work wherever a path does. This crate has no network code of its own.
 pub fn set_connector(connector: Connector) {
     CONNECTOR.get_or_init(|| connector);
+}
+
+/// The store at a URL or a local path.
+pub fn open(location: &Path) -> io::Result<Box<dyn Store>> {
+    location.to_str().and_then(connect).unwrap_or_else(|| Ok(Box::new(Directory::new(location))))
 }
 
 pub fn connect(url: &str) -> Option<io::Result<Box<dyn Store>>> {

@@ -1,5 +1,6 @@
 //! The commands: each parses its flags, calls the inner crates and renders the result.
 
+mod backups;
 mod check;
 mod explain;
 mod fix;
@@ -13,6 +14,8 @@ pub enum Command {
     Check(Box<check::Args>),
     /// Say whether a migration, restore or upgrade kept everything
     Diff(Box<migration::diff::Args>),
+    /// Say which backups in a directory or bucket would restore
+    Audit(backups::audit::Args),
     /// Say what a finding or an etcd log means, and what to do
     Explain(explain::Args),
     /// Reverse the last write to a data directory
@@ -33,6 +36,7 @@ impl Command {
         match self {
             Self::Check(args) => check::run(&args, out),
             Self::Diff(args) => migration::diff::run(&args, out),
+            Self::Audit(args) => backups::audit::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
         }

@@ -1,0 +1,166 @@
+//! Reading one item of a store. What comes out depends on that item alone, so it can be cached.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use etcdfsck_format::schema::bucket;
+use etcdfsck_model::Member;
+use etcdfsck_source::container::{self, Format, Stop, Stream, Unpacked};
+use etcdfsck_source::store::manager::Record;
+use etcdfsck_source::store::{Content, Item, Object, Role, Shape, Store};
+use etcdfsck_source::{Files, Kind, SourceError};
+use serde::{Deserialize, Serialize};
+
+use super::report::{BackupKind, Summary};
+use crate::{Findings, Options, as_backup, check_and};
+
+const MAX_RECORD_LEN: u64 = 1 << 20;
+
+/// Programs whose files are also called `.db`.
+const OTHER_DATABASES: [(&[u8], &str); 2] =
+    [(b"SQLite format 3\0", "an SQLite database"), (b"\xd0\xcf\x11\xe0", "a Windows compound file")];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Outcome {
+    Checked(Checked),
+    /// What it is instead, to follow "It is". Whether that is damage depends on its name.
+    Unrecognised(String),
+    /// Recognisably another program's.
+    Foreign(String),
+    /// A distribution's own file, in good order. For a command, the backup that it restores.
+    Companion {
+        restores: Option<String>,
+    },
+    Unreadable(String),
+    /// Deleted since the listing.
+    Gone,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Checked {
+    pub kind: BackupKind,
+    pub containers: Vec<Format>,
+    pub summary: Option<Summary>,
+    pub findings: Findings,
+}
+
+impl Outcome {
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self, Self::Unreadable(_) | Self::Gone)
+    }
+}
+
+pub(super) fn examine(store: &dyn Store, item: &Item) -> Outcome {
+    let attempt = || match (item.shape, &item.name.role, item.objects.first()) {
+        (Shape::DataDir, ..) => Ok(of_files(Files::of_stored_directory(store, item))),
+        (_, Role::Backup | Role::Unknown, Some(object)) => of_file(store, item, object),
+        (_, Role::MetaOf(_) | Role::Control(_), Some(object)) => of_record(open(store, object)?),
+        (_, Role::ResourcesOf(_), Some(object)) => of_resources(open(store, object)?),
+        _ => Ok(Outcome::Companion { restores: None }),
+    };
+    // Should some input find a bug in a pass, the other backups still get their verdicts.
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)) {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(container::Error::Read(error))) if error.kind() == ErrorKind::NotFound => Outcome::Gone,
+        Ok(Err(error)) => Outcome::Unreadable(error.to_string()),
+        Err(_) => Outcome::Unreadable("the check failed with an internal error".into()),
+    }
+}
+
+fn open<'a>(store: &'a dyn Store, object: &Object) -> Result<Stream<'a>, container::Error> {
+    Stream::new(store.read(object).map_err(container::Error::Read)?)
+}
+
+fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, container::Error> {
+    let stream = open(store, object)?;
+    let name = item.name.gardener.filter(|name| name.is_delta);
+    let content = Content::of(stream.head());
+    if content == Some(Content::Delta) || name.is_some() {
+        let (containers, mut findings) = (stream.layers(), Findings::default());
+        let changes = as_backup::read_delta(stream, name.as_ref())?.map_err(|finding| findings.push(*finding));
+        let summary = changes.ok().map(|changes| Summary::of_delta(&changes));
+        return Ok(Outcome::Checked(Checked { kind: BackupKind::Delta, containers, summary, findings }));
+    }
+    if content.is_none() && stream.archive().is_none() {
+        return Ok(describe(&stream));
+    }
+    Ok(of_files(match &object.path {
+        Some(path) if !stream.is_container() => Files::open(path, None),
+        _ => Files::of_unpacked(Unpacked::new(stream)?, Path::new(&object.key), None),
+    }))
+}
+
+fn describe(stream: &Stream<'_>) -> Outcome {
+    let head = stream.head();
+    if let Some((_, what)) = OTHER_DATABASES.iter().find(|(magic, _)| head.starts_with(magic)) {
+        return Outcome::Foreign((*what).into());
+    }
+    let is_text = head.iter().all(|byte| *byte >= b' ' || byte.is_ascii_whitespace());
+    Outcome::Unrecognised(match stream.early_damage() {
+        Some(damage) => format!("damaged {} data", damage.format),
+        None if head.is_empty() => "empty".into(),
+        None if is_text => "text".into(),
+        None => "data of an unknown kind, perhaps encrypted".into(),
+    })
+}
+
+fn of_files(opened: Result<Files, SourceError>) -> Outcome {
+    let files = match opened {
+        Ok(files) => files,
+        Err(SourceError::NotEtcd(_)) => return Outcome::Unrecognised("an archive without etcd data".into()),
+        Err(SourceError::Io { error, .. }) => return Outcome::Unreadable(error.to_string()),
+        Err(error) => return Outcome::Unreadable(error.to_string()),
+    };
+    let damage = files.unpacked.as_ref().and_then(|unpacked| unpacked.damage.as_ref());
+    let kind = match (files.kind, damage) {
+        (Kind::DataDir, _) => BackupKind::DataDir,
+        (Kind::Backup | Kind::Db, _) if files.db.is_some() => BackupKind::Backup,
+        (_, Some(damage)) => return Outcome::Unrecognised(format!("damaged {} data", damage.format)),
+        (_, None) => return Outcome::Unrecognised("only a part of a data directory".into()),
+    };
+    let look = |member: &Member<'_>| {
+        let is_readable = member.backend.meta.is_some() || member.cluster_is_certain;
+        (is_readable.then(|| Summary::of_member(member)), as_backup::immaterial(member), is_foreign(member))
+    };
+    let (report, (summary, immaterial, is_foreign)) = check_and(&files, &Options::default(), look);
+    if is_foreign {
+        return Outcome::Foreign("another program's bbolt file".into());
+    }
+    let mut findings = Findings::default();
+    findings.extend(report.findings.into_iter().filter(|finding| !immaterial.contains(&finding.code)));
+    let containers = files.unpacked.as_ref().map(|unpacked| unpacked.layers.clone()).unwrap_or_default();
+    Outcome::Checked(Checked { kind, containers, summary, findings })
+}
+
+fn is_foreign(member: &Member<'_>) -> bool {
+    let backend = &member.backend;
+    let has_trailer = backend.file.len() % 512 == 32;
+    member.files.kind != Kind::DataDir
+        && !has_trailer
+        && backend.page_faults.is_empty()
+        && !backend.buckets.is_empty()
+        && !backend.buckets.contains_key(bucket::KEY)
+        && !backend.buckets.contains_key(bucket::LEASE)
+}
+
+fn of_record(stream: Stream<'_>) -> Result<Outcome, container::Error> {
+    let record = match stream.into_bytes(MAX_RECORD_LEN) {
+        Err(Stop::Failed(error)) => return Err(error),
+        bytes => bytes.ok().and_then(|bytes| Record::parse(&bytes)),
+    };
+    Ok(match record {
+        Some(record) => Outcome::Companion { restores: record.restore_backup.map(|restore| restore.backup) },
+        None => Outcome::Unrecognised("not the JSON that etcd-manager writes".into()),
+    })
+}
+
+fn of_resources(stream: Stream<'_>) -> Result<Outcome, container::Error> {
+    if stream.archive().is_none() {
+        return Ok(Outcome::Unrecognised("not an archive".into()));
+    }
+    Ok(match Unpacked::new(stream)?.damage {
+        Some(damage) => Outcome::Unrecognised(format!("damaged {} data", damage.format)),
+        None => Outcome::Companion { restores: None },
+    })
+}

@@ -1,0 +1,157 @@
+//! The result of an audit.
+
+use std::collections::BTreeSet;
+
+use etcdfsck_source::container::Format;
+use etcdfsck_source::store::{Distribution, Name};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Finding, Findings, Severity};
+
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub store: String,
+    #[serde(serialize_with = "rfc3339")]
+    pub time: Timestamp,
+    /// The best backup of the cluster with the most backups. Each set names its own.
+    pub best: Option<String>,
+    /// What an API server needs in order to read the best backup.
+    pub encryption_keys: BTreeSet<String>,
+    pub sets: Vec<Set>,
+    /// By set, oldest first.
+    pub targets: Vec<Backup>,
+    /// Those that are about no single backup.
+    pub findings: Findings,
+    pub other_files: Vec<OtherFile>,
+}
+
+impl Audit {
+    pub fn worst(&self) -> Option<Severity> {
+        self.all_findings().map(|finding| finding.severity).max()
+    }
+
+    pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().chain(self.targets.iter().flat_map(|backup| backup.findings.iter()))
+    }
+
+    pub fn backups_of<'a>(&'a self, set: &'a Set) -> impl Iterator<Item = &'a Backup> + Clone {
+        let start = self.targets.partition_point(|backup| backup.set < set.path);
+        self.targets.iter().skip(start).take(set.backups)
+    }
+
+    pub fn best_of<'a>(&'a self, set: &'a Set) -> Option<&'a Backup> {
+        self.backups_of(set).find(|backup| Some(&backup.path) == set.best.as_ref())
+    }
+}
+
+/// The backups of one cluster.
+#[derive(Debug, Serialize)]
+pub struct Set {
+    pub path: String,
+    pub backups: usize,
+    pub usable: usize,
+    pub best: Option<String>,
+    /// What an API server needs in order to read the best backup.
+    pub encryption_keys: BTreeSet<String>,
+    /// When the newest data that can be restored was saved.
+    #[serde(serialize_with = "rfc3339")]
+    pub newest: Option<Timestamp>,
+    pub stale: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Backup {
+    pub path: String,
+    /// The path below the store's top.
+    pub key: String,
+    pub set: String,
+    pub kind: BackupKind,
+    /// Whether it is sound, has keys and is this cluster's, so that restoring it brings the cluster back.
+    pub usable: bool,
+    #[serde(serialize_with = "rfc3339")]
+    pub time: Timestamp,
+    pub size: u64,
+    pub distribution: Option<Distribution>,
+    pub containers: Vec<Format>,
+    #[serde(flatten)]
+    pub summary: Option<Summary>,
+    /// The verdict comes from an earlier run.
+    pub cached: bool,
+    pub findings: Findings,
+    #[serde(skip)]
+    pub(super) name: Name,
+    #[serde(skip)]
+    pub(super) modified: Timestamp,
+    #[serde(skip)]
+    pub(super) doubt: Option<Doubt>,
+}
+
+impl Backup {
+    pub(super) fn reject(&mut self, finding: Finding) {
+        self.usable = false;
+        self.findings.push(finding);
+    }
+
+    pub(super) fn suspect(&mut self, doubt: Doubt, finding: Finding) {
+        self.doubt = self.doubt.max(Some(doubt));
+        self.findings.push(finding);
+    }
+
+    /// The summary of a full backup that can be believed.
+    pub(super) fn sound_summary(&self) -> Option<&Summary> {
+        self.summary.as_ref().filter(|_| self.kind != BackupKind::Delta && !self.findings.has_errors())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BackupKind {
+    /// A snapshot, or a copy of `db`.
+    Backup,
+    DataDir,
+    Delta,
+    /// Missing, unfinished, unreadable or unrecognisable.
+    Unknown,
+}
+
+/// Why a usable backup is a poorer choice than an older one, least reason first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    /// The distribution's own restore would not take it.
+    Incomplete,
+    /// It holds nothing newer than an earlier backup.
+    NotNewer,
+    Collapsed,
+}
+
+/// What a backup holds, as far as it takes to compare it with others.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub revision: i64,
+    /// For a delta, the first revision in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_revision: Option<i64>,
+    /// Live keys, v2 keys included. Unknown for a delta.
+    pub keys: Option<u64>,
+    pub leased_keys: Option<u64>,
+    pub raft_index: Option<u64>,
+    pub etcd_version: Option<String>,
+    /// In hex.
+    pub member_ids: BTreeSet<String>,
+    /// As `provider:name`. For a delta, those of its whole chain.
+    pub encryption_keys: BTreeSet<String>,
+}
+
+/// Something in the store that is not a backup.
+#[derive(Debug, Serialize)]
+pub struct OtherFile {
+    pub path: String,
+    pub description: String,
+    /// It belongs to a distribution's layout.
+    pub expected: bool,
+}
+
+fn rfc3339<S: Serializer>(time: &(impl Into<Option<Timestamp>> + Copy), serializer: S) -> Result<S::Ok, S::Error> {
+    (*time).into().map(|time| format!("{time:.0}")).serialize(serializer)
+}

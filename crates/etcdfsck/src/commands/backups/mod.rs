@@ -1,0 +1,5 @@
+//! The commands that judge, restore and make backups.
+
+pub mod audit;
+mod audit_text;
+mod prometheus;
