@@ -142,14 +142,16 @@ impl<'a> Pass<'_, 'a> {
 
     fn put(&mut self, index: u64, put: &Put<'a>, is_unbroken: bool, is_certain: bool) {
         let (history, seen) = (self.guide.history, &mut self.seen);
+        let newest = history.newest_before(put.key, self.end);
+        if newest.is_none() && put.lease != 0 {
+            seen.deleted.insert(put.key);
+        }
         if put.ignore_value {
             seen.copies_value.insert(put.key);
             return;
         }
-        let Some(newest) = history.newest_before(put.key, self.end) else {
-            if put.lease != 0 {
-                seen.deleted.insert(put.key);
-            } else if is_certain && !seen.may_be_deleted(put.key) {
+        let Some(newest) = newest else {
+            if is_certain && !seen.may_be_deleted(put.key) {
                 seen.missing.entry(put.key).or_insert((index, *put));
             }
             return;
