@@ -81,6 +81,11 @@ impl Version {
         self >= v3(0, 0)
     }
 
+    /// Its protobuf library reports a record that ends inside a field as an early end of the file.
+    pub fn takes_short_records_for_torn(self) -> bool {
+        self < v3(7, 0)
+    }
+
     /// A length word of 10 MiB or more is fatal.
     pub fn caps_record_size(self) -> bool {
         self.since(&[v3(2, 32), v3(3, 23), v3(4, 10)]) && self < v3(5, 5)

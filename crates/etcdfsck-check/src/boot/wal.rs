@@ -128,7 +128,8 @@ fn pass_as_torn(fault: &Fault, version: Version, is_last: bool) -> Gate {
         Cause::Cut if version.refuses_cut_frames() => refuses("wal: max entry size limit exceeded"),
         Cause::Cut if fault.claimed >= UNALLOCATABLE && !version.stores_term() => refuses("out of memory"),
         Cause::Checksum if !looks_torn => refuses("walpb: crc mismatch"),
-        Cause::Malformed if !looks_torn => refuses("proto: Record: illegal tag"),
+        Cause::ShortRecord if version.takes_short_records_for_torn() => Ok(()),
+        Cause::ShortRecord | Cause::Malformed if !looks_torn => refuses("proto: Record: illegal tag"),
         Cause::WrongType => refuses("unexpected block type"),
         _ => Ok(()),
     }

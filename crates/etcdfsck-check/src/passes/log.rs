@@ -206,7 +206,7 @@ fn describe_fault(member: &Member<'_>, scan: &Scan<'_>, offset: usize, fault: &F
         Cause::ZeroLength => (&codes::WAL_UNREADABLE, "is zeroed"),
         Cause::Cut if fault.resumes.is_none() => (&codes::WAL_UNREADABLE, "is cut off by the end of the file"),
         Cause::Cut => (&codes::WAL_UNREADABLE, "has an impossible length"),
-        Cause::Malformed => (&codes::WAL_UNREADABLE, "does not decode"),
+        Cause::ShortRecord | Cause::Malformed => (&codes::WAL_UNREADABLE, "does not decode"),
         Cause::WrongType => (&codes::WAL_UNREADABLE, "has the wrong type"),
     };
     let following = member.log.last_index().saturating_sub(hit.as_ref().map_or(before, |hit| *hit.end()));

@@ -1,6 +1,7 @@
 //! Reads one segment into a short list of events, going on past damage.
 
 use etcdfsck_format::crc::Crc;
+use etcdfsck_format::proto::Malformed;
 use etcdfsck_format::raft::{HardState, Identity, SnapshotMark};
 use etcdfsck_format::request::Topic;
 use etcdfsck_format::wal::{self, Frame, FrameError, LENGTH_WORD, Length, Payload, Record};
@@ -76,6 +77,8 @@ pub enum Cause {
     ZeroLength,
     /// A frame that runs past the end of the file.
     Cut,
+    /// A record that ends inside one of its fields.
+    ShortRecord,
     Malformed,
     Checksum,
     /// A record that passes the checksum but does not hold what its type says.
@@ -182,6 +185,7 @@ impl Scanner<'_> {
             Ok(frame) => (Cause::Checksum, Some(frame.length)),
             Err(FrameError::End) => (Cause::ZeroLength, None),
             Err(FrameError::Cut(length)) => (Cause::Cut, length),
+            Err(FrameError::Malformed(length, Malformed::Cut)) => (Cause::ShortRecord, Some(length)),
             Err(FrameError::Malformed(length, _)) => (Cause::Malformed, Some(length)),
         };
         let claimed = length.map_or(0, Length::body);
