@@ -87,15 +87,16 @@ impl Cluster {
 
     /// Waits until every running member has applied all that the leader has committed.
     pub fn settle(&self) -> Result<()> {
-        wait_until("the members agree", || {
+        wait_until("the members have caught up", || {
             let Some(leader) = self.current_leader() else { return Ok(false) };
             let Ok(ahead) = self.client(leader).status() else { return Ok(false) };
-            Ok(self.servers.iter().flatten().all(|server| {
-                server.client().status().is_ok_and(|own| {
-                    own.revision == ahead.revision
-                        && own.applied_index.unwrap_or(own.commit_index) >= ahead.commit_index
-                })
-            }))
+            // Before 3.4 the applied index is not reported, but a linearizable read waits for it.
+            let has_caught_up = |client: &Client| match client.status().map(|own| own.applied_index) {
+                Ok(Some(applied)) => applied >= ahead.commit_index,
+                Ok(None) => client.revision().is_ok(),
+                Err(_) => false,
+            };
+            Ok(self.servers.iter().flatten().map(Server::client).all(has_caught_up))
         })
     }
 

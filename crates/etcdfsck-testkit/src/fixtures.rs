@@ -23,7 +23,8 @@ pub fn unpack(relative: &str) -> Result<TempDir> {
     Ok(target)
 }
 
-/// Unpacks `openshift3`, `bootstrap`, `migration` or `etcd2`; `testdata/README.md` says what they hold.
+/// Unpacks `openshift3`, `bootstrap`, `migration` or `etcd2`, into a subdirectory of that name.
+/// `testdata/README.md` says what they hold.
 pub fn sample(name: &str) -> Result<TempDir> {
     unpack(&format!("samples/{name}.tar.xz"))
 }

@@ -19,6 +19,8 @@ pub struct Specimen<'a> {
     pub restarted: &'a Client,
     /// One of several voters may have learnt of later writes since.
     pub sole_voter: bool,
+    /// What has happened to it.
+    pub story: &'a [String],
 }
 
 /// Called with each directory that a scenario leaves.
@@ -37,7 +39,7 @@ pub fn sole_voter(series: Series, seed: u64, judge: Judge<'_>) -> Result<()> {
     Life::live(series, seed, judge, |life| life.as_sole_voter(series, seed))
 }
 
-/// Three voters. The leader is killed under load, falls behind and gets a snapshot; then all stop.
+/// Three voters. The leader is killed under load, returns, falls behind and gets a snapshot; then all stop.
 pub fn three_voters(series: Series, seed: u64, judge: Judge<'_>) -> Result<()> {
     Life::live(series, seed, judge, |life| life.as_three_voters(series))
 }
@@ -46,8 +48,9 @@ impl<'a> Life<'a> {
     fn live(series: Series, seed: u64, judge: Judge<'a>, run: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut rng = Rng::with_seed(seed << 8 | series as u64);
         let workload = Workload::new(rng.u64(..)).with_keys(rng.u32(24..200));
-        let mut life = Self { rng, workload, root: scratch()?, story: Vec::new(), judge };
-        run(&mut life).with_context(|| format!("after: {}", life.story.join(", ")))
+        let mut life =
+            Self { rng, workload, root: scratch()?, story: vec![format!("etcd {series}, seed {seed}")], judge };
+        run(&mut life).with_context(|| life.story.join(", "))
     }
 
     fn as_sole_voter(&mut self, series: Series, seed: u64) -> Result<()> {
@@ -76,7 +79,7 @@ impl<'a> Life<'a> {
             self.end(server, &mut member)?;
             let copy = self.copy(&member.data_dir)?;
             server = member.start()?;
-            (self.judge)(&Specimen { data_dir: &copy, restarted: server.client(), sole_voter: true })?;
+            self.present(&copy, server.client(), true)?;
             if member.series < Series::V3_7 && self.rng.u8(0..8) == 0 {
                 server = self.upgrade(server, &mut member)?;
             }
@@ -151,8 +154,12 @@ impl<'a> Life<'a> {
         let copy = self.copy(&cluster.members[fallen].data_dir)?;
         let leader = cluster.leader()?;
         self.workload.run(cluster.client(leader), 10)?;
-        (self.judge)(&Specimen { data_dir: &copy, restarted: cluster.client(leader), sole_voter: false })?;
+        cluster.start(&[fallen])?;
+        cluster.settle()?;
+        self.present(&copy, cluster.client(fallen), false)?;
 
+        cluster.kill(fallen);
+        let leader = cluster.leader()?;
         self.workload.run_eventful(cluster.client(leader), 120)?;
         let by_snapshot = self.rng.u8(0..4) > 0;
         if by_snapshot {
@@ -179,9 +186,11 @@ impl<'a> Life<'a> {
         let copies = cluster.members.iter().map(|member| self.copy(&member.data_dir)).collect::<Result<Vec<_>>>()?;
         cluster.start_all()?;
         cluster.settle()?;
-        copies.iter().enumerate().try_for_each(|(index, copy)| {
-            (self.judge)(&Specimen { data_dir: copy, restarted: cluster.client(index), sole_voter: false })
-        })
+        copies.iter().enumerate().try_for_each(|(index, copy)| self.present(copy, cluster.client(index), false))
+    }
+
+    fn present(&self, data_dir: &Path, restarted: &Client, sole_voter: bool) -> Result<()> {
+        (self.judge)(&Specimen { data_dir, restarted, sole_voter, story: &self.story })
     }
 
     /// Calls `kill` while three clients write and compact.

@@ -2,6 +2,7 @@
 
 use std::process::{Command, Stdio};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 /// Runs the binary with arguments of any mix of string and path types.
@@ -25,6 +26,12 @@ pub fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_etcdfsck"));
     command.env_clear().env("TMPDIR", std::env::temp_dir()).stdin(Stdio::null());
     command
+}
+
+/// The bytes of `{"key": …}` or `{"key_base64": …}`.
+pub fn key_of(object: &Value) -> Vec<u8> {
+    let decoded = || BASE64_STANDARD.decode(object["key_base64"].as_str()?).ok();
+    object["key"].as_str().map(Vec::from).or_else(decoded).unwrap_or_default()
 }
 
 /// A finished run. `Display` shows all of it, for the message of an assertion.
