@@ -75,6 +75,7 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     passes::membership::check(member, version, &mut findings);
     if let Some(served) = &served {
         passes::state::check(member, served, &mut findings);
+        passes::kubernetes::check(member, served, &mut findings);
         passes::kubernetes_move::check(member, served, &mut findings);
     }
     if let Some(volume) = &files.volume {

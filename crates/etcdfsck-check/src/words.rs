@@ -1,5 +1,6 @@
 //! Stored bytes and numbers as they appear in a sentence.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Stored bytes as text that no terminal acts on: controls, invalid bytes and backslashes are escaped.
@@ -23,10 +24,31 @@ pub fn defuse(sentence: &str) -> String {
     text
 }
 
-fn push_harmless(text: &mut String, character: char) {
+/// JSON text with the controls escaped that JSON itself allows inside a string.
+pub fn defuse_json(json: &str) -> Cow<'_, str> {
+    let needs_escape = |character: char| character >= '\x7f' && is_harmful(character);
+    if json.bytes().all(|byte| byte < 0x7f) || !json.contains(needs_escape) {
+        return json.into();
+    }
+    let mut text = String::with_capacity(json.len());
+    for character in json.chars() {
+        if needs_escape(character) {
+            let _ = write!(text, "\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    text.into()
+}
+
+fn is_harmful(character: char) -> bool {
     let reorders_text =
         matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if character.is_control() || reorders_text {
+    character.is_control() || reorders_text
+}
+
+fn push_harmless(text: &mut String, character: char) {
+    if is_harmful(character) {
         for byte in character.encode_utf8(&mut [0; 4]).bytes() {
             let _ = write!(text, "\\x{byte:02x}");
         }

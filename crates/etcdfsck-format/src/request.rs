@@ -102,6 +102,19 @@ pub enum Relation {
     Any,
 }
 
+impl Relation {
+    /// `order` is that of the stored side to the operand.
+    pub fn admits(self, order: std::cmp::Ordering) -> bool {
+        match self {
+            Self::Equal => order.is_eq(),
+            Self::NotEqual => order.is_ne(),
+            Self::Greater => order.is_gt(),
+            Self::Less => order.is_lt(),
+            Self::Any => true,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand<'a> {
     Version(i64),

@@ -63,6 +63,11 @@ impl<'a> ObjectKey<'a> {
         self.is_namespace() && matches!(self.name, "default" | "kube-system")
     }
 
+    /// Each prefix, with a key that is there if an API server owns that prefix.
+    pub fn cluster_markers() -> impl Iterator<Item = (&'static str, String)> {
+        PREFIXES.into_iter().map(|prefix| (prefix, format!("{prefix}/namespaces/default")))
+    }
+
     /// Whether the object lies in `namespace`, or is that namespace.
     pub fn belongs_to(&self, namespace: &str) -> bool {
         self.namespace == Some(namespace) || (self.is_namespace() && self.name == namespace)

@@ -9,6 +9,7 @@ mod bitmap;
 pub mod cluster;
 pub mod log;
 mod member;
+pub mod past;
 pub mod replay;
 mod version;
 

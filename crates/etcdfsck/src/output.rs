@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anstyle::Style;
 use clap::ValueEnum;
+use etcdfsck_check::words::defuse_json;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -53,8 +54,13 @@ impl Output {
             #[serde(flatten)]
             document: &'a T,
         }
-        serde_json::to_writer_pretty(&mut *self, &Versioned { schema: 1, document })?;
-        Ok(writeln!(self)?)
+        let text = serde_json::to_string_pretty(&Versioned { schema: 1, document })?;
+        Ok(writeln!(self, "{}", defuse_json(&text))?)
+    }
+
+    /// Whether the reader has gone, so that a listing can stop.
+    pub fn is_closed(&self) -> bool {
+        self.closed
     }
 
     /// `text` in `style`, where colour is wanted.

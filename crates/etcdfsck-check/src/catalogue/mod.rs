@@ -51,6 +51,7 @@ macro_rules! codes {
 pub mod backend;
 pub mod config;
 pub mod directory;
+pub mod kubernetes;
 pub mod log;
 pub mod migration;
 pub mod store;
@@ -68,6 +69,7 @@ pub static SECTIONS: &[&Section] = &[
     &store::SECTION,
     &migration::SECTION,
     &config::SECTION,
+    &kubernetes::SECTION,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Code> {

@@ -5,6 +5,7 @@ pub mod backup;
 pub(crate) mod container;
 pub(crate) mod copies;
 pub(crate) mod directory;
+pub(crate) mod kubernetes;
 pub mod kubernetes_move;
 pub mod log;
 pub mod manager;

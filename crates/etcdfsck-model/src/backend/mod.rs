@@ -2,6 +2,7 @@
 
 mod carve;
 mod history;
+mod links;
 mod records;
 mod tree;
 
@@ -13,6 +14,7 @@ use etcdfsck_format::crc::Crc;
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::schema::bucket;
 pub use history::{History, RowFlaw, StoredRow};
+pub use links::{Link, LinkKind};
 use rayon::prelude::*;
 pub use records::{BadRecord, Buckets, Records};
 pub use tree::{Bounds, PageFault, Problem};

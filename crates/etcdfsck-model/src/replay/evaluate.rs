@@ -1,7 +1,7 @@
 //! What one request does to a given state. The log stores requests and never results.
 
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
-use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Relation, Request, Txn};
+use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Request, Txn};
 use etcdfsck_format::schema::{Alarm, Permission};
 
 use super::State;
@@ -250,13 +250,7 @@ impl<'r, 'a> Run<'r, 'a> {
                 Operand::Value(value) => row.value.cmp(value),
                 Operand::Unknown => std::cmp::Ordering::Equal,
             };
-            match compare.relation {
-                Relation::Equal => order.is_eq(),
-                Relation::NotEqual => order.is_ne(),
-                Relation::Greater => order.is_gt(),
-                Relation::Less => order.is_lt(),
-                Relation::Any => true,
-            }
+            compare.relation.admits(order)
         };
         let absent = || !matches!(compare.operand, Operand::Value(_)) && test(Row::default());
         if compare.range.end.is_empty() {

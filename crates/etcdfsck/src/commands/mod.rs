@@ -4,6 +4,7 @@ mod backups;
 mod check;
 mod explain;
 mod fix;
+mod look;
 mod migration;
 
 use crate::output::Output;
@@ -20,6 +21,18 @@ pub enum Command {
     Explain(explain::Args),
     /// Reverse the last write to a data directory
     Undo(fix::undo::Args),
+    /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
+    Inspect(look::inspect::Args),
+    /// List the log's entries, each with its effect
+    Wal(look::wal::Args),
+    /// List the keys that etcd would serve
+    Keys(look::keys::Args),
+    /// Print the value of one key
+    Get(look::get::Args),
+    /// List every version of a key that the backend, its freed pages or the log still hold
+    History(look::history::Args),
+    /// List deleted keys, and write their last values
+    Undelete(look::undelete::Args),
 }
 
 /// The exit status. Any `Err` is `CouldNotRun` too.
@@ -39,6 +52,12 @@ impl Command {
             Self::Audit(args) => backups::audit::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
+            Self::Inspect(args) => look::inspect::run(&args, out),
+            Self::Wal(args) => look::wal::run(&args, out),
+            Self::Keys(args) => look::keys::run(&args, out),
+            Self::Get(args) => look::get::run(&args, out),
+            Self::History(args) => look::history::run(&args, out),
+            Self::Undelete(args) => look::undelete::run(&args, out),
         }
     }
 }

@@ -5,4 +5,5 @@ mod check_healthy;
 mod check_kubernetes;
 mod differential;
 mod replay_corners;
+mod look;
 pub mod run;

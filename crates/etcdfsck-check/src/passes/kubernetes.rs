@@ -1,0 +1,48 @@
+//! Every current value that an API server would read is well formed.
+
+use etcdfsck_format::mvcc::Row;
+use etcdfsck_kube::{Encoding, ObjectKey, verify};
+use etcdfsck_model::Member;
+use etcdfsck_model::replay::State;
+use rayon::prelude::*;
+
+use super::in_backend;
+use crate::catalogue::kubernetes as codes;
+use crate::words::quote;
+use crate::{Finding, Findings};
+
+pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Findings) {
+    // Other software keeps other things under /registry, so only a cluster's store is looked at.
+    let owned: Vec<&str> = ObjectKey::cluster_markers()
+        .filter(|(_, key)| served.keys.get(key.as_bytes()).is_some())
+        .map(|(prefix, _)| prefix)
+        .collect();
+    if owned.is_empty() {
+        return;
+    }
+    let fault = |row: &Row<'_>| {
+        let is_owned = || ObjectKey::parse(row.key).is_some_and(|key| owned.contains(&key.prefix));
+        match verify(row.value) {
+            Ok(Encoding::Other) if is_owned() => Some("it is neither protobuf, JSON, CBOR nor encrypted".to_owned()),
+            Err(malformed) if Encoding::of(row.value).is_distinctive() || is_owned() => Some(malformed.to_string()),
+            _ => None,
+        }
+    };
+    let history = &member.backend.history;
+    let stored = (0..history.rows().len())
+        .into_par_iter()
+        .filter(|position| history.is_live(*position))
+        .map(|position| history.row(position));
+    let unapplied = served.keys.written().par_iter().map(|(row, _)| *row);
+    let is_current = |row: &Row<'_>| served.keys.get(row.key).is_some_and(|current| current.revision == row.revision);
+    let faulty: Vec<_> = stored
+        .chain(unapplied)
+        .filter_map(|row| Some((row, fault(&row)?)))
+        .filter(|(row, _)| is_current(row))
+        .collect();
+    for (row, why) in faulty {
+        let message = format!("The API server cannot read {}: {why}", quote(row.key));
+        let finding = in_backend(member, &codes::OBJECT_UNDECODABLE, message).revision(row.mod_revision).key(row.key);
+        findings.push(Finding { offset: member.backend.offset_of(row.value), ..finding });
+    }
+}

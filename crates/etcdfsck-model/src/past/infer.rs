@@ -1,0 +1,270 @@
+//! The likely effect of entries that cannot be replayed, because the state before them is gone.
+//!
+//! That is the usual lot of a Kubernetes log, which reaches back far beyond the last compaction. Its writes are guarded
+//! by the key's `mod_revision`. A client can only cite a revision that it has read, so the first transaction to cite
+//! one wins, and any later one that cites the same or an older one loses.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Bound, RangeInclusive};
+
+use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
+use etcdfsck_format::request::{Compare, Operand, Operation, Put, Relation, Request, Topic, Txn};
+use etcdfsck_format::schema::Alarm;
+
+use super::Certainty;
+use crate::Member;
+use crate::log::Logged;
+use crate::replay::{Effect, Refusal, State};
+
+/// Nothing is known of a key without one of these.
+#[derive(Clone, Copy)]
+enum Known<'a> {
+    Absent,
+    /// Not written so far, but a later entry or a row shows that it existed at this revision.
+    ExistedAt(i64),
+    /// Its `mod_revision` is above `after`.
+    Present {
+        value: Option<&'a [u8]>,
+        lease: i64,
+        after: i64,
+    },
+}
+
+/// Follows one unbroken stretch of committed entries. The rows that it gives have no revision.
+pub(super) struct Inference<'a> {
+    keys: BTreeMap<&'a [u8], Known<'a>>,
+    leased: BTreeSet<(i64, &'a [u8])>,
+    revoked: BTreeSet<i64>,
+    alarms: BTreeSet<Alarm>,
+    /// The store's revision is known to lie between these.
+    floor: i64,
+    ceiling: i64,
+    /// What the revision would be if each entry still to come wrote one.
+    counted_back: i64,
+    /// The users as they are now, and the last entry that changed them.
+    auth: Option<(State<'a>, u64)>,
+}
+
+impl<'a> Inference<'a> {
+    /// `final_revision` is the revision after the last of `indexes`, if that is known.
+    pub fn new(member: &'a Member<'a>, indexes: RangeInclusive<u64>, final_revision: Option<i64>) -> Self {
+        let (mut keys, mut writers) = (BTreeMap::new(), 0);
+        for logged in member.log.entries(indexes).filter(|logged| logged.topic.may_write_rows()) {
+            writers += 1;
+            let Request::Txn(txn) = logged.request().unwrap_or_default().request else { continue };
+            for Compare { range, relation, operand } in txn.compares {
+                let cited = match (relation, operand) {
+                    (Relation::Equal, Operand::ModRevision(revision @ 1..)) => revision,
+                    _ => created_at(member, range.key).unwrap_or(i64::MAX),
+                };
+                if let Known::ExistedAt(revision) = keys.entry(range.key).or_insert(Known::ExistedAt(cited)) {
+                    *revision = cited.min(*revision);
+                }
+            }
+        }
+        let auth = member.backend.records.auth.enabled.then(|| {
+            let last_change = member.log.entries(1..=u64::MAX).rfind(|logged| logged.topic == Topic::Auth);
+            let mut state = State::of(&member.backend, member.version);
+            state.alarms.clear();
+            (state, last_change.map_or(0, |logged| logged.index))
+        });
+        let (leased, revoked, alarms) = Default::default();
+        let counted_back = final_revision.map_or(i64::MIN, |revision| revision.saturating_sub(writers));
+        Self {
+            keys,
+            leased,
+            revoked,
+            alarms,
+            floor: 0,
+            ceiling: final_revision.unwrap_or(i64::MAX),
+            counted_back,
+            auth,
+        }
+    }
+
+    pub fn apply(&mut self, logged: &Logged<'a>, request: &Request<'a>) -> (Effect<'a>, Certainty) {
+        self.floor = self.floor.max(self.counted_back);
+        self.counted_back = self.counted_back.saturating_add(logged.topic.may_write_rows().into());
+        let mut effect = Effect { refusal: self.refusal(logged, request), ..Effect::default() };
+        let mut certainty = Certainty::Inferred;
+        match request {
+            _ if effect.refusal.is_some() => {}
+            Request::Put(put) => effect.refusal = self.run(&[&Operation::Put(*put)], &[], &mut effect.rows).err(),
+            Request::Delete(delete) => self.delete(delete.range, &mut effect.rows),
+            Request::Txn(txn) => {
+                let mut operations = Vec::new();
+                effect.succeeded = self.choose(txn, &mut operations);
+                match effect.succeeded {
+                    Some(true) => effect.refusal = self.run(&operations, &txn.compares, &mut effect.rows).err(),
+                    Some(false) => effect.refusal = self.run(&operations, &[], &mut effect.rows).err(),
+                    None => {
+                        certainty = Certainty::Unknown;
+                        self.forget(txn, &mut effect.rows);
+                    }
+                }
+            }
+            Request::LeaseRevoke(id) => self.revoke(*id, &mut effect.rows),
+            Request::LeaseGrant(lease) => drop(self.revoked.remove(&lease.id)),
+            Request::Compact(revision) if *revision <= self.ceiling => self.floor = self.floor.max(*revision),
+            Request::AlarmSet(alarm) => drop(self.alarms.insert(*alarm)),
+            Request::AlarmClear(alarm) => drop(self.alarms.remove(alarm)),
+            _ => {}
+        }
+        (effect, certainty)
+    }
+
+    fn refusal(&self, logged: &Logged<'a>, request: &Request<'a>) -> Option<Refusal> {
+        let is_raised = |kind| logged.topic.may_write_rows() && self.alarms.iter().any(|alarm| alarm.kind == kind);
+        let has_put = || match request {
+            Request::Txn(txn) => txn.success.iter().chain(&txn.failure).any(|op| matches!(op, Operation::Put(_))),
+            _ => matches!(request, Request::Put(_)),
+        };
+        if is_raised(Alarm::CORRUPT) {
+            return Some(Refusal::Corrupt);
+        }
+        if is_raised(Alarm::NOSPACE) && has_put() {
+            return Some(Refusal::NoSpace);
+        }
+        let (state, _) = self.auth.as_ref().filter(|(_, last_change)| logged.index > *last_change)?;
+        state.preview(logged).1.refusal.filter(|refusal| *refusal == Refusal::Denied)
+    }
+
+    /// Whether the compares hold, with the operations that then run; `None` if that cannot be told at every depth.
+    fn choose<'t>(&self, txn: &'t Txn<'a>, operations: &mut Vec<&'t Operation<'a>>) -> Option<bool> {
+        let outcomes = || txn.compares.iter().map(|compare| self.holds(compare));
+        let succeeded = !outcomes().any(|holds| holds == Some(false));
+        if succeeded && outcomes().any(|holds| holds.is_none()) {
+            return None;
+        }
+        for operation in if succeeded { &txn.success } else { &txn.failure } {
+            match operation {
+                Operation::Txn(nested) => drop(self.choose(nested, operations)?),
+                _ => operations.push(operation),
+            }
+        }
+        Some(succeeded)
+    }
+
+    fn holds(&self, compare: &Compare<'_>) -> Option<bool> {
+        let Compare { range: KeyRange { key, end: [] }, relation, operand } = *compare else { return None };
+        let (exists, value, after) = match self.keys.get(key) {
+            Some(Known::Absent) => (Some(false), None, 0),
+            Some(Known::Present { value, after, .. }) => (Some(true), *value, *after),
+            Some(Known::ExistedAt(revision)) if *revision <= self.floor => (Some(true), None, 0),
+            _ => (None, None, 0),
+        };
+        let number = match operand {
+            Operand::Value(_) if exists == Some(false) => return Some(false),
+            Operand::Value(other) => return Some(relation.admits(value?.cmp(other))),
+            Operand::ModRevision(number) | Operand::CreateRevision(number) | Operand::Version(number) => number,
+            Operand::Lease(_) | Operand::Unknown => return None,
+        };
+        match (exists, number, relation) {
+            (Some(false), ..) => Some(relation.admits(0.cmp(&number))),
+            (Some(true), ..=0, _) => Some(relation.admits(Ordering::Greater)),
+            (None, 0, Relation::Equal) => Some(true),
+            (_, 1.., Relation::Equal) if matches!(operand, Operand::ModRevision(_)) => {
+                Some(number > after && number <= self.ceiling)
+            }
+            _ => None,
+        }
+    }
+
+    /// `guards` are compares that held, so the new revision is above any that they cite.
+    fn run(
+        &mut self,
+        operations: &[&Operation<'a>],
+        guards: &[Compare<'a>],
+        rows: &mut Vec<Row<'a>>,
+    ) -> Result<(), Refusal> {
+        for operation in operations {
+            match operation {
+                Operation::Put(put) if self.revoked.contains(&put.lease) => return Err(Refusal::UnknownLease),
+                Operation::Put(put) if (put.ignore_value || put.ignore_lease) && self.is_absent(put.key) => {
+                    return Err(Refusal::UnknownKey);
+                }
+                _ => {}
+            }
+        }
+        let cited = guards.iter().filter_map(|guard| match (guard.relation, guard.operand) {
+            (Relation::Equal, Operand::ModRevision(revision)) => Some(revision),
+            _ => None,
+        });
+        let after = cited.fold(self.floor, i64::max);
+        for operation in operations {
+            match operation {
+                Operation::Put(put) => self.put(put, after, rows),
+                Operation::Delete(delete) => self.delete(delete.range, rows),
+                Operation::Get(_) | Operation::Txn(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn is_absent(&self, key: &[u8]) -> bool {
+        matches!(self.keys.get(key), Some(Known::Absent))
+    }
+
+    fn put(&mut self, put: &Put<'a>, after: i64, rows: &mut Vec<Row<'a>>) {
+        let (old_value, old_lease) = match self.keys.get(put.key) {
+            Some(Known::Present { value, lease, .. }) => (*value, *lease),
+            _ => (None, 0),
+        };
+        let value = if put.ignore_value { old_value } else { Some(put.value) };
+        let lease = if put.ignore_lease { old_lease } else { put.lease };
+        self.keys.insert(put.key, Known::Present { value, lease, after });
+        self.leased.extend((lease != 0).then_some((lease, put.key)));
+        rows.extend(value.map(|value| Row { key: put.key, value, lease, ..Row::default() }));
+    }
+
+    fn delete(&mut self, range: KeyRange<'a>, rows: &mut Vec<Row<'a>>) {
+        if range.end.is_empty() {
+            self.keys.entry(range.key).or_insert(Known::ExistedAt(i64::MAX));
+        }
+        let from_start = self.keys.range_mut::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
+        for (key, known) in from_start.take_while(|(key, _)| range.contains(key)) {
+            let existed = match std::mem::replace(known, Known::Absent) {
+                Known::Absent => false,
+                Known::ExistedAt(revision) => range.end.is_empty() || revision <= self.floor,
+                Known::Present { .. } => true,
+            };
+            rows.extend(existed.then(|| Row::deletion(Revision::default(), key)));
+        }
+    }
+
+    fn revoke(&mut self, id: i64, rows: &mut Vec<Row<'a>>) {
+        self.revoked.extend((id != 0).then_some(id));
+        let attached = self.leased.range((id, &[][..])..).take_while(|(lease, _)| *lease == id);
+        for (_, key) in attached.copied().collect::<Vec<_>>() {
+            self.leased.remove(&(id, key));
+            if matches!(self.keys.get(key), Some(Known::Present { lease, .. }) if *lease == id) {
+                self.delete(KeyRange::single(key), rows);
+            }
+        }
+    }
+
+    /// For a transaction that may have gone either way: gives the puts of both branches.
+    fn forget(&mut self, txn: &Txn<'a>, rows: &mut Vec<Row<'a>>) {
+        txn.for_each_operation(&mut |operation| match operation {
+            Operation::Put(put) => {
+                self.keys.remove(put.key);
+                let row = Row { key: put.key, value: put.value, lease: put.lease, ..Row::default() };
+                rows.extend((!put.ignore_value).then_some(row));
+            }
+            Operation::Delete(delete) => {
+                let from_start = self.keys.range_mut::<[u8], _>((Bound::Included(delete.range.key), Bound::Unbounded));
+                let covered = from_start.take_while(|(key, _)| delete.range.contains(key));
+                covered.for_each(|(_, known)| *known = Known::ExistedAt(i64::MAX));
+            }
+            Operation::Get(_) | Operation::Txn(_) => {}
+        });
+    }
+}
+
+/// When the backend's oldest version of `key` began to exist.
+fn created_at(member: &Member<'_>, key: &[u8]) -> Option<i64> {
+    let history = &member.backend.history;
+    let position = history.newest_before(key, history.end_of(member.backend.records.compacted()))?;
+    Some(history.row(position).create_revision).filter(|revision| *revision > 0)
+}

@@ -1,0 +1,197 @@
+//! Everything in the log in file order, each entry with what it did.
+
+use std::ops::RangeInclusive;
+
+use etcdfsck_format::raft::SnapshotMark;
+use etcdfsck_format::request::Envelope;
+
+use super::infer::Inference;
+use super::v2::{V2Change, V2Follower};
+use crate::Member;
+use crate::log::{Event, Fault, Logged, Scan};
+use crate::replay::{Doubt, Effect, Guide, Origin, Refusal, Replay};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Committed,
+    /// Above the commit index. Its effect is the one that it would have.
+    Uncommitted,
+    /// A later leader replaced it. It had no effect.
+    Overwritten,
+}
+
+/// How well an effect is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Certainty {
+    Exact,
+    /// Worked out from the entries around it. Its rows may lack their revision, and a deletion may lack keys.
+    Inferred,
+    /// Its rows are those that it may have written.
+    Unknown,
+}
+
+pub struct Step<'s, 'a> {
+    pub logged: Logged<'a>,
+    pub standing: Standing,
+    pub envelope: &'s Envelope<'a>,
+    pub effect: &'s Effect<'a>,
+    pub certainty: Certainty,
+    pub v2_changes: &'s [V2Change],
+    /// A change to the membership or the v2 store that etcd turned down.
+    pub was_ignored: bool,
+}
+
+pub enum Item<'s, 'a> {
+    Entry(Step<'s, 'a>),
+    Snapshot { scan: &'a Scan<'a>, offset: usize, mark: &'a SnapshotMark },
+    Damage { scan: &'a Scan<'a>, offset: usize, fault: &'a Fault },
+}
+
+pub struct Journal<'a> {
+    member: &'a Member<'a>,
+    /// None if there is no state to replay from.
+    origin: Option<Origin>,
+}
+
+impl<'a> Journal<'a> {
+    pub fn of(member: &'a Member<'a>) -> Self {
+        let origin = Some(member.replay().origin);
+        Self { member, origin: origin.filter(|origin| *origin == Origin::Beginning || member.backend.meta.is_some()) }
+    }
+
+    /// The last entry before the exact replay, and the revision then. Effects up to there can only be inferred.
+    pub fn anchor(&self) -> Option<(u64, i64)> {
+        match self.origin? {
+            Origin::Beginning => Some((0, 1)),
+            Origin::Anchor { index, revision } => Some((index, revision)),
+        }
+    }
+
+    pub fn walk(&self, visit: &mut dyn FnMut(Item<'_, 'a>)) {
+        let (member, log) = (self.member, &self.member.log);
+        let v2 = V2Follower::new(member);
+        let mut walk = Walk { member, visit, v2, committed: member.committed(), segment: 0, event: 0 };
+        for run in log.runs() {
+            let (first, last) = run.clone().into_inner();
+            match (self.origin, self.anchor()) {
+                (Some(origin), Some((index, revision))) if (first - 1..=last).contains(&index) => {
+                    walk.infer(first..=index, Some(revision));
+                    walk.replay(origin, last);
+                }
+                _ if first == 1 && !log.is_born_from_restore() => walk.replay(Origin::Beginning, last),
+                _ => walk.infer(run, None),
+            }
+        }
+        walk.catch_up(None);
+    }
+}
+
+struct Walk<'v, 'a> {
+    member: &'a Member<'a>,
+    visit: &'v mut dyn FnMut(Item<'_, 'a>),
+    v2: V2Follower<'a>,
+    committed: u64,
+    /// The next event of the log's files that has not been looked at.
+    segment: usize,
+    event: usize,
+}
+
+impl<'a> Walk<'_, 'a> {
+    fn replay(&mut self, origin: Origin, last: u64) {
+        let member = self.member;
+        let certainty =
+            |effect: &Effect<'_>| if effect.doubt == Doubt::Unknown { Certainty::Inferred } else { Certainty::Exact };
+        let guide = Guide::of(&member.backend, member.version);
+        let mut state = Replay::from(&member.log, guide, origin, &mut |logged, envelope, effect| {
+            self.show(logged, envelope, effect, certainty(effect));
+        })
+        .state;
+        let Some(next) = state.index.checked_add(1) else { return };
+        for logged in member.log.entries(next..=last) {
+            let effect = state.apply(&logged);
+            self.show(&logged, &logged.request().unwrap_or_default(), &effect, certainty(&effect));
+        }
+    }
+
+    fn infer(&mut self, indexes: RangeInclusive<u64>, final_revision: Option<i64>) {
+        let mut inference = Inference::new(self.member, indexes.clone(), final_revision);
+        for logged in self.member.log.entries(indexes) {
+            match logged.request() {
+                Ok(envelope) => {
+                    let (effect, certainty) = inference.apply(&logged, &envelope.request);
+                    self.show(&logged, &envelope, &effect, certainty);
+                }
+                Err(_) => {
+                    let effect = Effect { refusal: Some(Refusal::Undecodable), ..Effect::default() };
+                    self.show(&logged, &Envelope::default(), &effect, Certainty::Unknown);
+                }
+            }
+        }
+    }
+
+    fn show(&mut self, logged: &Logged<'a>, envelope: &Envelope<'a>, effect: &Effect<'a>, certainty: Certainty) {
+        self.catch_up(Some(logged));
+        let (v2, certainty) = self.v2.apply(logged, &envelope.request).unwrap_or((Default::default(), certainty));
+        let standing = if logged.index <= self.committed { Standing::Committed } else { Standing::Uncommitted };
+        let (v2_changes, was_ignored) = (&v2.changes[..], v2.refused);
+        (self.visit)(Item::Entry(Step {
+            logged: *logged,
+            standing,
+            envelope,
+            effect,
+            certainty,
+            v2_changes,
+            was_ignored,
+        }));
+    }
+
+    /// Shows what lies in the files before `next`, other than the entries that count.
+    fn catch_up(&mut self, next: Option<&Logged<'a>>) {
+        let log = &self.member.log;
+        while let Some(scan) = log.scans.get(self.segment) {
+            let limit = next.filter(|next| std::ptr::eq(next.scan, scan)).map(|next| next.offset);
+            while let Some((offset, event)) = scan.events.get(self.event) {
+                // A span's overwritten entries follow those that count, so it is due only once these have been shown.
+                let end = match event {
+                    Event::Entries(span) => {
+                        log.entries_of(span, span.last..=span.last).next().map(|last| last.offset + 1)
+                    }
+                    _ => None,
+                };
+                if limit.is_some_and(|limit| end.unwrap_or(*offset) > limit) {
+                    return;
+                }
+                self.event += 1;
+                match event {
+                    Event::Fault(fault) => (self.visit)(Item::Damage { scan, offset: *offset, fault }),
+                    Event::Snapshot(mark) => (self.visit)(Item::Snapshot { scan, offset: *offset, mark }),
+                    Event::Entries(span) => self.show_overwritten(log.entries_of(span, 0..=u64::MAX)),
+                    Event::Seed(_) | Event::Metadata(_) | Event::State(_) => {}
+                }
+            }
+            if limit.is_some() {
+                return;
+            }
+            (self.segment, self.event) = (self.segment + 1, 0);
+        }
+    }
+
+    fn show_overwritten(&mut self, span: impl DoubleEndedIterator<Item = Logged<'a>>) {
+        let counts = |logged: &Logged<'_>| {
+            let current = self.member.log.entry(logged.index);
+            current.is_some_and(|current| std::ptr::eq(current.scan, logged.scan) && current.offset == logged.offset)
+        };
+        let overwritten: Vec<_> = span.rev().take_while(|logged| !counts(logged)).collect();
+        for logged in overwritten.into_iter().rev() {
+            (self.visit)(Item::Entry(Step {
+                logged,
+                standing: Standing::Overwritten,
+                envelope: &logged.request().unwrap_or_default(),
+                effect: &Effect::default(),
+                certainty: Certainty::Exact,
+                v2_changes: &[],
+                was_ignored: false,
+            }));
+        }
+    }
+}

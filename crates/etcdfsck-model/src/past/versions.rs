@@ -1,0 +1,194 @@
+//! Merges the versions of keys from the backend, its freed pages, the log and `.snap` files.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use etcdfsck_format::mvcc::{Revision, Row};
+
+use super::{Certainty, Item, Journal, Standing, Step};
+use crate::Member;
+use crate::backend::carve_leaves;
+use crate::cluster::{Cluster, V2Node};
+
+/// The two keyspaces have nothing to do with each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Api {
+    V3,
+    V2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Backend,
+    /// A raft index.
+    Log(u64),
+    /// A page that the tree no longer reaches.
+    FreedPage(u64),
+    /// The `.snap` file of this raft index.
+    Snapshot(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyVersion<'a> {
+    /// For a v2 key its modified index. None where only the order is known.
+    pub revision: Option<Revision>,
+    /// None for a deletion.
+    pub value: Option<Cow<'a, [u8]>>,
+    pub lease: i64,
+    /// Who asked for it, if the log says.
+    pub user: &'a [u8],
+    /// At most one of each kind.
+    pub sources: Vec<Source>,
+    /// How sure it is that this write took place.
+    pub certainty: Certainty,
+    pub is_committed: bool,
+}
+
+/// By key, each one's versions oldest first.
+pub struct Past<'a>(pub BTreeMap<(Api, Cow<'a, [u8]>), Vec<KeyVersion<'a>>>);
+
+/// One key's versions, before the two lists are merged.
+#[derive(Default)]
+struct Found<'a> {
+    stored: Vec<KeyVersion<'a>>,
+    logged: Vec<KeyVersion<'a>>,
+}
+
+impl<'a> Past<'a> {
+    /// Leaves out entries that were refused or overwritten, and those that a restart would not apply.
+    pub fn of(member: &'a Member<'a>, is_wanted: impl Fn(Api, &[u8]) -> bool) -> Self {
+        let mut found: BTreeMap<_, Found<'a>> = BTreeMap::new();
+        let mut add = |api, key: Cow<'a, [u8]>, version: &dyn Fn() -> KeyVersion<'a>| {
+            if !key.is_empty() && is_wanted(api, &key) {
+                let (found, version) = (found.entry((api, key)).or_default(), version());
+                if version.log_index().is_some() { found.logged.push(version) } else { found.stored.push(version) }
+            }
+        };
+        let backend = &member.backend;
+        for stored in backend.history.rows() {
+            add(Api::V3, stored.key().into(), &|| KeyVersion::of_row(&stored.row(), Source::Backend));
+        }
+        // Above the compaction point the tree has every row that is part of this history, unless it is damaged.
+        let (compacted, holes) = (backend.records.compacted(), backend.holes());
+        let may_be_gone = |at: Revision| at.main <= compacted || holes.iter().any(|hole| hole.contains(&at));
+        for leaf in carve_leaves(backend.file, backend.geometry(), &backend.used) {
+            for stored in leaf.rows.iter().filter(|stored| may_be_gone(stored.revision())) {
+                add(Api::V3, stored.key().into(), &|| {
+                    KeyVersion::of_row(&stored.row(), Source::FreedPage(leaf.position))
+                });
+            }
+        }
+        for cluster in member.snapshots().filter_map(|snapshot| Cluster::from_snapshot(&snapshot)) {
+            for (key, node) in cluster.store.keys() {
+                add(Api::V2, key.as_bytes().to_vec().into(), &|| {
+                    KeyVersion::of_node(Some(node), Source::Snapshot(cluster.index))
+                });
+            }
+        }
+        let (journal, last) = (Journal::of(member), member.last_to_apply());
+        journal.walk(&mut |item| {
+            let Item::Entry(step) = item else { return };
+            if step.logged.index > last {
+                return;
+            }
+            let source = Source::Log(step.logged.index);
+            for row in &step.effect.rows {
+                add(Api::V3, row.key.into(), &|| KeyVersion::of_row(row, source).written_by(&step));
+            }
+            for (key, node) in step.v2_changes {
+                add(Api::V2, key.as_bytes().to_vec().into(), &|| {
+                    let version = KeyVersion::of_node(node.as_ref(), source).written_by(&step);
+                    KeyVersion { revision: version.revision.filter(|_| step.certainty == Certainty::Exact), ..version }
+                });
+            }
+        });
+        let merged = found
+            .into_iter()
+            .map(|((api, key), found)| ((api, key), found.merge(journal.anchor().filter(|_| api == Api::V3))));
+        Self(merged.collect())
+    }
+}
+
+impl<'a> KeyVersion<'a> {
+    pub fn log_index(&self) -> Option<u64> {
+        self.sources.iter().find_map(|source| if let Source::Log(index) = source { Some(*index) } else { None })
+    }
+
+    fn new(revision: Revision, value: Option<Cow<'a, [u8]>>, source: Source) -> Self {
+        let revision = (revision.main != 0).then_some(revision);
+        Self {
+            revision,
+            value,
+            lease: 0,
+            user: &[],
+            sources: vec![source],
+            certainty: Certainty::Exact,
+            is_committed: true,
+        }
+    }
+
+    fn of_row(row: &Row<'a>, source: Source) -> Self {
+        Self { lease: row.lease, ..Self::new(row.revision, (!row.tombstone).then_some(row.value.into()), source) }
+    }
+
+    fn of_node(node: Option<&V2Node>, source: Source) -> Self {
+        let revision = Revision { main: node.map_or(0, |node| node.modified_index.cast_signed()), sub: 0 };
+        Self::new(revision, node.and_then(|node| node.value.clone()).map(|value| value.into_bytes().into()), source)
+    }
+
+    fn written_by(self, step: &Step<'_, 'a>) -> Self {
+        let is_committed = step.standing == Standing::Committed;
+        Self { user: step.envelope.user, certainty: step.certainty, is_committed, ..self }
+    }
+
+    /// Takes in another copy of the same write.
+    fn absorb(&mut self, other: &Self) {
+        let is_new = |source: &&Source| {
+            !self.sources.iter().any(|own| std::mem::discriminant(own) == std::mem::discriminant(source))
+        };
+        let new: Vec<_> = other.sources.iter().filter(is_new).collect();
+        self.sources.extend(new);
+        self.sources.sort();
+        self.revision = self.revision.or(other.revision);
+        self.certainty = self.certainty.min(other.certainty);
+        self.is_committed |= other.is_committed;
+    }
+}
+
+impl<'a> Found<'a> {
+    /// Copies of one write become one version. Where two copies of a revision differ, both stay.
+    fn merge(self, anchor: Option<(u64, i64)>) -> Vec<KeyVersion<'a>> {
+        let Self { mut stored, logged } = self;
+        stored.sort_by(|left, right| (left.revision, &left.value).cmp(&(right.revision, &right.value)));
+        stored.dedup_by(|copy, kept| {
+            (copy.revision == kept.revision && copy.value == kept.value).then(|| kept.absorb(copy)).is_some()
+        });
+        // From the newest backward, since a stored row is the last of its writes that look alike.
+        let mut merged = Vec::with_capacity(stored.len().max(logged.len()));
+        for mut version in logged.into_iter().rev() {
+            let before_anchor = anchor.filter(|(index, _)| version.log_index() <= Some(*index));
+            let ceiling = version.revision.or(before_anchor.map(|(_, main)| Revision { main, sub: i64::MAX }));
+            while let Some(newer) = stored.pop_if(|row| ceiling.is_some() && row.revision > ceiling) {
+                merged.push(newer);
+            }
+            let mut candidates = stored
+                .iter()
+                .enumerate()
+                .rev()
+                .take_while(|(_, row)| version.revision.is_none_or(|own| row.revision == Some(own)));
+            // An entry without a revision is matched only to the newest row left: an older one may be a coincidence.
+            let twin = if version.revision.is_some() {
+                candidates.find(|(_, row)| row.value == version.value)
+            } else {
+                candidates.next().filter(|(_, row)| row.value == version.value)
+            };
+            if let Some((position, _)) = twin {
+                version.absorb(&stored.remove(position));
+            }
+            merged.push(version);
+        }
+        merged.extend(stored.into_iter().rev());
+        merged.reverse();
+        merged
+    }
+}

@@ -1,0 +1,98 @@
+//! `get`: one value, as etcd would serve it.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+
+use etcdfsck_check::words::{defuse_json, quote};
+use etcdfsck_model::Member;
+use etcdfsck_model::past::Api;
+use serde::Serialize;
+use serde_json::ser::{PrettyFormatter, Serializer};
+use serde_json::{Value, json};
+
+use super::keys::Listed;
+use super::listing::{Bytes, remark, report_missing};
+use super::values::DecodeFlags;
+use super::view::{View, join};
+use super::{Input, KeyFlags};
+use crate::commands::Exit;
+use crate::output::{Format, Output, with_progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+
+    #[arg(value_name = "KEY")]
+    name: OsString,
+
+    #[command(flatten)]
+    key: KeyFlags,
+
+    /// The value as it was at this revision
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
+    rev: i64,
+
+    #[command(flatten)]
+    decode: DecodeFlags,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    found: bool,
+    #[serde(flatten)]
+    listed: &'a Listed<'a>,
+    revision: i64,
+    missing: &'a [String],
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[])?;
+    let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
+    let files = args.input.open()?;
+    let member = with_progress(|| Member::read(&files));
+    let view = View::of(&member);
+    let revision = match view.revision(args.rev) {
+        Ok(revision) => revision,
+        Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.rev)),
+    };
+    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.rev == 0);
+    let row = view.state.keys.get_at(&key, revision).filter(|_| with_v3);
+    let node = || member.cluster.store.keys().find(|(name, _)| with_v2 && name.as_bytes() == key);
+    let (listed, mut missing) = if let Some(row) = row {
+        (Listed::of_row(&row, &reader), view.missing(row.mod_revision..=revision))
+    } else if let Some((name, node)) = node() {
+        (Listed::of_node(name, node, &reader), view.missing_v2())
+    } else {
+        let why = format!("there is no key {}; `etcdfsck history` shows whether there was one", quote(&key));
+        return not_found(out, &key, &why, &join([view.missing(0..=revision), view.missing_v2()]));
+    };
+    let shown = &listed.shown;
+    missing.extend(shown.undecoded.clone());
+    match (out.format, &shown.object, shown.value) {
+        (Format::Json, Some(object), _) => write_as_kubectl(out, object)?,
+        (Format::Json, ..) => out.json(&Document { found: true, listed: &listed, revision, missing: &missing })?,
+        (_, None, Some(Bytes(_, value))) if !args.decode.decode && !io::stdout().is_terminal() => {
+            out.write_all(value)?
+        }
+        _ => shown.write_text(out, "")?,
+    }
+    Ok(report_missing(out, &missing)?)
+}
+
+fn not_found(out: &mut Output, key: &[u8], why: &str, missing: &[String]) -> anyhow::Result<Exit> {
+    if out.format == Format::Json {
+        let mut document = serde_json::to_value(Bytes("key", key))?;
+        (document["found"], document["reason"], document["missing"]) = (json!(false), json!(why), json!(missing));
+        out.json(&document)?;
+    }
+    remark(out, why)?;
+    report_missing(out, missing)?;
+    Ok(Exit::Problem)
+}
+
+fn write_as_kubectl(out: &mut Output, object: &Value) -> anyhow::Result<()> {
+    let mut text = Vec::new();
+    object.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(b"    ")))?;
+    Ok(writeln!(out, "{}", defuse_json(str::from_utf8(&text)?))?)
+}

@@ -1,0 +1,70 @@
+//! The Look commands: they show what a member or backup holds, and what damage has hidden.
+
+mod export;
+pub mod get;
+pub mod history;
+pub mod inspect;
+pub mod keys;
+mod listing;
+mod page;
+mod request;
+pub mod undelete;
+mod values;
+mod view;
+pub mod wal;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use etcdfsck_model::past::Api;
+use etcdfsck_source::Files;
+
+use crate::output::with_progress;
+
+#[derive(clap::Args)]
+struct Input {
+    /// A data directory, backend, log, backup or archive
+    path: PathBuf,
+
+    /// Where the log is, if etcd ran with this flag
+    #[arg(long, value_name = "DIR")]
+    wal_dir: Option<PathBuf>,
+}
+
+impl Input {
+    fn open(&self) -> anyhow::Result<Files> {
+        Ok(with_progress(|| Files::open(&self.path, self.wal_dir.as_deref()))?)
+    }
+}
+
+/// How the key or prefix on the command line is meant.
+#[derive(clap::Args)]
+struct KeyFlags {
+    /// The key or prefix is given in base64, so that it can hold any byte
+    #[arg(long)]
+    key_base64: bool,
+
+    /// Look only at the keys of this API; by default at both
+    #[arg(long, value_parser = ["v3", "v2"])]
+    api: Option<String>,
+}
+
+impl KeyFlags {
+    fn bytes(&self, argument: &OsString) -> anyhow::Result<Vec<u8>> {
+        let given = argument.as_encoded_bytes();
+        if self.key_base64 { BASE64_STANDARD.decode(given).context("--key-base64") } else { Ok(given.to_vec()) }
+    }
+
+    fn includes(&self, api: Api) -> bool {
+        self.api.as_ref().is_none_or(|name| name == api_name(api))
+    }
+}
+
+fn api_name(api: Api) -> &'static str {
+    match api {
+        Api::V3 => "v3",
+        Api::V2 => "v2",
+    }
+}

@@ -1,0 +1,140 @@
+//! Stored values made readable.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use etcdfsck_check::words::{count, defuse, escape};
+use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, ObjectKey};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::listing::Bytes;
+
+#[derive(clap::Args)]
+pub struct EncryptionFlag {
+    /// The API server's --encryption-provider-config, to decrypt Kubernetes objects
+    #[arg(long, value_name = "FILE")]
+    encryption_config: Option<PathBuf>,
+}
+
+impl EncryptionFlag {
+    pub fn keyring(&self) -> anyhow::Result<Keyring> {
+        let Some(path) = &self.encryption_config else { return Ok(Keyring::default()) };
+        let read = || anyhow::Ok(Keyring::parse(&std::fs::read_to_string(path)?)?);
+        read().with_context(|| path.display().to_string())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct DecodeFlags {
+    /// Show values readably: Kubernetes objects as kubectl would, anything else escaped
+    #[arg(long)]
+    pub decode: bool,
+
+    /// Keep metadata.managedFields, which says who set each field
+    #[arg(long, requires = "decode")]
+    show_managed_fields: bool,
+
+    #[command(flatten)]
+    encryption: EncryptionFlag,
+}
+
+impl DecodeFlags {
+    /// `raw` asks for values even without `--decode`.
+    pub fn reader(&self, raw: bool) -> anyhow::Result<Reader> {
+        let keyring = self.encryption.keyring()?;
+        Ok(Reader { raw, decode: self.decode, managed_fields: self.show_managed_fields, keyring })
+    }
+}
+
+pub struct Reader {
+    raw: bool,
+    decode: bool,
+    managed_fields: bool,
+    keyring: Keyring,
+}
+
+/// What is shown of a value. To be flattened into its item.
+#[derive(Default, Serialize)]
+pub struct Shown<'a> {
+    #[serde(flatten)]
+    pub value: Option<Bytes<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<Value>,
+    /// Why an object is not shown, or only in part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undecoded: Option<String>,
+}
+
+impl Reader {
+    pub fn show<'a>(&self, key: &[u8], value: &'a [u8], mod_revision: Option<i64>) -> Shown<'a> {
+        let raw = Some(Bytes("value", value));
+        if !self.decode {
+            return Shown { value: raw.filter(|_| self.raw), ..Shown::default() };
+        }
+        match decode(key, value, &self.keyring) {
+            None => Shown { value: raw, ..Shown::default() },
+            Some(Err(error)) => {
+                Shown { value: raw.filter(|_| self.raw), object: None, undecoded: Some(error.to_string()) }
+            }
+            Some(Ok(mut object)) => {
+                mod_revision.into_iter().for_each(|revision| object.set_revision(revision));
+                if !self.managed_fields {
+                    object.hide_managed_fields();
+                }
+                Shown { value: raw.filter(|_| self.raw), undecoded: shortfall(&object), object: Some(object.json) }
+            }
+        }
+    }
+}
+
+/// None for a value that is not meant to be a Kubernetes object.
+pub fn decode(key: &[u8], value: &[u8], keyring: &Keyring) -> Option<Result<Object, DecodeError>> {
+    match etcdfsck_kube::decode(key, value, keyring) {
+        Err(DecodeError::NotAnObject) if !Encoding::of(value).is_distinctive() => None,
+        Err(DecodeError::Malformed(Malformed::Json | Malformed::Cbor)) if ObjectKey::parse(key).is_none() => None,
+        decoded => Some(decoded),
+    }
+}
+
+pub fn shortfall(object: &Object) -> Option<String> {
+    match object.coverage {
+        Coverage::Whole => None,
+        Coverage::UnknownFields(fields) => {
+            Some(format!("it has {} that this etcdfsck does not know", count(fields, "field")))
+        }
+        Coverage::MetadataOnly => {
+            Some(format!("only the metadata of {} {} can be decoded", object.api_version(), object.kind()))
+        }
+    }
+}
+
+impl Shown<'_> {
+    /// Writes the object as YAML, or else the value with its line breaks kept and other controls escaped.
+    pub fn write_text(&self, out: &mut impl Write, indent: &str) -> io::Result<()> {
+        match (&self.object, self.value) {
+            (Some(object), _) => {
+                etcdfsck_kube::to_yaml(object)?.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))
+            }
+            (None, Some(Bytes(_, value))) => {
+                let lines = value.strip_suffix(b"\n").unwrap_or(value).split(|byte| *byte == b'\n');
+                // Backslashes are escaped only where they could be taken for the start of an escape.
+                let line = |line| {
+                    str::from_utf8(line)
+                        .ok()
+                        .filter(|text| defuse(text) == *text)
+                        .map_or_else(|| escape(line), str::to_owned)
+                };
+                lines.map(line).try_for_each(|line| writeln!(out, "{indent}{line}"))
+            }
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// As part of a listing: indented, with the reason for any shortfall.
+    pub fn write_below(&self, out: &mut impl Write) -> io::Result<()> {
+        self.write_text(out, "    ")?;
+        self.undecoded.iter().try_for_each(|reason| writeln!(out, "    # not decoded: {}", defuse(reason)))
+    }
+}
