@@ -159,6 +159,20 @@ impl Version {
         self >= v3(3, 0)
     }
 
+    pub fn checks_storage_version(self) -> bool {
+        self >= v3(6, 0) || (v3(4, 31)..v3(5, 0)).contains(&self)
+    }
+
+    /// While a downgrade is enabled it starts if, and only if, it is the target.
+    pub fn joins_only_as_downgrade_target(self) -> bool {
+        self.series() == (3, 5)
+    }
+
+    /// Raft's voters are the backend's members, not the snapshot's.
+    pub fn takes_voters_from_backend(self) -> bool {
+        self >= v3(7, 0)
+    }
+
     pub fn refuses_unparsable_variables(self) -> bool {
         self >= v3(3, 0)
     }

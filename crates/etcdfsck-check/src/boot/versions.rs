@@ -1,57 +1,207 @@
 //! What stops a release that is not the one which wrote the directory.
+//!
+//! Every blocker is reported, so that one check lists all the work; the verdict is that of the first which etcd meets.
 
 use etcdfsck_format::request::{Request, Topic};
+use etcdfsck_format::v2::V2Request;
+use etcdfsck_model::cluster::Membership;
+use etcdfsck_model::log::Logged;
 use etcdfsck_model::{Member, Version};
 
 use super::wal::Start;
-use super::{Gate, refuses};
-use crate::catalogue::directory as codes;
+use super::{Gate, refuses, wrong_data};
+use crate::catalogue::directory::{MEMBERSHIP_DIFFERS, V2_CONTENT, VERSION_TOO_OLD};
+use crate::catalogue::migration::{DOWNGRADE_ENABLED, VERSION_SKIPPED};
+use crate::words::{count, quote, shell_path};
 use crate::{Finding, Findings};
 
+/// `--max-learners`, unless it is set.
+const MAX_LEARNERS: usize = 1;
+
+struct Admission<'a> {
+    member: &'a Member<'a>,
+    version: Version,
+    start: &'a Start,
+}
+
+/// A finding, and what etcd does about it.
+type Blocker = Option<(Finding, Gate)>;
+
 pub(super) fn admit(member: &Member<'_>, version: Version, start: &Start, findings: &mut Findings) -> Gate {
-    let records = &member.backend.records;
-    let mut stop = |code, message: String, logged: &str| {
-        findings.push(Finding::new(code, message));
-        refuses(logged)
-    };
-    if let Some(storage) = records.storage_version.filter(|storage| storage.series() > version.series()) {
-        let message = format!("The backend's storage version is {storage}, newer than etcd {version}");
-        return stop(&codes::VERSION_TOO_OLD, message, "Failed to validate schema");
+    let admission = Admission { member, version, start };
+    let blockers = [
+        admission.v2_snapshot(),
+        admission.storage_version(),
+        admission.enabled_downgrade(),
+        admission.cluster_version(),
+        admission.learners(),
+        admission.v2_requests(),
+        admission.quorum(),
+        admission.unread_v2_keys(),
+        admission.skipped_series(),
+    ];
+    let (found, gates): (Vec<_>, Vec<_>) = blockers.into_iter().flatten().unzip();
+    findings.extend(found);
+    gates.into_iter().collect()
+}
+
+impl<'a> Admission<'a> {
+    fn v2_snapshot(&self) -> Blocker {
+        let store = &self.start.cluster.as_ref().filter(|_| !self.version.has_v2_store())?.store;
+        store.has_custom_content().then_some(())?;
+        let message = match store.keys().next() {
+            Some((first, _)) => {
+                format!(
+                    "The snapshot holds {}, such as {}",
+                    count(store.keys().count(), "v2 key"),
+                    quote(first.as_bytes())
+                )
+            }
+            None => "The snapshot holds v2 users, roles or empty directories".to_owned(),
+        };
+        Some((
+            self.fixable(Finding::new(&V2_CONTENT, message)),
+            refuses("detected disallowed custom content in v2store"),
+        ))
     }
-    if let Some(cluster) = member.membership().cluster_version.filter(|cluster| cluster.series() > version.series()) {
-        let message = format!("The cluster version is {cluster}, newer than etcd {version}");
-        return stop(&codes::VERSION_TOO_OLD, message, "invalid downgrade");
+
+    fn storage_version(&self) -> Blocker {
+        let storage = self.member.backend.records.storage_version.filter(|_| self.version.checks_storage_version())?;
+        (storage.series() > self.version.series()).then_some(())?;
+        let message = format!("The backend's storage version is {storage}, newer than etcd {}", self.version);
+        let logged =
+            if self.version.has_v2_store() { "unsupported storage version" } else { "Failed to validate schema" };
+        Some((Finding::new(&VERSION_TOO_OLD, message), refuses(logged)))
     }
-    if version.has_v2_store() {
-        return Ok(());
+
+    /// The series that a downgrade in progress leads to.
+    fn downgrade_target(&self) -> Option<Version> {
+        let downgrade = self.member.backend.records.downgrade.as_ref().filter(|downgrade| downgrade.enabled)?;
+        downgrade.target_version.parse().ok()
     }
-    if start.cluster.as_ref().is_some_and(|cluster| cluster.store.has_custom_content()) {
-        return stop(
-            &codes::V2_CONTENT,
-            "The snapshot holds v2 keys".into(),
-            "detected disallowed custom content in v2store",
+
+    fn enabled_downgrade(&self) -> Blocker {
+        let target = self.downgrade_target().filter(|_| self.version.joins_only_as_downgrade_target())?;
+        (target.series() != self.version.series()).then_some(())?;
+        let finding = Finding::new(&DOWNGRADE_ENABLED, format!("A downgrade to {target} is under way"));
+        Some((finding, refuses("not allowed to join when downgrade is enabled")))
+    }
+
+    /// Up to 3.5, every version that is replayed counts, and not only the last.
+    fn cluster_version(&self) -> Blocker {
+        let is_target = self.downgrade_target().is_some_and(|target| target.series() == self.version.series());
+        let stored = match &self.start.cluster {
+            _ if self.version.trusts_backend_membership() => self.member.backend_membership().cluster_version,
+            snapshot => {
+                let replayed = self.replayed().filter_map(|logged| announced_version(&logged.request().ok()?.request));
+                replayed.chain(snapshot.as_ref().and_then(|cluster| cluster.membership.cluster_version)).max()
+            }
+        };
+        let is_excused = is_target && self.version.joins_only_as_downgrade_target();
+        let cluster = stored.filter(|cluster| cluster.series() > self.version.series() && !is_excused)?;
+        let message = format!("The cluster version is {cluster}, newer than etcd {}", self.version);
+        let logged = if self.version.stores_term() { "invalid downgrade" } else { "cluster cannot be downgraded" };
+        Some((Finding::new(&VERSION_TOO_OLD, message), refuses(logged)))
+    }
+
+    /// The backend's members, if this is the first start that goes by them. 3.6 first copies the promotions that it
+    /// finds in the snapshot.
+    fn newly_trusted(&self, mut rows: Membership) -> Option<Membership> {
+        let in_snapshot = self.start.cluster.iter().flat_map(|cluster| cluster.membership.voters());
+        in_snapshot.for_each(|id| _ = rows.members.entry(id).and_modify(|row| row.is_learner = false));
+        (!self.version.has_v2_store() && self.member.backend.has_all_records()).then_some(rows)
+    }
+
+    fn learners(&self) -> Blocker {
+        let learners = self.newly_trusted(self.member.backend.records.membership.clone())?.learners().count();
+        // Whoever runs this many real learners on 3.6 has raised the limit.
+        let allowed =
+            if self.member.version.has_v2_store() { 0 } else { self.member.cluster.conf_state.learners.len() };
+        (learners > allowed.max(MAX_LEARNERS)).then_some(())?;
+        let finding = Finding::new(
+            &MEMBERSHIP_DIFFERS,
+            format!("The backend lists {}; etcd allows one", count(learners, "learner")),
         );
+        let finding = if self.member.cluster.conf_state.learners.len() > MAX_LEARNERS {
+            finding.next_step("Promote or remove the learners, or pass --max-learners to the new etcd.")
+        } else {
+            self.fixable(finding)
+        };
+        Some((finding.severity(crate::Severity::Error), refuses("too many learner members in cluster")))
     }
-    let replayed = member.log.entries(start.index.saturating_add(1)..=member.last_to_apply());
-    let is_refused = |request: Request<'_>| match request {
-        Request::V2(request) => {
-            !(version.decodes_v2_requests() && request.method == "PUT" && request.path.starts_with(b"/0/"))
-        }
-        _ => false,
-    };
-    if let Some(logged) = replayed
-        .filter(|logged| logged.topic == Topic::V2)
-        .find(|logged| is_refused(logged.request().unwrap_or_default().request))
-    {
-        return stop(
-            &codes::V2_CONTENT,
-            format!("Entry {} is a v2 request", logged.index),
-            "detected disallowed v2 WAL",
+
+    fn v2_requests(&self) -> Blocker {
+        let is_refused = |logged: &Logged<'_>| match logged.request().unwrap_or_default().request {
+            Request::V2(request) => !(self.version.decodes_v2_requests() && is_announcement(&request)),
+            _ => false,
+        };
+        let mut refused = self.replayed().filter(|_| !self.version.has_v2_store()).filter(is_refused);
+        let first = refused.next()?.index;
+        let message = format!(
+            "The log after the snapshot holds {}, from entry {first}",
+            count(1 + refused.count(), "v2 request")
         );
+        let logged = match self.version.series() {
+            (3, 6) => "detected disallowed v2 WAL",
+            _ if self.version.decodes_v2_requests() => "unexpected non-metadata legacy v2 request",
+            _ => "cannot parse invalid wire-format data",
+        };
+        Some((self.fixable(Finding::new(&V2_CONTENT, message).raft_index(first)), refuses(logged)))
     }
-    if member.backend_membership().learners().count() > 1 && !member.version.trusts_backend_membership() {
-        let message = "The backend lists more learners than --max-learners allows by default".into();
-        return stop(&codes::MEMBERSHIP_DIFFERS, message, "too many learner members in cluster");
+
+    /// From 3.7 raft counts the backend's voters, zombies included.
+    fn quorum(&self) -> Blocker {
+        let is_first = self.version.takes_voters_from_backend() && !self.member.version.takes_voters_from_backend();
+        let rows = self
+            .newly_trusted(self.member.backend_membership())
+            .filter(|_| is_first && self.member.cluster_is_certain)?;
+        let (listed, real) = (rows.voters().count(), &self.member.cluster.conf_state.voters);
+        let alive = rows.voters().filter(|id| real.contains(id)).count();
+        (alive * 2 <= listed).then_some(())?;
+        let message = format!("The backend lists {}, of which {alive} can vote: no quorum", count(listed, "voter"));
+        let finding = self.fixable(Finding::new(&MEMBERSHIP_DIFFERS, message)).severity(crate::Severity::Error);
+        Some((finding, refuses("failed to publish local member")))
     }
-    Ok(())
+
+    /// 3.7 never opens the snapshot file, so it does not notice what it leaves behind.
+    fn unread_v2_keys(&self) -> Blocker {
+        let is_unread = !self.version.has_v2_store() && self.start.cluster.is_none() && self.start.index > 0;
+        let keys = Some(self.member.cluster.store.keys().count()).filter(|keys| is_unread && *keys > 0)?;
+        let keys = count(keys, "v2 key");
+        let finding = Finding::new(&V2_CONTENT, format!("etcd {} has no v2 store, and there are {keys}", self.version));
+        Some((self.fixable(finding), wrong_data(format!("it silently drops {keys}"))))
+    }
+
+    fn skipped_series(&self) -> Blocker {
+        let ((major, minor), target) = (self.member.version.series(), self.version.series());
+        (target > (major, minor.saturating_add(1)) && target != (3, 0) && !self.member.is_sole_voter()).then_some(())?;
+        let message = format!("The cluster runs {major}.{minor}, more than one series before etcd {}", self.version);
+        Some((Finding::new(&VERSION_SKIPPED, message), Ok(())))
+    }
+
+    fn replayed(&self) -> impl Iterator<Item = Logged<'a>> + use<'a> {
+        let entries = self.member.log.entries(self.start.index.saturating_add(1)..=self.member.last_to_apply());
+        entries.filter(|logged| matches!(logged.topic, Topic::V2 | Topic::Cluster))
+    }
+
+    fn fixable(&self, finding: Finding) -> Finding {
+        let dir = shell_path(self.member.files.path());
+        finding.next_step(format!("etcdfsck repair {dir} --upgrade-to {}", self.version))
+    }
+}
+
+/// The two v2 requests by which members up to 3.5 announce themselves and the cluster version.
+fn is_announcement(request: &V2Request) -> bool {
+    let path = &request.path;
+    request.method == "PUT"
+        && (path == b"/0/version" || (path.starts_with(b"/0/members/") && path.ends_with(b"/attributes")))
+}
+
+fn announced_version(request: &Request<'_>) -> Option<Version> {
+    let text: &[u8] = match request {
+        Request::ClusterVersion(text) => text,
+        Request::V2(request) if request.path == b"/0/version" => &request.value,
+        _ => return None,
+    };
+    str::from_utf8(text).ok()?.parse().ok()
 }

@@ -50,6 +50,12 @@ codes! { "Migrations":
     STALE_CACHES = "kube-revision-back", Warning, "Kubernetes has seen a later revision than the store has",
         "The data was copied into a new store. Controllers that watch from a revision they remember miss changes.",
         "Restart every Kubernetes component, or run `etcdfsck repair --bump-revision`.";
+    DOWNGRADE_ENABLED = "downgrade-enabled", Error, "A downgrade to another version is under way",
+        "Until it is finished or cancelled, etcd 3.5 starts only if it is the target.",
+        "Start the target version, or run `etcdctl downgrade cancel` on the newer one.";
+    VERSION_SKIPPED = "version-skipped", Warning, "The upgrade skips a series",
+        "etcd opens the directory, but members work together only with the series next to their own, so this one cannot \
+         be upgraded while the others run.", "Upgrade one series at a time.";
     NO_LEADER = "endpoint-no-leader", Error, "The running member has no leader",
         "It cannot reach a majority of the voters, so it takes no writes and its data may be stale.",
         "Start the other members. If they are gone for good, stop this one and run `etcdfsck member list`.";

@@ -46,10 +46,11 @@ fn auth(old: &Side<'_>, new: &Side<'_>, kind: Move) -> Vec<Finding> {
     let changed_later = kind.keeps_history() && old.revision.zip(new.revision).is_some_and(|(old, new)| new > old);
     let severity = if changed_later { Severity::Note } else { Severity::Error };
     let roles = |user: &User| user.roles.iter().cloned().collect::<BTreeSet<_>>();
+    // The root role may do everything, whatever is stored for it, and from 3.6 the API says so.
     let permissions = |role: &Role| role.permissions.iter().cloned().collect::<BTreeSet<_>>();
     findings.extend(named("user", "roles", [&old.users, &new.users], severity, |a, b| roles(a) == roles(b)));
     findings.extend(named("role", "permissions", [&old.roles, &new.roles], severity, |a, b| {
-        permissions(a) == permissions(b)
+        a.name == b"root" || permissions(a) == permissions(b)
     }));
     findings
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use etcdfsck_check::words::{count, defuse, quote, size};
-use etcdfsck_format::schema::{Role, User, bucket};
+use etcdfsck_format::schema::{MemberRecord, Role, User, bucket};
 use etcdfsck_kube::Encoding;
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Keyspace, State};
@@ -16,6 +16,7 @@ use super::request::access_name;
 use super::view::{View, join, missing_from_log};
 use super::{Input, page};
 use crate::commands::Exit;
+use crate::live::{self, Snapshot};
 use crate::output::{Format, Output, with_progress};
 
 /// Text names this many leases, users and roles; JSON has them all.
@@ -33,6 +34,9 @@ pub struct Args {
     /// Show this page of the backend, and what points at it
     #[arg(long, value_name = "N", conflicts_with = "rev")]
     page: Option<u64>,
+
+    #[command(flatten)]
+    live: live::Flags,
 }
 
 /// Revision, keys, leases, users and alarms are those after a restart. `snapshot_status` and `hashkv` are the file's.
@@ -154,13 +158,20 @@ struct EncryptionFacts {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let files = args.input.open()?;
-    let member = with_progress(|| Member::read(&files));
+    let snapshot = live::urls(&args.input.path).map(|urls| Snapshot::take(urls, &args.live)).transpose()?;
+    let files = match &snapshot {
+        Some(snapshot) => &snapshot.files,
+        None => &args.input.open()?,
+    };
+    let member = with_progress(|| Member::read(files));
     if let Some(id) = args.page {
         return page::show(&member, id, out);
     }
     let view = View::of(&member);
-    let inspection = inspect(args, &member, &view);
+    let mut inspection = inspect(args, &member, &view);
+    if let Some(snapshot) = &snapshot {
+        inspection.add_live(snapshot);
+    }
     match out.format {
         Format::Json => out.json(&inspection)?,
         _ => inspection.write_text(out)?,
@@ -230,15 +241,7 @@ fn inspect<'a>(args: &Args, member: &'a Member<'a>, view: &'a View<'a>) -> Inspe
         hashkv,
         served_hashkv,
         removed_members: membership.removed.iter().copied().map(hex).collect(),
-        members: (membership.members.into_values())
-            .map(|member| MemberFacts {
-                id: hex(member.id),
-                name: member.name,
-                peer_urls: member.peer_urls,
-                client_urls: member.client_urls,
-                learner: member.is_learner,
-            })
-            .collect(),
+        members: membership.members.into_values().map(MemberFacts::of).collect(),
         leases: (state.leases.values())
             .map(|lease| LeaseFacts {
                 id: format!("{:x}", lease.id),
@@ -304,6 +307,12 @@ fn text(name: &[u8]) -> String {
     String::from_utf8_lossy(name).into_owned()
 }
 
+impl MemberFacts {
+    fn of(MemberRecord { id, name, peer_urls, client_urls, is_learner, .. }: MemberRecord) -> Self {
+        Self { id: format!("{id:x}"), name, peer_urls, client_urls, learner: is_learner }
+    }
+}
+
 impl UserFacts {
     fn of(user: &User) -> Self {
         Self { name: text(&user.name), roles: user.roles.iter().map(|role| text(role)).collect() }
@@ -322,6 +331,15 @@ impl<'a> RoleFacts<'a> {
 }
 
 impl Inspection<'_> {
+    /// Adds what a running member tells and its backend does not.
+    fn add_live(&mut self, Snapshot { status, members, .. }: &Snapshot) {
+        self.kind = Kind::Endpoint;
+        self.cluster_id = Some(format!("{:x}", status.cluster_id));
+        self.member_id = Some(format!("{:x}", status.member_id));
+        self.assumed_version.clone_from(&status.version);
+        self.members = members.iter().cloned().map(MemberFacts::of).collect();
+    }
+
     fn write_text(&self, out: &mut Output) -> io::Result<()> {
         writeln!(out, "{}", defuse(&self.path))?;
         let or_unknown = |value: &Option<String>| value.clone().unwrap_or("not stored".into());
