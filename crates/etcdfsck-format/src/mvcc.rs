@@ -13,6 +13,16 @@ pub struct Revision {
 
 impl Revision {
     pub const ENCODED: usize = 17;
+    pub const LAST: Self = Self { main: i64::MAX, sub: i64::MAX };
+
+    /// The last place that a row before this one can have.
+    pub fn before(self) -> Self {
+        if self.sub > 0 {
+            Self { sub: self.sub - 1, ..self }
+        } else {
+            Self { main: self.main.saturating_sub(1), sub: i64::MAX }
+        }
+    }
 
     /// A row key, and whether it marks a tombstone.
     #[inline]

@@ -240,6 +240,16 @@ impl<'a> Envelope<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// Visits every get, put and delete that some outcome of the request runs.
+    pub fn for_each_operation(&self, mut visit: impl FnMut(&Operation<'a>)) {
+        match self {
+            Self::Put(put) => visit(&Operation::Put(*put)),
+            Self::Delete(delete) => visit(&Operation::Delete(*delete)),
+            Self::Txn(txn) => txn.for_each_operation(&mut visit),
+            _ => {}
+        }
+    }
+
     fn decode(number: u32, body: &'a [u8]) -> Result<Self, Malformed> {
         Ok(match number {
             4 => Self::Put(Put::decode(body)?),

@@ -7,6 +7,7 @@ mod layout;
 mod locks;
 mod plan;
 mod record;
+pub mod salvage;
 mod undo;
 mod verify;
 mod write;

@@ -14,7 +14,7 @@ pub(super) fn open(member: &Member<'_>, version: Version) -> Gate {
     }
     for fault in &backend.page_faults {
         match fault.problem {
-            Problem::LooseBound => {}
+            Problem::LooseBound | Problem::WrongLevel => {}
             Problem::Page(PageError::BeyondFile) => return refuses("fatal error: fault"),
             _ if fault.bucket == FREELIST => return refuses("invalid freelist page"),
             Problem::Order if !version.checks_key_order_at_start() => {

@@ -112,7 +112,7 @@ fn hash(key: &[u8]) -> u32 {
 }
 
 /// Rows are named by their position in [`Self::rows`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History<'a> {
     rows: Vec<StoredRow<'a>>,
     /// Key hash above position, sorted: a key's rows lie together, oldest first.

@@ -129,12 +129,7 @@ impl<'a> Backend<'a> {
             Some((revision, _)) if bad.flaw != RowFlaw::Contradictory => revision..=revision,
             _ => bad.bounds.revisions(),
         });
-        let mut holes: Vec<_> = pages.chain(rows).collect();
-        holes.sort_by_key(|hole| *hole.start());
-        holes.dedup_by(|next, last| {
-            (next.start() <= last.end()).then(|| *last = *last.start()..=*last.end().max(next.end())).is_some()
-        });
-        holes
+        merge_holes(pages.chain(rows).collect())
     }
 
     /// Where a slice of this file begins.
@@ -214,16 +209,20 @@ impl<'a> Backend<'a> {
     }
 }
 
+/// Sorts stretches of history, and joins those that overlap.
+pub fn merge_holes(mut holes: Vec<RangeInclusive<Revision>>) -> Vec<RangeInclusive<Revision>> {
+    holes.sort_by_key(|hole| *hole.start());
+    holes.dedup_by(|next, last| {
+        (next.start() <= last.end()).then(|| *last = *last.start()..=*last.end().max(next.end())).is_some()
+    });
+    holes
+}
+
 impl Bounds<'_> {
     /// These bounds in the `key` bucket.
     pub fn revisions(&self) -> RangeInclusive<Revision> {
         let first = Revision::decode(self.lower).map(|(revision, _)| revision).unwrap_or_default();
-        let last = match self.upper.and_then(Revision::decode) {
-            Some((Revision { main, sub: 0 }, _)) => Revision { main: main - 1, sub: i64::MAX },
-            Some((Revision { main, sub }, _)) => Revision { main, sub: sub - 1 },
-            None => Revision { main: i64::MAX, sub: i64::MAX },
-        };
-        first..=last
+        first..=self.upper.and_then(Revision::decode).map_or(Revision::LAST, |(upper, _)| upper.before())
     }
 }
 

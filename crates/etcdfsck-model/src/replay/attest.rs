@@ -130,7 +130,7 @@ impl<'a> Pass<'_, 'a> {
             }
             _ => false,
         };
-        for_each_write(&request, |operation| match operation {
+        request.for_each_operation(|operation| match operation {
             Operation::Put(put) => {
                 self.put(logged.index, put, is_unbroken, always_runs && is_unbroken && self.has_no_gates)
             }
@@ -214,7 +214,7 @@ fn find_twins<'a>(
     }
     let mut twins = HashMap::default();
     for logged in entries.take_while(|_| !by_size.is_empty()) {
-        for_each_write(&logged.request().unwrap_or_default().request, |operation| {
+        logged.request().unwrap_or_default().request.for_each_operation(|operation| {
             let Operation::Put(put) = operation else { return };
             for (position, row) in
                 by_size.get(&(put.key.len(), put.value.len())).into_iter().flatten().take(MOST_OF_ONE_SIZE)
@@ -230,15 +230,6 @@ fn find_twins<'a>(
         });
     }
     twins
-}
-
-fn for_each_write<'a>(request: &Request<'a>, mut visit: impl FnMut(&Operation<'a>)) {
-    match request {
-        Request::Put(put) => visit(&Operation::Put(*put)),
-        Request::Delete(delete) => visit(&Operation::Delete(*delete)),
-        Request::Txn(txn) => txn.for_each_operation(&mut visit),
-        _ => {}
-    }
 }
 
 /// Whether neither an alarm nor authentication can have refused anything in the log.

@@ -60,6 +60,14 @@ impl<'a> State<'a> {
         effect
     }
 
+    /// Applies a request that is not, or not like this, in a log.
+    pub fn apply_request(&mut self, index: u64, envelope: &Envelope<'a>) -> Effect<'a> {
+        let mut effect = self.evaluate(envelope, false);
+        self.keys.write(&effect.rows, index);
+        self.settle(index, envelope, &mut effect);
+        effect
+    }
+
     /// What an entry would do, without doing it.
     pub fn preview(&self, logged: &Logged<'a>) -> (Envelope<'a>, Effect<'a>) {
         self.preview_as(logged, |_| false)
@@ -78,6 +86,16 @@ impl<'a> State<'a> {
             }
             _ => (Envelope::default(), Effect::refused(Refusal::Undecodable, Doubt::Unknown)),
         }
+    }
+
+    /// At the consistent index the backend knows what had to be guessed before it.
+    pub(super) fn replace_guesses(&mut self, records: &Records) {
+        (self.auth, self.guessed.auth) = (records.auth.clone(), false);
+        if self.guessed.grants {
+            self.leases = records.leases.clone();
+        }
+        self.guessed.leases.clear();
+        self.guessed.alarms.clear();
     }
 
     /// Makes the changes of an entry other than its rows.

@@ -264,6 +264,9 @@ impl<'a> Walk<'a> {
                 effect = self.go_beyond(&logged, effect, applied);
             }
             self.replay.state.settle(logged.index, &envelope, &mut effect);
+            if logged.index == applied && self.replay.origin != Origin::Beginning {
+                self.replay.state.replace_guesses(self.guide.records);
+            }
             observe(&logged, &envelope, &effect);
         }
     }

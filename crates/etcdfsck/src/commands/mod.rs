@@ -19,6 +19,8 @@ pub enum Command {
     Audit(backups::audit::Args),
     /// Say what a finding or an etcd log means, and what to do
     Explain(explain::Args),
+    /// Bring a damaged member back with every byte that survives
+    Repair(fix::repair::Args),
     /// Reverse the last write to a data directory
     Undo(fix::undo::Args),
     /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
@@ -51,6 +53,7 @@ impl Command {
             Self::Diff(args) => migration::diff::run(&args, out),
             Self::Audit(args) => backups::audit::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
+            Self::Repair(args) => fix::repair::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
             Self::Inspect(args) => look::inspect::run(&args, out),
             Self::Wal(args) => look::wal::run(&args, out),

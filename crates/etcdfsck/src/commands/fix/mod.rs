@@ -1,5 +1,6 @@
 //! The flow that every command which changes a directory shares: lock, plan, print, and write if asked.
 
+pub mod repair;
 mod report;
 pub mod undo;
 

@@ -1,0 +1,192 @@
+//! Chooses how to get the backend back, trying the ways that can be proven first:
+//!
+//! 1. its own rows, corrected and completed from the log;
+//! 2. a whole copy, with the log replayed on top;
+//! 3. a patchwork of every row that survives anywhere.
+
+use etcdfsck_check::passes::log::End;
+use etcdfsck_check::passes::rows::{self, RowFault};
+use etcdfsck_format::mvcc::Revision;
+use etcdfsck_format::schema::bucket;
+use etcdfsck_model::backend::{Backend, StoredRow, merge_holes};
+
+use super::correct::{Corrected, Damaged, correct};
+use super::draft::Draft;
+use super::sources::{self, Provenance, Source, compare_rows};
+use super::{Account, Case, guess, patchwork};
+
+/// `None`: the file stays as it is.
+pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'a>> {
+    let member = case.member;
+    let could_be_newer = case.end == End::Lost
+        && member.is_sole_voter()
+        && !(case.options.from.is_empty() && case.options.leftovers.is_empty());
+    let is_sound = case.backend_is_sound() && reaches_the_end(case, member.backend.records.consistent_index);
+    if is_sound && !could_be_newer {
+        return None;
+    }
+    let own = assess(case, &member.backend);
+    let first = correct(case, own.clone());
+    // Without its newer meta page, the file may hold a later commit than the log can make up for.
+    let may_hide_more = could_be_newer || (case.end == End::Lost && member.backend.metas.previous().is_none());
+    if is_complete(case, &first) && !may_hide_more {
+        return Some(accept("the rows that it has", first, account));
+    }
+
+    let sources = sources::gather(case);
+    let floor = is_complete(case, &first).then_some(first.left.draft.records.consistent_index);
+    let mut relatives = Vec::new();
+    for source in sources.iter().filter(|source| floor.is_none_or(|floor| source.consistent_index > floor)) {
+        let backend = source.read();
+        let (equal, differing) = compare_rows(&own.draft.history, &backend.history);
+        let is_related = source.origin == Provenance::OwnFile || equal > differing.len();
+        if backend.page_faults.is_empty()
+            && backend.is_whole()
+            && differing.len() <= equal
+            && fits_the_log(case, source, &backend)
+        {
+            let candidate = correct(case, assess(case, &backend));
+            let is_newest = candidate.left.draft.revision() >= own.draft.revision();
+            let agrees = differing.is_empty()
+                || compare_rows(&first.left.draft.history, &candidate.left.draft.history).1.is_empty();
+            if is_complete(case, &candidate)
+                && is_newest
+                && agrees
+                && (is_related || candidate.confirmed > 0 || is_vouched_for(case, source, &backend))
+            {
+                return Some(accept(&source.name, candidate, account));
+            }
+        }
+        if is_related || (own.draft.history.rows().is_empty() && is_vouched_for(case, source, &backend)) {
+            relatives.push((source, backend));
+        }
+    }
+    match floor {
+        Some(_) if is_sound => None,
+        Some(_) => Some(accept("the rows that it has", first, account)),
+        None => Some(patch_together(case, own, relatives, account)),
+    }
+}
+
+pub(super) fn bump<'a>(case: &Case<'a>, draft: Option<Draft<'a>>, by: i64, account: &mut Account) -> Draft<'a> {
+    // The unapplied entries compare against today's revisions, so they go first.
+    let draft = guess::roll_to_the_end(case, draft.unwrap_or_else(|| Draft::of(&case.member.backend)), account);
+    let mut contents = draft.contents();
+    contents.bump_revision(by);
+    account.steps.push(format!(
+        "Raise the revision from {} to {} and compact there, so that clients such as the Kubernetes API server drop their caches.",
+        draft.revision(),
+        contents.keys.revision()
+    ));
+    draft.replaced_by(contents, case.arena)
+}
+
+fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
+    let mut draft = Draft::of(backend);
+    let mut holes = backend.holes();
+    if case.member.backend_file.is_some_and(|blob| !blob.unreadable().is_empty()) {
+        let (kept, lost): (Vec<StoredRow<'a>>, Vec<_>) =
+            backend.history.rows().iter().partition(|row| patchwork::is_readable(case, row));
+        holes.extend(lost.iter().map(|row| row.revision()..=row.revision()));
+        draft = draft.with_rows(kept);
+    }
+    holes.extend(rows::faults(&draft.history, &draft.records).into_iter().filter_map(|fault| match fault {
+        RowFault::Gap { first, position } => Some(first..=draft.history.rows()[position].revision().before()),
+        _ => None,
+    }));
+    if !backend.buckets.contains_key(bucket::KEY) {
+        holes.push(Revision::default()..=Revision::LAST);
+    }
+    let has_records = backend.has_all_records()
+        && backend.buckets.contains_key(bucket::META)
+        && !case.findings.iter().any(|finding| {
+            std::ptr::eq(backend, &case.member.backend)
+                && finding.code == &etcdfsck_check::catalogue::backend::DB_BUCKET
+        });
+    if !has_records && draft.records.consistent_index == 0 {
+        guess::place_in_the_log(case.member, &mut draft);
+    }
+    Damaged { draft, holes: merge_holes(holes), has_records }
+}
+
+/// Whether the log leads from `index` to its end without a gap.
+fn reaches_the_end(case: &Case<'_>, index: u64) -> bool {
+    let log = &case.member.log;
+    log.reach_from(index)
+        >= if matches!(case.end, End::Torn { .. }) { case.member.committed() } else { log.last_index() }
+}
+
+fn is_complete(case: &Case<'_>, corrected: &Corrected<'_>) -> bool {
+    let draft = &corrected.left.draft;
+    corrected.is_proven()
+        && reaches_the_end(case, draft.records.consistent_index)
+        && rows::faults(&draft.history, &draft.records).is_empty()
+}
+
+/// A copy may be ahead of the log only on a sole voter, where no peer counts on the log.
+fn fits_the_log(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -> bool {
+    let (member, index) = (case.member, source.consistent_index);
+    let same_term = backend.records.term.zip(member.log.term_at(index)).is_none_or(|(stored, logged)| stored == logged);
+    same_term && (index <= member.log.last_index() || (member.is_sole_voter() && case.end == End::Lost))
+}
+
+/// With no row to compare, a copy counts as this member's if the operator says so and it knows the member.
+fn is_vouched_for(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -> bool {
+    let is_leaders = source.name.ends_with(".snap.db");
+    (source.origin == Provenance::Named || is_leaders)
+        && case.member.id().is_some_and(|id| backend.records.membership.members.contains_key(&id))
+}
+
+fn accept<'a>(from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {
+    let from = if corrected.confirmed == 0 && from == "the rows that it has" && corrected.steps.len() == 1 {
+        "the log"
+    } else {
+        from
+    };
+    account.steps.push(format!("Write a new backend from {from}."));
+    account.steps.extend(corrected.steps);
+    corrected.left.draft
+}
+
+fn patch_together<'a>(
+    case: &Case<'a>,
+    own: Damaged<'a>,
+    relatives: Vec<(&Source<'a>, Backend<'a>)>,
+    account: &mut Account,
+) -> Draft<'a> {
+    let (mut damaged, mut steps) = (own, Vec::new());
+    let applied = damaged.draft.records.consistent_index;
+    let fits = |(source, backend): &&(&Source<'a>, Backend<'a>)| fits_the_log(case, source, backend);
+    // The newest copy becomes the base if ours has lost its list of buckets, or is older.
+    if let Some((source, backend)) = relatives.iter().find(fits)
+        && (!case.member.backend.buckets.contains_key(bucket::META) || source.consistent_index > applied)
+    {
+        steps.push(format!("Take leases, users, members and what rows it has from {}.", source.name));
+        damaged = assess(case, backend);
+    }
+    let mut others = vec![];
+    for (source, backend) in relatives {
+        if backend.is_whole()
+            && backend.page_faults.is_empty()
+            && rows::faults(&backend.history, &backend.records).is_empty()
+        {
+            patchwork::fill_from(&mut damaged, &backend, &source.name, &mut steps);
+        }
+        if !damaged.has_records && backend.records.auth.users.len() > damaged.draft.records.auth.users.len() {
+            damaged.draft.records.auth = backend.records.auth.clone();
+        }
+        others.push(backend);
+    }
+    if !damaged.holes.is_empty() {
+        others.push(Backend::read(case.member.backend.file));
+        patchwork::fill_from_remains(case, &mut damaged, &others, &mut steps);
+    }
+    let mut corrected = correct(case, damaged);
+    corrected.steps.splice(..0, steps);
+    if is_complete(case, &corrected) {
+        return accept("all that survives", corrected, account);
+    }
+    account.steps.push("Write a new backend from all that survives.".to_owned());
+    account.steps.append(&mut corrected.steps);
+    guess::make_do(case, corrected, account)
+}

@@ -1,0 +1,106 @@
+//! Other backends that may hold this member's history: earlier commits in its own file, leftovers, and `--from`.
+
+use std::cmp::Reverse;
+
+use etcdfsck_format::bolt::{Meta, Metas};
+use etcdfsck_format::schema::bucket;
+use etcdfsck_model::Member;
+use etcdfsck_model::backend::{Backend, History, carve_roots};
+use etcdfsck_source::{Blob, Files, is_bolt};
+
+use super::Case;
+
+/// Each takes a walk of the whole file, and an older root is ever less likely to be whole.
+const EARLIER_COMMITS: usize = 6;
+
+/// The copies of a backend in and around `member`: an operator's or a distribution's, a leader's, a defragmentation's.
+pub fn leftovers(files: &Files) -> Vec<Files> {
+    let is_backend = |path: &std::path::Path| Blob::open(path).is_ok_and(|blob| is_bolt(&blob.head(1 << 17)));
+    let places = files.others.iter().flat_map(|path| {
+        ["member/snap/db", "snap/db", "db"].map(|inner| path.join(inner)).into_iter().chain([path.clone()])
+    });
+    let superseded = files.db.iter().map(|blob| blob.path().to_owned()).filter(|_| !files.snap_dbs.is_empty());
+    places.chain(superseded).filter(|path| is_backend(path)).filter_map(|path| Files::open(&path, None).ok()).collect()
+}
+
+pub(super) struct Source<'a> {
+    /// For a sentence.
+    pub name: String,
+    pub origin: Provenance,
+    pub file: &'a [u8],
+    pub meta: Meta,
+    pub consistent_index: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Provenance {
+    /// The member's own file, so its own history.
+    OwnFile,
+    Named,
+    Found,
+}
+
+impl<'a> Source<'a> {
+    pub fn read(&self) -> Backend<'a> {
+        Backend::read_commit(self.file, self.meta)
+    }
+
+    /// Only if its small buckets can be read.
+    fn new(name: String, origin: Provenance, file: &'a [u8], meta: Meta) -> Option<Self> {
+        let backend = Backend::read_records(file, meta);
+        let is_complete = backend.has_all_records()
+            && [bucket::KEY, bucket::META].iter().all(|name| backend.buckets.contains_key(name));
+        is_complete.then_some(Self { name, origin, file, meta, consistent_index: backend.records.consistent_index })
+    }
+}
+
+/// Newest first.
+pub(super) fn gather<'a>(case: &Case<'a>) -> Vec<Source<'a>> {
+    let outside = |origin, files: &'a Files, file: &'a [u8]| {
+        Source::new(files.path().display().to_string(), origin, file, Metas::decode(file).current()?)
+    };
+    let named = case.options.from.iter().filter_map(|copy| outside(Provenance::Named, copy.files, copy.backend.file));
+    let found =
+        case.options.leftovers.iter().filter_map(|files| outside(Provenance::Found, files, files.db.as_ref()?.bytes()));
+    let mut sources: Vec<_> = earlier_commits(case.member).into_iter().chain(named).chain(found).collect();
+    sources.sort_by_key(|source| (Reverse(source.consistent_index), source.origin));
+    sources
+}
+
+/// bbolt never overwrites in place, so old roots lie in the file until their pages are reused.
+fn earlier_commits<'a>(member: &Member<'a>) -> Vec<Source<'a>> {
+    let (backend, geometry) = (&member.backend, member.backend.geometry());
+    let high_water = (backend.file.len() / geometry.page_size) as u64;
+    let roots = carve_roots(backend.file, geometry)
+        .into_iter()
+        .filter(|root| backend.meta.is_none_or(|meta| meta.root != *root));
+    let commit = |root| {
+        let meta = Meta { geometry, root, freelist: None, high_water, transaction: 0 };
+        Source::new(
+            format!("the commit whose root is page {root} of the same file"),
+            Provenance::OwnFile,
+            backend.file,
+            meta,
+        )
+    };
+    let mut commits: Vec<_> = roots.filter_map(commit).collect();
+    let previous = backend.metas.previous().map(|meta| meta.root);
+    commits.sort_by_key(|source| (Reverse(source.consistent_index), Some(source.meta.root) != previous));
+    commits.truncate(EARLIER_COMMITS);
+    commits
+}
+
+/// The rows under the same revision in both that are equal, and the positions in `ours` of those that are not.
+pub(super) fn compare_rows(ours: &History<'_>, theirs: &History<'_>) -> (usize, Vec<usize>) {
+    let (mut equal, mut differing) = (0, Vec::new());
+    let mut others = theirs.rows().iter().peekable();
+    for (position, row) in ours.rows().iter().enumerate() {
+        while others.next_if(|other| other.revision() < row.revision()).is_some() {}
+        match others.next_if(|other| other.revision() == row.revision()) {
+            Some(other) if std::ptr::eq(other.stored(), row.stored()) || other.stored() == row.stored() => equal += 1,
+            Some(_) => differing.push(position),
+            None => {}
+        }
+    }
+    (equal, differing)
+}

@@ -1,0 +1,40 @@
+//! `repair`: bring a damaged member back with every byte that survives.
+
+use std::path::PathBuf;
+
+use etcdfsck_model::Member;
+use etcdfsck_repair::salvage::{self, Arena, Options};
+use etcdfsck_source::Files;
+
+use super::FixArgs;
+use crate::commands::Exit;
+use crate::output::{Output, with_progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The data directory
+    dir: PathBuf,
+
+    /// A backup or a peer's directory to take what is missing from; only read (repeatable)
+    #[arg(long, value_name = "PATH")]
+    from: Vec<PathBuf>,
+
+    /// Raise the revision by this much after a loss; 0 for never [default: 1000000000 on Kubernetes data]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..1 << 60))]
+    bump_revision: Option<i64>,
+
+    #[command(flatten)]
+    fix: FixArgs,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    let Some(session) = super::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
+    let files = session.layout().open()?;
+    let from_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
+    let (leftovers, arena) = (salvage::leftovers(&files), Arena::default());
+    let (member, from) =
+        with_progress(|| (Member::read(&files), from_files.iter().map(Member::read).collect::<Vec<_>>()));
+    let options = Options { from: &from, leftovers: &leftovers, bump_revision: args.bump_revision };
+    let plan = with_progress(|| salvage::plan(&member, options, &arena));
+    session.finish(plan, out)
+}
