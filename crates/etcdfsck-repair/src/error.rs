@@ -16,6 +16,8 @@ pub enum Error {
     Unusable { path: PathBuf, problem: String },
     #[error("{}", .0.reason)]
     Refused(Refusal),
+    #[error(transparent)]
+    Source(#[from] etcdfsck_source::SourceError),
     #[error("{0}. The write is unfinished, and etcd will refuse to start: remove the cause and run this command again")]
     Unfinished(Box<Error>),
 }

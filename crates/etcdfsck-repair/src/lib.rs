@@ -1,5 +1,6 @@
 //! Salvage, plans, the one writer and undo.
 
+mod backup;
 pub mod build;
 mod error;
 mod files;
@@ -7,11 +8,13 @@ mod layout;
 mod locks;
 mod plan;
 mod record;
+pub mod restore;
 pub mod salvage;
 mod undo;
 mod verify;
 mod write;
 
+pub use backup::{Made, backup};
 pub use error::Error;
 pub use layout::Layout;
 pub use plan::{Change, Loss, LostKey, Place, Plan, Producer, Refusal, RefusalKind, RevisionRange, Voters};

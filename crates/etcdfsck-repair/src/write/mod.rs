@@ -229,6 +229,13 @@ pub fn create(plan: Plan, out: &Path, verify: Verify) -> Result<Applied> {
     room::lack(&job.needs()?.into_rooms()).map_or_else(|| job.run(verify), |refusal| Err(Error::Refused(refusal)))
 }
 
+/// Refuses with `no-space` unless a new file of this size fits in `directory`.
+pub(crate) fn require_room_at(directory: &Path, bytes: u64) -> Result<()> {
+    let mut needs = room::Needs::default();
+    needs.add(directory, bytes)?;
+    room::lack(&needs.into_rooms()).map_or(Ok(()), |refusal| Err(Error::Refused(refusal)))
+}
+
 fn losses_document(losses: &[Loss]) -> Option<Vec<u8>> {
     (!losses.is_empty()).then(|| format!("{:#}\n", serde_json::json!({"format": 1, "losses": losses})).into_bytes())
 }

@@ -235,3 +235,12 @@ fn sparse_files_from_gnu_tar_come_back_whole() {
         assert!(unpacked.damage.is_none() && content(&unpacked) == fs::read(dir.path().join("db")).unwrap(), "{form}");
     }
 }
+
+#[test]
+fn lzw_is_what_go_writes() {
+    // `lzw.NewWriter(w, lzw.LSB, 8)` made this.
+    let hex = "00b7ec115186ce183245ec94714347848e816bec388458268f431159ae1841937163473422fa88ec1210";
+    let packed: Vec<u8> =
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+    assert_eq!(content(&unpack(&packed)), br#"[{"etcdEvent":{"kv":{"key":"YWFhYWFhYWFh"}}}]"#);
+}

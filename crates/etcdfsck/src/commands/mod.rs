@@ -21,6 +21,10 @@ pub enum Command {
     Explain(explain::Args),
     /// Bring a damaged member back with every byte that survives
     Repair(fix::repair::Args),
+    /// Make a new data directory from a backup, at any revision that it or a surviving log reaches
+    Restore(Box<backups::restore::Args>),
+    /// Make a backup of a stopped member, the committed end of its log included
+    Backup(backups::backup::Args),
     /// Reverse the last write to a data directory
     Undo(fix::undo::Args),
     /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
@@ -54,6 +58,8 @@ impl Command {
             Self::Audit(args) => backups::audit::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Repair(args) => fix::repair::run(&args, out),
+            Self::Restore(args) => backups::restore::run(&args, out),
+            Self::Backup(args) => backups::backup::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
             Self::Inspect(args) => look::inspect::run(&args, out),
             Self::Wal(args) => look::wal::run(&args, out),

@@ -2,4 +2,7 @@
 
 pub mod audit;
 mod audit_text;
+pub mod backup;
+mod outcome;
 mod prometheus;
+pub mod restore;

@@ -1,0 +1,230 @@
+//! `restore`: a new data directory for one member of a new cluster, from a backup and whatever came after it.
+
+mod founding;
+mod roll;
+mod source;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use etcdfsck_check::words::count;
+use etcdfsck_format::mvcc::{Revision, Row};
+use etcdfsck_format::raft::HardState;
+use etcdfsck_format::schema::Lease;
+use etcdfsck_kube::ObjectKey;
+use etcdfsck_model::Member;
+use etcdfsck_model::cluster::{Cluster, Membership};
+use etcdfsck_model::replay::{Keyspace, State};
+use etcdfsck_source::Files;
+use etcdfsck_source::store::gardener::Change as DeltaChange;
+
+pub use self::founding::Founding;
+use self::source::Source;
+pub(crate) use self::source::verify as verify_source;
+use crate::backup::Made;
+use crate::build::{Contents, Rebase};
+use crate::error::{Error, Result};
+use crate::files::{self, tree};
+use crate::layout::Layout;
+use crate::plan::{Change, Place, Plan, Refusal, RefusalKind};
+use crate::write::edits::Content;
+use crate::{NOT_DAMAGE, create, verify};
+
+pub struct Order<'a> {
+    pub backup: &'a Path,
+    pub out: &'a Path,
+    pub wal_dir: Option<&'a Path>,
+    pub founding: Founding,
+    pub skip_hash_check: bool,
+    /// Also marks the new revision compacted. 0 for no bump.
+    pub bump_revision: i64,
+    /// A data directory or WAL directory whose log goes on from the backup.
+    pub replay: Option<&'a Path>,
+    pub revision: Option<i64>,
+    /// In seconds, for leases that keys name but that the backup does not hold.
+    pub lease_ttl: i64,
+}
+
+/// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
+pub fn restore(order: &Order<'_>) -> Result<Made> {
+    let source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
+    if source.is_chain && order.replay.is_some() {
+        return Err(Error::unusable(order.backup, "deltas have no place in a log; name a full snapshot with --replay"));
+    }
+    let old_files = order.replay.map(open_log).transpose()?;
+    let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Member::read));
+    let mut plan = Plan { steps: source.steps.clone(), ..Plan::default() };
+
+    let mut state = backup.served();
+    let dangling = missing_leases(&state);
+    apply_deltas(&mut state.keys, &source.changes);
+    if let Some(old) = &old {
+        roll::forward(&mut state, &backup, old, order.revision, &mut plan)?;
+    }
+    if let Some(revision) = order.revision.filter(|revision| *revision != state.keys.revision()) {
+        state.keys = rewind(&backup, &state.keys, revision)?;
+        plan.step(format!("Went back to revision {revision}. Leases, users and alarms are those of the backup."));
+    }
+    revive_leases(&mut state, &dangling, order.lease_ttl, &mut plan);
+
+    let mut contents = Contents::of(&backup.backend);
+    contents.advance_to(state, old.as_ref().unwrap_or(&backup));
+    bump(&mut contents, order.bump_revision, &mut plan)?;
+    for alarm in contents.records.alarms.iter().map(|alarm| alarm.name()).collect::<BTreeSet<_>>() {
+        plan.note(format!("The {alarm} alarm is restored too: etcd refuses writes until `etcdctl alarm disarm`."));
+    }
+    let (revision, keys) = (contents.keys.revision(), contents.keys.count());
+    found_cluster(contents, &backup, &order.founding, &mut plan);
+
+    let made = Made { steps: std::mem::take(&mut plan.steps), notes: std::mem::take(&mut plan.notes), revision, keys };
+    match order.wal_dir {
+        Some(wal_dir) => create_with_separate_wal(plan, order.out, wal_dir)?,
+        None => drop(create(plan, order.out, &|staged| verify(staged, &NOT_DAMAGE))?),
+    }
+    Ok(made)
+}
+
+fn open_log(path: &Path) -> Result<Files> {
+    let files = Files::open(path, None)?;
+    if files.segments.is_empty() {
+        return Err(Error::unusable(path, "holds no log; if etcd ran with --wal-dir, name that directory"));
+    }
+    if let Some(damage) = files.unpacked.as_ref().and_then(|unpacked| unpacked.damage.as_ref()) {
+        return Err(refuse(format!("{} is damaged, so the end of its log is not known. {damage}.", path.display())));
+    }
+    Ok(files)
+}
+
+fn apply_deltas<'a>(keys: &mut Keyspace<'a>, changes: &'a [DeltaChange]) {
+    for transaction in changes.chunk_by(|a, b| a.mod_revision == b.mod_revision) {
+        let rows = transaction.iter().zip(0..).map(|(change, sub)| {
+            let DeltaChange { is_delete, ref key, ref value, create_revision, mod_revision, version, lease } = *change;
+            let revision = Revision { main: mod_revision, sub };
+            let put = Row { revision, tombstone: false, key, value, create_revision, mod_revision, version, lease };
+            if is_delete { Row::deletion(revision, key) } else { put }
+        });
+        keys.write(&rows.collect::<Vec<_>>(), 0);
+    }
+}
+
+/// The keys at an earlier revision, from the history that the backup holds.
+fn rewind<'a>(backup: &'a Member<'a>, keys: &Keyspace<'a>, revision: i64) -> Result<Keyspace<'a>> {
+    let (newest, oldest) = (keys.revision(), keys.compacted());
+    if revision > newest {
+        return Err(stops_short(format!("The data ends at revision {newest}, short of {revision}."), newest));
+    }
+    if revision < oldest {
+        return Err(refuse(format!(
+            "Revision {revision} is compacted: the backup goes back to {oldest}. Use an older one."
+        )));
+    }
+    let mut earlier = Keyspace::new(&backup.backend.history, revision.min(backup.backend.revision()), oldest);
+    // A data directory's newest revisions may be only in its log.
+    for (row, index) in keys.written().iter().take_while(|(row, _)| row.revision.main <= revision) {
+        earlier.write(&[*row], *index);
+    }
+    if earlier.rows().last().map_or(1, |row| row.revision.main).max(oldest) != revision {
+        return Err(refuse(format!("The backup's history skips revision {revision}.")));
+    }
+    Ok(earlier)
+}
+
+fn missing_leases(state: &State<'_>) -> BTreeSet<i64> {
+    state.keys.live().map(|row| row.lease).filter(|id| *id != 0 && !state.leases.contains_key(id)).collect()
+}
+
+/// Without its lease a key would never expire. Those that were `dangling` in the backup itself stay as they were.
+fn revive_leases(state: &mut State<'_>, dangling: &BTreeSet<i64>, ttl: i64, plan: &mut Plan<'_>) {
+    let missing = &missing_leases(state) - dangling;
+    state.leases.extend(missing.iter().map(|&id| (id, Lease { id, ttl, remaining_ttl: 0 })));
+    if !missing.is_empty() {
+        let leases = count(missing.len(), "lease");
+        plan.step(format!("Recreated {leases} that keys name but the backup lacks, with a TTL of {ttl} seconds."));
+    }
+}
+
+fn bump(contents: &mut Contents<'_>, by: i64, plan: &mut Plan<'_>) -> Result<()> {
+    if by > 0 {
+        // etcd needs room to count on from there.
+        let raised = contents.keys.revision().checked_add(by).filter(|raised| *raised < i64::MAX / 2);
+        let raised = raised.ok_or_else(|| refuse("--bump-revision is too large."))?;
+        contents.bump_revision(by);
+        plan.step(format!("Raised the revision to {raised} and marked it compacted."));
+    } else if contents.keys.live().any(|row| ObjectKey::parse(row.key).is_some_and(|key| key.marks_cluster())) {
+        plan.note(
+            "This is a Kubernetes store, and its revision goes back under the controllers' caches. Restart all of them, \
+             kubelets included, or restore with --bump-revision 1000000000 --mark-compacted.",
+        );
+    }
+    Ok(())
+}
+
+/// As upstream does: the log begins with a snapshot in term 1, at an index equal to the number of members.
+fn found_cluster<'a>(mut contents: Contents<'a>, backup: &Member<'_>, founding: &Founding, plan: &mut Plan<'a>) {
+    let Founding { identity, name, membership } = founding;
+    let index = membership.members.len() as u64;
+    let records = &mut contents.records;
+    records.membership = Membership { cluster_version: records.membership.cluster_version, ..membership.clone() };
+    records.consistent_index = index;
+    records.term = records.term.map(|_| 1);
+    records.conf_state = records.term.map(|_| membership.conf_state());
+
+    let mut cluster = Cluster::from_membership(index, membership.clone());
+    if backup.cluster.store.has_custom_content() {
+        cluster.store = backup.cluster_at(backup.last_to_apply()).unwrap_or_else(|| backup.cluster.clone()).store;
+        plan.step(format!("Kept the v2 store, with {}.", count(cluster.store.keys().count(), "key")));
+    }
+    let state = HardState { term: 1, vote: membership.voters().next().unwrap_or(0), commit: index };
+    contents.put_into(plan);
+    Rebase { identity: *identity, cluster, term: 1, state, entries: Vec::new(), version: backup.version }
+        .put_into(plan, None);
+    let (member, cluster, size) = (identity.member_id, identity.cluster_id, count(index, "member"));
+    plan.step(format!("Wrote member {name} ({member:x}) of cluster {cluster:x}, which has {size}."));
+    if index > 1 {
+        plan.note("Restore each other member with the same flags, apart from its own --name and peer URLs.");
+    }
+}
+
+/// The log goes first: etcd refuses a log without its backend, but would start afresh on a backend without its log.
+fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> Result<()> {
+    let (wal_dir, data_dir) = (files::resolve(wal_dir)?, files::resolve(out)?);
+    if wal_dir == data_dir.join("member/wal") {
+        return create(plan, out, &|staged| verify(staged, &NOT_DAMAGE)).map(drop);
+    }
+    if data_dir.starts_with(&wal_dir) || wal_dir.starts_with(&data_dir) {
+        return Err(Error::unusable(&wal_dir, "must lie outside the data directory, and that outside it"));
+    }
+    if files::children(&wal_dir)?.iter().any(|path| !path.ends_with("lost+found")) {
+        return Err(Error::unusable(&wal_dir, "already exists; name a new or an empty directory"));
+    }
+    let mut made = files::missing_dirs(&wal_dir)?;
+    let mut build = || {
+        files::create_private_dirs(&wal_dir)?;
+        for change in plan.changes.extract_if(.., |change| matches!(change, Change::Put { place: Place::Wal(_), .. })) {
+            if let Change::Put { place: Place::Wal(name), size, produce } = change {
+                let path = wal_dir.join(name);
+                made.push(path.clone());
+                Content::Produced { size, produce }.write(&path, &path)?;
+            }
+        }
+        create(std::mem::take(&mut plan), out, &|staged| {
+            verify(&Layout::new(staged.data(), Some(&wal_dir)).map_err(|error| error.to_string())?, &NOT_DAMAGE)
+        })
+    };
+    let result = build().map(drop).map_err(Error::full_disk_as_refusal);
+    for path in made.iter().rev().filter(|_| result.is_err()) {
+        // The first error is the one to report.
+        let _ = if path.is_dir() { files::remove_dir_if_empty(path) } else { tree::remove(path) };
+    }
+    result
+}
+
+fn refuse(reason: impl Into<String>) -> Error {
+    Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason))
+}
+
+/// Less can be restored than was asked for. Naming the revision is how the operator accepts that.
+fn stops_short(reason: String, reached: i64) -> Error {
+    let advice = format!("To restore as far as it goes, without what came after, use --rev {reached}.");
+    Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason).instead(advice))
+}

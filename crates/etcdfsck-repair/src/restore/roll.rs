@@ -1,0 +1,124 @@
+//! Rolling a backup forward through the log of a member that has outlived it.
+
+use etcdfsck_check::catalogue::log as codes;
+use etcdfsck_check::words::{count, span};
+use etcdfsck_check::{Options, Severity, examine};
+use etcdfsck_model::Member;
+use etcdfsck_model::replay::{Guide, Refusal as Denial, Replay, State};
+
+use super::{refuse, stops_short};
+use crate::error::Result;
+use crate::plan::Plan;
+
+/// A few entries may all have been refused, and so have left no row to recognise.
+const ENOUGH_WRITES: usize = 4;
+
+/// Applies `old`'s entries to `state`, the backup's, up to `revision` or the last that is committed.
+pub(super) fn forward<'a>(
+    state: &mut State<'a>,
+    backup: &Member<'_>,
+    old: &'a Member<'a>,
+    revision: Option<i64>,
+    plan: &mut Plan<'_>,
+) -> Result<()> {
+    let (log, start, first_revision) = (&old.log, state.index, state.keys.revision());
+    if let Some(reason) = other_history(backup, old) {
+        return Err(refuse(format!("The log is of another history than the backup: {reason}.")));
+    }
+    if log.last_index() < start {
+        let last = log.last_index();
+        return Err(refuse(format!("The log ends at entry {last}, before the backup's {start}. Leave out --replay.")));
+    }
+    if log.reach_from(start) == start && log.last_index() > start {
+        let next = log.entries(start..=u64::MAX).find(|logged| logged.index > start);
+        let missing = span("entry", "entries", start + 1, next.map_or(log.last_index(), |next| next.index - 1));
+        return Err(refuse(format!(
+            "There is a gap between the backup and the log: the log lacks {missing}, and skipping any changes what \
+             later ones do. Use a newer backup, or another member's log."
+        )));
+    }
+
+    let last = old.last_to_apply().min(log.reach_from(start));
+    let is_there = |state: &State<'_>| revision.is_some_and(|revision| state.keys.revision() >= revision);
+    for logged in log.entries(start.saturating_add(1)..=last) {
+        if is_there(state) {
+            break;
+        }
+        if state.apply(&logged).refusal == Some(Denial::Undecodable) {
+            return Err(stops_short(format!("Entry {} does not decode.", logged.index), state.keys.revision()));
+        }
+    }
+    if contradicts_backend(state, old) {
+        return Err(refuse("The log is of another history than the backup: replay does not give its member's rows."));
+    }
+    if !is_there(state) {
+        if let Some(loss) = lost_beyond(state.index, old) {
+            let reason = format!("The log can be replayed only up to entry {}. {loss}.", state.index);
+            return Err(stops_short(reason, state.keys.revision()));
+        }
+        plan.notes.extend(crate::backup::uncommitted_note(old));
+    }
+    if state.index > start {
+        let (entries, reached) = (span("entry", "entries", start + 1, state.index), state.keys.revision());
+        plan.step(format!("Replayed {entries} of the log, from revision {first_revision} to {reached}."));
+    } else {
+        plan.step("The log is of the backup's history and adds nothing to it.");
+    }
+    if old.cluster.store.has_custom_content() {
+        let keys = count(old.cluster.store.keys().count(), "v2 key");
+        plan.note(format!("The old directory has {keys}. No backup holds those, and they are not restored."));
+    }
+    Ok(())
+}
+
+/// A backend does not name its cluster, and a restore can give the same IDs to a new history. So this compares content.
+fn other_history(backup: &Member<'_>, old: &Member<'_>) -> Option<String> {
+    let (backend, log) = (&backup.backend, &old.log);
+    let (index, theirs) = (backend.records.consistent_index, &old.cluster.membership);
+    let knows = |id: &u64| old.id() == Some(*id) || theirs.members.contains_key(id) || theirs.removed.contains(id);
+    let ours = &backend.records.membership.members;
+    if !ours.is_empty() && !theirs.members.is_empty() && !ours.keys().any(knows) {
+        return Some("they have no member in common".into());
+    }
+    if let Some((ours, theirs)) = backend.records.term.filter(|term| *term > 0).zip(log.term_at(index))
+        && ours != theirs
+    {
+        return Some(format!("entry {index} is of term {ours} in the backup and of term {theirs} in the log"));
+    }
+    let run = log.runs().into_iter().find(|run| run.contains(&index))?;
+    let replay = Replay::run(log, Guide::of(backend, backup.version));
+    if !replay.discrepancies.is_empty() || !replay.beyond.is_empty() || !replay.fits_index(index) {
+        return Some(format!("its entries up to {index} do not give the backup's rows"));
+    }
+    let writes = log.entries(*run.start()..=index).filter(|logged| logged.topic.may_write_rows());
+    let is_recognisable = backend.revision() > backend.records.compacted().max(1);
+    (is_recognisable && replay.last_stored_write.is_none() && writes.take(ENOUGH_WRITES).count() == ENOUGH_WRITES)
+        .then(|| format!("none of its entries up to {index} wrote the backup's revision {}", backend.revision()))
+}
+
+/// The old backend is often why there is a restore, so a few wrong rows in it prove nothing.
+fn contradicts_backend(state: &State<'_>, old: &Member<'_>) -> bool {
+    let history = &old.backend.history;
+    let (mut equal, mut differing) = (0_u64, 0_u64);
+    for row in state.keys.rows() {
+        match history.position_of(row.revision) {
+            Some(position) if history.row(position) == row => equal += 1,
+            Some(_) => differing += 1,
+            None => {}
+        }
+    }
+    differing > equal.max(1)
+}
+
+/// Why there may have been committed entries after `index`.
+fn lost_beyond(index: u64, old: &Member<'_>) -> Option<String> {
+    let known = old.last_to_apply().max(old.backend.records.consistent_index);
+    if known > index {
+        return Some(format!("The member had come as far as entry {known}"));
+    }
+    let hides_entries = [&codes::WAL_CHECKSUM, &codes::WAL_UNREADABLE, &codes::WAL_ENTRIES_LOST];
+    let findings = examine(old, &Options::default()).findings.into_iter();
+    let mut damage =
+        findings.filter(|finding| finding.severity == Severity::Error && hides_entries.contains(&finding.code));
+    damage.find(|finding| finding.evidence.raft_index.is_some_and(|at| at > index)).map(|finding| finding.message)
+}

@@ -1,0 +1,170 @@
+//! Opening and verifying what is restored from: one backup, or a Gardener full snapshot and its deltas.
+
+use std::io;
+use std::path::Path;
+
+use etcdfsck_check::catalogue::{Code, backend};
+use etcdfsck_check::words::{count, span};
+use etcdfsck_check::{Finding, Options, Severity, as_backup, check_and};
+use etcdfsck_source::container::Stream;
+use etcdfsck_source::store::gardener::{Change, SnapshotName};
+use etcdfsck_source::store::{self, Item, Role, Store};
+use etcdfsck_source::{Files, Kind, SourceError};
+
+use super::refuse;
+use crate::error::{During, Error, Result};
+use crate::plan::{Refusal, RefusalKind};
+
+pub(super) struct Source {
+    pub files: Files,
+    /// What Gardener's deltas add to it, in order.
+    pub changes: Vec<Change>,
+    pub is_chain: bool,
+    pub steps: Vec<String>,
+}
+
+impl Source {
+    pub fn open(path: &Path, revision: Option<i64>, skip_hash_check: bool) -> Result<Self> {
+        let name = path.file_name().and_then(|name| SnapshotName::parse(name.to_str()?));
+        if let Some(delta) = name.filter(|name| name.is_delta) {
+            let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+            let chain = Chain::find(directory)?.filter(|chain| chain.links.iter().any(|(name, _)| *name == delta));
+            let chain = chain.ok_or_else(|| SourceError::io(path, io::ErrorKind::NotFound.into()))?;
+            if revision.is_some_and(|revision| revision > delta.last) {
+                return Err(refuse(format!(
+                    "This delta ends at revision {}. Name its directory to go further.",
+                    delta.last
+                )));
+            }
+            return chain.open(revision.or(Some(delta.last)), skip_hash_check);
+        }
+        match Files::open(path, None) {
+            Ok(files) => {
+                let steps = vec![verify(&files, path, skip_hash_check)?];
+                Ok(Self { files, changes: Vec::new(), is_chain: false, steps })
+            }
+            Err(error @ SourceError::NotEtcd(_)) => match Chain::find(path) {
+                Ok(Some(chain)) if name.is_none() => chain.open(revision, skip_hash_check),
+                Err(several @ Error::Unusable { .. }) => Err(several),
+                _ if path.is_dir() => {
+                    Err(Error::unusable(path, "not a backup; `etcdfsck audit` names the best in a store"))
+                }
+                _ => Err(error.into()),
+            },
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// The full check. Gives a step that says what it showed.
+pub(crate) fn verify(files: &Files, path: &Path, skip_hash_check: bool) -> Result<String> {
+    if !matches!(files.kind, Kind::Backup | Kind::Db | Kind::DataDir) {
+        return Err(Error::unusable(path, "not a backup, a backend or a data directory"));
+    }
+    let (report, mut tolerated): (_, Vec<&Code>) = check_and(files, &Options::default(), as_backup::immaterial);
+    if skip_hash_check {
+        // Pages that a cut has taken are a finding of their own.
+        tolerated.extend([&backend::BACKUP_CHECKSUM, &backend::BACKUP_TRUNCATED]);
+    }
+    let is_error = |finding: &&Finding| finding.severity == Severity::Error && !tolerated.contains(&finding.code);
+    if let Some(error) = report.findings.iter().find(is_error) {
+        let reason = format!("{} is damaged. {} ({}).", path.display(), error.message, error.code.name);
+        let advice = match files.kind {
+            Kind::DataDir => "Run `etcdfsck repair` on it first; with --out that leaves it as it is.",
+            _ => "Use another backup. `etcdfsck audit` names the best one in a store.",
+        };
+        return Err(Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason).instead(advice)));
+    }
+    let is_unsealed = files.kind == Kind::Db || report.findings.has(&backend::BACKUP_NO_CHECKSUM);
+    if is_unsealed && !skip_hash_check {
+        let reason = format!("{} is a plain copy of a backend, without a SHA-256 that vouches for it.", path.display());
+        let refusal = Refusal::new(RefusalKind::Unrepairable, reason)
+            .instead("Its pages and records are sound: add --skip-hash-check to restore it all the same.");
+        return Err(Error::Refused(refusal));
+    }
+    let what = match files.kind {
+        Kind::DataDir => "its log, snapshots and backend",
+        _ if is_unsealed => "every page and record; it has no SHA-256",
+        _ if report.findings.has_errors() => "every page and record. It FAILS ITS SHA-256, so values may be wrong",
+        _ => "its SHA-256 and every page and record",
+    };
+    Ok(format!("Checked {}: {what}.", path.display()))
+}
+
+/// Gardener's snapshots of one cluster, in its order.
+struct Chain {
+    store: Box<dyn Store>,
+    links: Vec<(SnapshotName, Item)>,
+}
+
+impl Chain {
+    fn find(location: &Path) -> Result<Option<Self>> {
+        let store = store::open(location).during("open", location)?;
+        let items = store::inventory(store.list().during("list", location)?.objects);
+        let snapshots = items.into_iter().filter(|item| item.name.role == Role::Backup);
+        let mut links: Vec<_> = snapshots.filter_map(|item| Some((item.name.gardener?, item))).collect();
+        links.sort_by_key(|(name, _)| name.order());
+        // A store that has moved from Gardener's first layout to its second has both.
+        let cluster = |item: &Item| item.name.set.trim_end_matches("v1").trim_end_matches("v2").to_owned();
+        if links.windows(2).any(|pair| cluster(&pair[0].1) != cluster(&pair[1].1)) {
+            return Err(Error::unusable(location, "holds the snapshots of several clusters; name one's directory"));
+        }
+        Ok((!links.is_empty()).then_some(Self { store, links }))
+    }
+
+    /// The newest sound full snapshot that is not past `revision`, and the deltas from there to it or to the end.
+    fn open(self, revision: Option<i64>, skip_hash_check: bool) -> Result<Source> {
+        let goal = revision.or(self.links.last().map(|(name, _)| name.last)).unwrap_or(0);
+        let (earlier, later): (Vec<_>, Vec<_>) =
+            self.links.iter().filter(|(name, _)| !name.is_delta).partition(|(name, _)| name.last <= goal);
+        let mut steps = Vec::new();
+        for (_, item) in earlier.into_iter().rev().chain(later.into_iter().take(1)) {
+            let location = self.store.locate(&item.key);
+            let opened = Files::open(Path::new(&location), None).map_err(Error::from);
+            match opened.and_then(|files| Ok((verify(&files, Path::new(&location), skip_hash_check)?, files))) {
+                Ok((step, files)) => {
+                    steps.push(step);
+                    let changes =
+                        self.changes(etcdfsck_model::Member::read(&files).backend.revision(), goal, &mut steps)?;
+                    return Ok(Source { files, changes, is_chain: true, steps });
+                }
+                Err(error @ (Error::Refused(_) | Error::Source(SourceError::NotEtcd(_)))) => {
+                    steps.push(format!("Passed over a full snapshot: {error}"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        steps.push("No sound full snapshot is there for the deltas to build on.".into());
+        Err(refuse(steps.join(" ")))
+    }
+
+    fn changes(&self, base: i64, goal: i64, steps: &mut Vec<String>) -> Result<Vec<Change>> {
+        let (mut changes, mut reached, mut used, mut obstacle) = (Vec::new(), base, 0, None);
+        for (name, item) in self.links.iter().filter(|(name, _)| name.is_delta) {
+            let is_next = reached < goal && name.last > reached && name.first - 1 <= reached;
+            let Some(object) = item.objects.first().filter(|_| is_next) else { continue };
+            let location = self.store.locate(&item.key);
+            let stream = Stream::new(self.store.read(object).during("read", Path::new(&location))?);
+            let delta = stream.and_then(|stream| as_backup::read_delta(stream, Some(name)));
+            match delta.map_err(io::Error::other).during("read", Path::new(&location))? {
+                Ok(delta) if delta.first().is_some_and(|first| first.mod_revision - 1 <= reached) => {
+                    let wanted = reached + 1..=goal;
+                    changes.extend(delta.into_iter().filter(|change| wanted.contains(&change.mod_revision)));
+                    (reached, used, obstacle) = (name.last.min(goal), used + 1, None);
+                }
+                Ok(_) => {}
+                Err(finding) => obstacle = Some(format!("{location} is damaged. {}.", finding.message)),
+            }
+        }
+        if reached < goal {
+            let cause = obstacle.unwrap_or_else(|| format!("No delta holds revision {}.", reached + 1));
+            let reason = format!("The chain of deltas ends at revision {reached}, short of {goal}. {cause}");
+            return Err(super::stops_short(reason, reached));
+        }
+        if used > 0 {
+            let revisions = span("revision", "revisions", base + 1, reached);
+            steps.push(format!("Verified and replayed {}: {revisions}.", count(used, "delta")));
+        }
+        Ok(changes)
+    }
+}

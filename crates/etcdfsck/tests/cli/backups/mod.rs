@@ -1,0 +1,1 @@
+//! `audit`, `restore` and `backup`, and the containers and object stores that every command reads.
