@@ -4,6 +4,7 @@ pub mod as_backup;
 pub mod audit;
 mod boot;
 pub mod catalogue;
+pub mod cluster;
 pub mod config;
 pub mod diff;
 mod examine;

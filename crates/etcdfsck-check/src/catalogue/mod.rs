@@ -49,6 +49,7 @@ macro_rules! codes {
 }
 
 pub mod backend;
+pub mod cluster;
 pub mod config;
 pub mod directory;
 pub mod kubernetes;
@@ -66,6 +67,7 @@ pub static SECTIONS: &[&Section] = &[
     &log::SECTION,
     &backend::SECTION,
     &directory::SECTION,
+    &cluster::SECTION,
     &store::SECTION,
     &migration::SECTION,
     &config::SECTION,

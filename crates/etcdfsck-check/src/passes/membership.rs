@@ -43,7 +43,7 @@ pub(crate) fn is_outcast(member: &Member<'_>) -> bool {
         || (is_made_up && !membership.members.contains_key(&identity.member_id))
 }
 
-pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findings) {
+pub fn check(member: &Member<'_>, version: Version, findings: &mut Findings) {
     let Some(id) = member.id().filter(|_| member.files.kind == Kind::DataDir) else { return };
     if is_outcast(member) {
         findings.push(Finding::new(

@@ -1,6 +1,7 @@
 //! The raft log: what the segments' records amount to once overwrites and snapshots are resolved.
 
 mod assemble;
+mod joint;
 mod mend;
 mod scan;
 
@@ -12,6 +13,7 @@ use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity, SnapshotMark}
 use etcdfsck_format::request::{Envelope, Topic};
 use etcdfsck_format::wal::Frame;
 use etcdfsck_source::Segment;
+pub use joint::{EntryId, Fork, JointLog};
 use rayon::prelude::*;
 pub use scan::{Cause, Event, Fault, Scan, Span};
 

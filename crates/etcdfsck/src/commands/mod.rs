@@ -2,6 +2,7 @@
 
 mod backups;
 mod check;
+mod cluster;
 mod explain;
 mod fix;
 mod look;
@@ -13,6 +14,8 @@ use crate::output::Output;
 pub enum Command {
     /// Say whether a data directory or backup is sound, and whether etcd will start on it
     Check(Box<check::Args>),
+    /// Say whether the members of a cluster agree, and which is the best survivor
+    Compare(cluster::compare::Args),
     /// Say whether a migration, restore or upgrade kept everything
     Diff(Box<migration::diff::Args>),
     /// Say which backups in a directory or bucket would restore
@@ -25,6 +28,9 @@ pub enum Command {
     Restore(Box<backups::restore::Args>),
     /// Make a backup of a stopped member, the committed end of its log included
     Backup(backups::backup::Args),
+    /// List or rewrite the membership, without a quorum
+    #[command(subcommand)]
+    Member(cluster::MemberCommand),
     /// Reverse the last write to a data directory
     Undo(fix::undo::Args),
     /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
@@ -56,6 +62,8 @@ impl Command {
             Self::Check(args) => check::run(&args, out),
             Self::Diff(args) => migration::diff::run(&args, out),
             Self::Audit(args) => backups::audit::run(&args, out),
+            Self::Compare(args) => cluster::compare::run(&args, out),
+            Self::Member(command) => command.run(out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Repair(args) => fix::repair::run(&args, out),
             Self::Restore(args) => backups::restore::run(&args, out),

@@ -1,0 +1,350 @@
+//! `compare`: where each member stands, whether they agree, and which one to rebuild from.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use etcdfsck_format::raft::EntryType;
+use etcdfsck_model::Member;
+use serde::Serialize;
+
+use super::divergence::can_catch_up;
+use super::{Coverage, Divergence, Support, Survivors, divergences, fingerprint};
+use crate::catalogue::cluster as codes;
+use crate::words::{count, escape, quote, shell_path};
+use crate::{Finding, Findings, Hex};
+
+/// Of the keys that differ; the comparison itself has them all.
+const KEYS_IN_A_FINDING: usize = 100;
+const KEYS_IN_A_SENTENCE: usize = 5;
+
+pub struct Contender<'a> {
+    pub path: &'a Path,
+    pub member: &'a Member<'a>,
+    /// Whether `check` finds no error in it.
+    pub is_sound: bool,
+}
+
+/// Members are named by their position among the contenders.
+#[derive(Default)]
+pub struct Comparison {
+    pub standings: Vec<Standing>,
+    /// What the comparison adds to each member's own findings.
+    pub findings: Vec<Findings>,
+    /// The member to rebuild from and why; none while it is unclear which cluster or history is meant.
+    pub best: Option<(usize, String)>,
+    /// Of the cluster that most of them belong to.
+    pub coverage: Option<Coverage>,
+    pub divergences: Vec<Divergence>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Standing {
+    pub name: Option<String>,
+    pub member_id: Option<Hex>,
+    pub cluster_id: Option<Hex>,
+    pub learner: bool,
+    pub term: u64,
+    pub applied_index: u64,
+    pub commit_index: u64,
+    pub last_index: u64,
+    pub last_term: u64,
+    pub revision: i64,
+    pub compact_revision: i64,
+}
+
+impl Standing {
+    fn of(member: &Member<'_>) -> Self {
+        let (log, records) = (&member.log, &member.backend.records);
+        let own = member.id().and_then(|id| member.membership().members.remove(&id));
+        Self {
+            learner: own.as_ref().is_some_and(|own| own.is_learner),
+            name: own.map(|own| own.name).filter(|name| !name.is_empty()),
+            member_id: member.id().map(Hex),
+            cluster_id: log.identity.map(|identity| Hex(identity.cluster_id)),
+            term: log.state.term,
+            applied_index: records.consistent_index,
+            commit_index: member.committed(),
+            last_index: log.last_index(),
+            last_term: log.term_at(log.last_index()).unwrap_or(0),
+            revision: member.backend.revision(),
+            compact_revision: records.compacted(),
+        }
+    }
+}
+
+pub fn compare(contenders: &[Contender<'_>]) -> Comparison {
+    let mut comparison = Comparison {
+        standings: contenders.iter().map(|contender| Standing::of(contender.member)).collect(),
+        findings: vec![Findings::default(); contenders.len()],
+        ..Comparison::default()
+    };
+    let clusters = by_cluster(contenders);
+    let is_tied = matches!(&clusters[..], [first, second, ..] if first.len() == second.len());
+    for (rank, positions) in clusters.iter().enumerate() {
+        let members = positions.iter().map(|position| contenders[*position].member).collect();
+        let mut group =
+            Group { contenders, positions, survivors: Survivors::new(members), comparison: &mut comparison };
+        let is_meant = rank == 0 && !is_tied;
+        if let Some(other) = clusters.get(usize::from(rank == 0)).and_then(|other| other.first()).filter(|_| !is_meant)
+        {
+            group.report_other_cluster(*other);
+        }
+        group.examine(is_meant);
+    }
+    comparison
+}
+
+/// Largest first. A backend without a log names no cluster, and joins the largest.
+fn by_cluster(contenders: &[Contender<'_>]) -> Vec<Vec<usize>> {
+    let mut by_id = BTreeMap::<_, Vec<usize>>::new();
+    for (position, contender) in contenders.iter().enumerate() {
+        by_id.entry(contender.member.log.identity.map(|identity| identity.cluster_id)).or_default().push(position);
+    }
+    let nameless = by_id.remove(&None).unwrap_or_default();
+    let mut clusters: Vec<_> = by_id.into_values().collect();
+    clusters.sort_by_key(|positions| Reverse(positions.len()));
+    match clusters.first_mut() {
+        Some(largest) => largest.extend(nameless),
+        None => clusters.push(nameless),
+    }
+    clusters
+}
+
+/// The members of one cluster, named by their position among its survivors.
+struct Group<'g, 'a> {
+    contenders: &'g [Contender<'a>],
+    positions: &'g [usize],
+    survivors: Survivors<'a>,
+    comparison: &'g mut Comparison,
+}
+
+impl Group<'_, '_> {
+    fn examine(&mut self, is_meant: bool) {
+        self.report_repeats();
+        if let Some(fork) = self.survivors.log.fork() {
+            for (own, other) in [(fork.logs[0], fork.logs[1]), (fork.logs[1], fork.logs[0])] {
+                let message = format!("Its entry {} is not the one that {} has there", fork.index, self.name(other));
+                self.report(own, Finding::new(&codes::HISTORY_FORKED, message).raft_index(fork.index));
+            }
+            return;
+        }
+        let divergences = divergences(&self.survivors);
+        divergences.iter().for_each(|divergence| self.report_divergence(divergence));
+        for member in 0..self.positions.len() {
+            self.report_lag(member, divergences.iter().any(|divergence| divergence.suspects(member)));
+        }
+        self.report_disagreement();
+        if is_meant {
+            let coverage = self.survivors.coverage();
+            let best = self.best(&divergences);
+            if let Some((best, _)) = best {
+                self.report_coverage(best, &coverage);
+            }
+            self.comparison.best = best.map(|(best, why)| (self.positions[best], why));
+            self.comparison.coverage = Some(coverage);
+        }
+        for Divergence { sides, difference, right } in divergences {
+            let sides = sides.map(|side| side.into_iter().map(|member| self.positions[member]).collect());
+            self.comparison.divergences.push(Divergence { sides, difference, right });
+        }
+    }
+
+    fn contender(&self, member: usize) -> &Contender<'_> {
+        &self.contenders[self.positions[member]]
+    }
+
+    fn name(&self, member: usize) -> String {
+        escape(self.contender(member).path.as_os_str().as_encoded_bytes())
+    }
+
+    fn report(&mut self, member: usize, finding: Finding) {
+        self.comparison.findings[self.positions[member]].push(finding);
+    }
+
+    fn report_other_cluster(&mut self, other: usize) {
+        let cluster_id = |position: usize| self.comparison.standings[position].cluster_id.unwrap_or(Hex(0));
+        let (ours, theirs) = (self.positions.first().copied().map_or(Hex(0), cluster_id), cluster_id(other));
+        let other = escape(self.contenders[other].path.as_os_str().as_encoded_bytes());
+        let message = format!("It is a member of a different cluster, {ours}, than {other}, which is in {theirs}");
+        let finding = Finding::new(&codes::CLUSTER_DIFFERS, message).expected(theirs, ours);
+        (0..self.positions.len()).for_each(|member| self.report(member, finding.clone()));
+    }
+
+    fn report_repeats(&mut self) {
+        let ids: Vec<_> = self.survivors.members.iter().map(|member| member.id()).collect();
+        for (member, id) in ids.iter().enumerate().filter(|(_, id)| id.is_some()) {
+            if let Some(first) = ids.iter().take(member).position(|other| other == id) {
+                let message = format!("It is the same member as {}", self.name(first));
+                self.report(member, Finding::new(&codes::MEMBER_REPEATED, message));
+            }
+        }
+    }
+
+    fn report_divergence(&mut self, divergence: &Divergence) {
+        let Divergence { sides, difference, right } = divergence;
+        for (own, other) in [(&sides[0], &sides[1]), (&sides[1], &sides[0])] {
+            let others = other.iter().map(|member| self.name(*member)).collect::<Vec<_>>().join(" and ");
+            let mut finding = match difference.first_revision {
+                Some(revision) => {
+                    let keys = list(difference.first_keys.iter().map(|key| quote(key)));
+                    let place = if keys.is_empty() { String::new() } else { format!(", in {keys}") };
+                    let message = format!("It differs from {others}, first at revision {revision}{place}");
+                    Finding::new(&codes::MEMBER_DIVERGED, message).revision(revision)
+                }
+                None => {
+                    Finding::new(&codes::MEMBER_DIVERGED, format!("It has the keys of {others}, but differs elsewhere"))
+                }
+            };
+            if !difference.keys.is_empty() {
+                let keys = list(difference.keys.iter().map(|key| quote(key)));
+                finding = finding
+                    .detail(format!("Clients would read {} differently: {keys}.", count(difference.keys.len(), "key")));
+            }
+            if !difference.records.is_empty() {
+                finding = finding.detail(format!("They differ in {}.", list(difference.records.iter().cloned())));
+            }
+            let keys: BTreeSet<_> =
+                difference.first_keys.iter().chain(&difference.keys).take(KEYS_IN_A_FINDING).collect();
+            finding = keys.into_iter().fold(finding, |finding, key| finding.key(key)).detail(match right {
+                Some((_, Support::Log)) => format!("The log supports {others}."),
+                Some((_, Support::Majority)) => {
+                    format!("No log reaches back that far; the majority supports {others}.")
+                }
+                None => "Neither the log nor a majority says which side is right.".to_owned(),
+            });
+            for &member in own.iter().filter(|member| divergence.suspects(**member)) {
+                let donors = other.iter().map(|donor| format!(" --from {}", shell_path(self.contender(*donor).path)));
+                let repair =
+                    format!("etcdfsck repair {}{}", shell_path(self.contender(member).path), String::from_iter(donors));
+                let step = if right.is_some() {
+                    repair
+                } else {
+                    format!("Compare with a third copy. If this one is wrong: {repair}")
+                };
+                self.report(member, finding.clone().next_step(step));
+            }
+        }
+    }
+
+    fn report_lag(&mut self, member: usize, is_suspect: bool) {
+        let (own, survivors) = (self.survivors.members[member], &self.survivors);
+        let (end, best) = (survivors.ends[member].last, survivors.ends[survivors.longest].last);
+        let obstacle = if !own.backend.is_whole() {
+            own.version.has_backend().then_some("Its backend is damaged, so its data was not compared")
+        } else if own.id().is_none() {
+            Some("It has no log, so only the revisions that it shares with the others were compared")
+        } else {
+            let message =
+                "No log leads from its backend to the best one, so only the rows that both still have were compared";
+            (!can_catch_up(own, survivors)).then_some(message)
+        };
+        if own.id().is_some() && end < best && !is_suspect {
+            let mut finding = Finding::new(
+                &codes::MEMBER_LAGS,
+                format!(
+                    "Its log ends at entry {} of term {}, the best at {} of term {}",
+                    end.index, end.term, best.index, best.term
+                ),
+            );
+            if survivors.log.term_at(end.index).is_none_or(|term| term != end.term) && end.index > own.committed() {
+                finding = finding.detail("Its last entries may never have been committed; a leader replaces those.");
+            }
+            self.report(member, finding.raft_index(end.index));
+        }
+        if let Some(message) = obstacle.filter(|_| self.positions.len() > 1) {
+            self.report(member, Finding::new(&codes::MEMBER_UNCOMPARED, message));
+        }
+    }
+
+    fn report_disagreement(&mut self) {
+        let survivors = &self.survivors;
+        let view = |member: &Member<'_>| {
+            let is_current = member.id().is_some() && survivors.log.leads(member.committed(), survivors.last);
+            is_current.then(|| fingerprint(0, &survivors.membership_of(member, survivors.last)))
+        };
+        let views: Vec<_> = survivors.members.iter().map(|member| view(member)).collect();
+        let longest = survivors.longest;
+        let Some(Some(expected)) = views.get(longest) else { return };
+        for (member, _) in
+            views.iter().enumerate().filter(|(_, view)| view.as_ref().is_some_and(|view| view != expected))
+        {
+            let message = format!("It knows other members or peer URLs than {}", self.name(longest));
+            self.report(member, Finding::new(&codes::MEMBERS_DISAGREE, message));
+        }
+    }
+
+    fn report_coverage(&mut self, best: usize, coverage: &Coverage) {
+        if !coverage.is_complete() {
+            self.report(best, Finding::new(&codes::WRITES_MAY_BE_MISSING, coverage.describe()));
+        }
+        let Survivors { members, ends, log, committed, .. } = &self.survivors;
+        let voters: BTreeSet<_> = self.survivors.membership_at(*committed).voters().collect();
+        // A voter that joined or was promoted later was never asked to log the entry.
+        let were_voters_since = |index: u64| {
+            log.leads(index, *committed)
+                && log
+                    .entries(index.saturating_add(1)..=*committed)
+                    .all(|logged| logged.entry().kind == EntryType::Normal)
+        };
+        let (mut lacking, mut holding) = (BTreeSet::new(), BTreeSet::new());
+        for (member, end) in members.iter().zip(ends) {
+            let lacks = end.last.index < *committed && end.is_certain && were_voters_since(end.last.index);
+            if lacks { &mut lacking } else { &mut holding }.extend(member.id().filter(|id| voters.contains(id)));
+        }
+        let lacking = lacking.difference(&holding).count();
+        if lacking > voters.len() / 2 {
+            let message =
+                format!("Entry {committed} is committed, yet {lacking} of {} lack it", count(voters.len(), "voter"));
+            self.report(best, Finding::new(&codes::ENTRIES_FORGOTTEN, message).raft_index(*committed));
+        }
+    }
+
+    /// Losing a committed entry is worse than needing a repair, and a repair worse than lacking an uncommitted tail.
+    fn best(&self, divergences: &[Divergence]) -> Option<(usize, String)> {
+        let Survivors { members, ends, longest, committed, log, .. } = &self.survivors;
+        let is_wrong =
+            |member| divergences.iter().any(|divergence| divergence.right.is_some() && divergence.suspects(member));
+        let is_fit = |member| self.contender(member).is_sound && !is_wrong(member);
+        let rank = |member: &usize| {
+            let (end, standing) = (ends[*member].last, &self.comparison.standings[self.positions[*member]]);
+            let is_complete = end.index >= *committed && Some(end.term) >= log.term_at(*committed);
+            (
+                is_complete,
+                is_fit(*member),
+                end,
+                !standing.learner,
+                standing.commit_index,
+                standing.applied_index,
+                Reverse(*member),
+            )
+        };
+        let best = (0..members.len()).max_by_key(rank)?;
+        let end = ends[best].last;
+        let reach = format!("entry {} of term {}", end.index, end.term);
+        let mut why = if members[best].id().is_none() {
+            "none has a log, and its backend has applied the most".to_owned()
+        } else if end < ends[*longest].last {
+            format!(
+                "it is sound and has every entry known to be committed; {} has more, but needs repair",
+                self.name(*longest)
+            )
+        } else if ends.iter().filter(|other| other.last == end).count() > 1 {
+            format!("no log goes further than its own, to {reach}")
+        } else {
+            format!("its log goes furthest, to {reach}")
+        };
+        if !is_fit(best) {
+            why += "; it needs repair first";
+        } else if divergences.iter().any(|divergence| divergence.suspects(best)) {
+            why += "; but its data may be the wrong side";
+        }
+        Some((best, why))
+    }
+}
+
+fn list(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().saturating_sub(KEYS_IN_A_SENTENCE);
+    let shown = items.take(KEYS_IN_A_SENTENCE).collect::<Vec<_>>().join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
+}

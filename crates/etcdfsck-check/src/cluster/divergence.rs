@@ -1,0 +1,145 @@
+//! Which members hold different data, and which side the log or the majority supports.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use etcdfsck_model::Member;
+use etcdfsck_model::replay::{Discrepancy, Guide, Replay, State};
+use rayon::prelude::*;
+
+use super::Survivors;
+use super::difference::{Alignment, Difference};
+
+#[derive(Clone, Debug)]
+pub struct Divergence {
+    /// Positions among the survivors. A member that is too far behind to show the difference is on neither side.
+    pub sides: [Vec<usize>; 2],
+    pub difference: Difference,
+    /// The side that is right, and what says so.
+    pub right: Option<(usize, Support)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Support {
+    Log,
+    Majority,
+}
+
+impl Divergence {
+    /// Whether `member` is on the wrong side, or on either while neither is known to be right.
+    pub fn suspects(&self, member: usize) -> bool {
+        let mut sides = self.sides.iter().enumerate();
+        sides.any(|(side, members)| members.contains(&member) && self.right.is_none_or(|(right, _)| right != side))
+    }
+}
+
+/// Compares the whole backends among `survivors`, each brought to the end of the best log first if the logs allow.
+pub fn divergences(survivors: &Survivors<'_>) -> Vec<Divergence> {
+    let whole = survivors.members.par_iter().enumerate().filter(|(_, member)| member.backend.is_whole());
+    let states: Vec<_> = whole.map(|(position, member)| (position, *member, caught_up(member, survivors))).collect();
+    let pairs: Vec<_> = states.iter().flat_map(|left| states.iter().map(move |right| (left, right))).collect();
+    let differences: BTreeMap<(usize, usize), Difference> = pairs
+        .into_par_iter()
+        .filter(|(left, right)| left.0 < right.0)
+        .filter_map(|((first, one, left), (second, other, right))| {
+            // Without a log, nothing says that a consistent index counts in this history.
+            let have_logs = one.id().is_some() && other.id().is_some();
+            let alignment = if have_logs { alignment(left, right, survivors.last) } else { Alignment::None };
+            Some(((*first, *second), Difference::between(left, right, alignment)?))
+        })
+        .collect();
+
+    let differ = |one: usize, other: usize| differences.contains_key(&(one.min(other), one.max(other)));
+    let side_of = |own, opponent| -> Vec<usize> {
+        let positions = states.iter().map(|(position, ..)| *position);
+        positions.filter(|member| differ(*member, opponent) && !differ(*member, own)).collect()
+    };
+    let mut found: Vec<Divergence> = Vec::new();
+    for (&(first, second), difference) in &differences {
+        let sides = [side_of(first, second), side_of(second, first)];
+        if found.iter().all(|known| known.sides != sides && known.sides.iter().rev().ne(&sides)) {
+            let right = arbitrate(survivors, &sides, difference);
+            found.push(Divergence { sides, difference: difference.clone(), right });
+        }
+    }
+    found
+}
+
+/// Whether the logs lead from a member's backend to the end of the best log.
+pub(super) fn can_catch_up(member: &Member<'_>, survivors: &Survivors<'_>) -> bool {
+    member.id().is_some() && survivors.log.leads(member.backend.records.consistent_index, survivors.last)
+}
+
+fn caught_up<'a>(member: &'a Member<'a>, survivors: &Survivors<'a>) -> State<'a> {
+    let mut state = State::of(&member.backend, member.version);
+    if can_catch_up(member, survivors) {
+        for logged in survivors.log.entries(state.index.saturating_add(1)..=survivors.last) {
+            state.apply(&logged);
+        }
+    }
+    state
+}
+
+fn alignment(left: &State<'_>, right: &State<'_>, last: u64) -> Alignment {
+    let (by_index, by_revision) = (left.index.cmp(&right.index), left.keys.revision().cmp(&right.keys.revision()));
+    if left.index == last && right.index == last {
+        Alignment::Everything
+    } else if by_index.is_eq() || by_index == by_revision.reverse() {
+        Alignment::Keys
+    } else {
+        Alignment::None
+    }
+}
+
+fn arbitrate(survivors: &Survivors<'_>, sides: &[Vec<usize>; 2], difference: &Difference) -> Option<(usize, Support)> {
+    let members = |side: &Vec<usize>| Vec::from_iter(side.iter().filter_map(|at| survivors.members.get(*at).copied()));
+    let sides = sides.each_ref().map(members);
+    let testimony = |side: &Vec<&Member<'_>>| {
+        side.iter().find_map(|member| {
+            // Its own log may begin at a leader's snapshot, where another reaches further back.
+            let mut witnesses =
+                std::iter::once(member).chain(survivors.members.iter().filter(|other| !std::ptr::eq(**other, *member)));
+            witnesses.find_map(|witness| testify(witness, member, difference))
+        })
+    };
+    let votes = |side: &Vec<&Member<'_>>| side.iter().filter_map(|member| member.id()).collect::<BTreeSet<_>>().len();
+    match (sides.each_ref().map(testimony), sides.each_ref().map(votes)) {
+        ([Some(true), Some(false) | None] | [None, Some(false)], _) => Some((0, Support::Log)),
+        ([Some(false) | None, Some(true)] | [Some(false), None], _) => Some((1, Support::Log)),
+        ([Some(false), Some(false)], _) => None,
+        (_, [first, second]) if first > second.max(1) => Some((0, Support::Majority)),
+        (_, [first, second]) if second > first.max(1) => Some((1, Support::Majority)),
+        _ => None,
+    }
+}
+
+/// Whether the log of `witness` confirms or contradicts the backend of `member` where the sides differ.
+fn testify(witness: &Member<'_>, member: &Member<'_>, difference: &Difference) -> Option<bool> {
+    let (backend, applied) = (&member.backend, member.backend.records.consistent_index);
+    witness.log.entry(applied)?;
+    let replay = Replay::run(&witness.log, Guide::of(backend, member.version));
+    let Some(revision) = difference.first_revision else {
+        // Only a replay from the first entry owes nothing to the backend's own leases, alarms and users.
+        let is_independent = replay.origin == etcdfsck_model::replay::Origin::Beginning && replay.undecided.is_empty();
+        let mut stored = State::of(backend, member.version);
+        for logged in witness.log.entries(applied.saturating_add(1)..=replay.state.index) {
+            stored.apply(&logged);
+        }
+        return is_independent.then(|| Difference::between(&stored, &replay.state, Alignment::Everything).is_none());
+    };
+    let is_concerned = |discrepancy: &Discrepancy<'_>| {
+        let key = match *discrepancy {
+            Discrepancy::Differs { logged, .. }
+            | Discrepancy::RowMissing { logged, .. }
+            | Discrepancy::Skipped { logged, .. } => logged.key,
+            Discrepancy::KeyMissing { key, .. } => key,
+            Discrepancy::Unexplained { position } => backend.history.row(position).key,
+        };
+        difference.first_keys.iter().any(|differing| differing == key)
+    };
+    if replay.has_drifted || !replay.fits_index(applied) || replay.discrepancies.iter().any(is_concerned) {
+        return Some(false);
+    }
+    let mut rows = backend.history.positions_of(revision).peekable();
+    (rows.peek().is_some() && rows.all(|position| replay.verified.contains(position))).then_some(true)
+}
