@@ -41,6 +41,13 @@ pub struct Segment {
     pub blob: Blob,
 }
 
+impl Segment {
+    /// The name under which etcd reads it, also where the bytes come from its `.broken` copy.
+    pub fn file_name(&self) -> &str {
+        self.blob.name().trim_end_matches(".broken")
+    }
+}
+
 /// The open files of one member, or the one file that was named.
 pub struct Files {
     pub kind: Kind,

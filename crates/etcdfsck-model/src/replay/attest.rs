@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use etcdfsck_format::mvcc::{KeyRange, Row};
-use etcdfsck_format::request::{AuthChange, Operation, Put, Request, Topic};
+use etcdfsck_format::request::{AuthChange, Delete, Operand, Operation, Put, Request, Topic};
 use foldhash::{HashMap, HashSet};
 
 use super::align::could_put;
@@ -80,11 +80,11 @@ pub(super) fn attest<'a>(
             found.push(Discrepancy::Unexplained { position });
         }
     }
-    found.extend(missing.into_values().map(|(index, put)| Discrepancy::KeyMissing {
-        index,
-        key: put.key,
-        value: put.value,
-    }));
+    let absent =
+        |index, put: Put<'a>, is_certain| Discrepancy::KeyMissing { index, key: put.key, value: put.value, is_certain };
+    let likely = seen.likely_missing.into_values().filter(|(_, put, _)| !missing.contains_key(put.key));
+    found.extend(likely.map(|(index, put, _)| absent(index, put, false)));
+    found.extend(missing.into_values().map(|(index, put)| absent(index, put, true)));
     found
 }
 
@@ -115,6 +115,8 @@ struct Seen<'a> {
     /// Newest rows that differ from a put which certainly ran, and keys without any row despite one.
     contradicted: BTreeMap<usize, (u64, Put<'a>)>,
     missing: BTreeMap<&'a [u8], (u64, Put<'a>)>,
+    /// The same after a compare-and-swap, with whether the log has shown the key's creation yet.
+    likely_missing: BTreeMap<&'a [u8], (u64, Put<'a>, bool)>,
 }
 
 impl<'a> Pass<'_, 'a> {
@@ -137,7 +139,33 @@ impl<'a> Pass<'_, 'a> {
             Operation::Delete(delete) => self.seen.delete(delete.range),
             _ => {}
         });
+        if self.guide.has_holes && is_unbroken {
+            self.follow_swaps(logged.index, &request);
+        }
         self.oldest_possible -= 1;
+    }
+
+    /// Kubernetes writes only by compare-and-swap. Where rows are known to be lost, a key without one whose last entry
+    /// is such a put was most likely among them, unless the put came after a delete and so failed.
+    fn follow_swaps(&mut self, index: u64, request: &Request<'a>) {
+        let (Request::Txn(txn), seen) = (request, &mut self.seen) else { return };
+        match (&txn.compares[..], &txn.success[..]) {
+            ([compare], [Operation::Put(put)]) if compare.range == KeyRange::single(put.key) && !put.ignore_value => {
+                if !seen.may_be_deleted(put.key) && self.guide.history.newest_before(put.key, self.end).is_none() {
+                    let creates = matches!(
+                        compare.operand,
+                        Operand::ModRevision(0) | Operand::CreateRevision(0) | Operand::Version(0)
+                    );
+                    seen.likely_missing.entry(put.key).or_insert((index, *put, false)).2 |= creates;
+                }
+            }
+            (_, [Operation::Delete(Delete { range, .. })])
+                if seen.likely_missing.get(range.key).is_some_and(|put| !put.2) =>
+            {
+                seen.likely_missing.remove(range.key);
+            }
+            _ => {}
+        }
     }
 
     fn put(&mut self, index: u64, put: &Put<'a>, is_unbroken: bool, is_certain: bool) {
@@ -153,6 +181,11 @@ impl<'a> Pass<'_, 'a> {
         let Some(newest) = newest else {
             if is_certain && !seen.may_be_deleted(put.key) {
                 seen.missing.entry(put.key).or_insert((index, *put));
+            }
+            // A later row that continues the key shows that it had one here.
+            let later = || std::iter::successors(history.newest_before(put.key, usize::MAX), |at| history.previous(*at));
+            if self.guide.has_holes && is_unbroken && !seen.likely_missing.contains_key(put.key) && later().last().is_some_and(|first| !history.rows()[first].is_first_version()) {
+                seen.likely_missing.insert(put.key, (index, *put, true));
             }
             return;
         };

@@ -58,6 +58,8 @@ pub enum Discrepancy<'a> {
         index: u64,
         key: &'a [u8],
         value: &'a [u8],
+        /// False only where rows are known to be lost, and the write was a transaction that may have failed.
+        is_certain: bool,
     },
     /// The backend went on as if the entry had written nothing.
     Skipped {

@@ -58,7 +58,7 @@ impl<'a> Rebase<'a> {
     /// Adds the new files to a plan, and takes away the log and the snapshots of `old`, if there are any.
     pub fn put_into(self, plan: &mut Plan<'a>, old: Option<&Files>) {
         if let Some(old) = old {
-            old.segments.iter().for_each(|segment| plan.remove(Place::wal(segment.blob.name())));
+            old.segments.iter().for_each(|segment| plan.remove(Place::wal(segment.file_name())));
             old.snaps.iter().chain(&old.snap_dbs).for_each(|blob| plan.remove(Place::snap(blob.name())));
         }
         if self.cluster.index > 0 {

@@ -30,7 +30,7 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
     // Without its newer meta page, the file may hold a later commit than the log can make up for.
     let may_hide_more = could_be_newer || (case.end == End::Lost && member.backend.metas.previous().is_none());
     if is_complete(case, &first) && !may_hide_more {
-        return Some(accept("the rows that it has", first, account));
+        return Some(accept(case, "its sound rows and the log", first, account));
     }
 
     let sources = sources::gather(case);
@@ -54,7 +54,7 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
                 && agrees
                 && (is_related || candidate.confirmed > 0 || is_vouched_for(case, source, &backend))
             {
-                return Some(accept(&source.name, candidate, account));
+                return Some(accept(case, &source.name, candidate, account));
             }
         }
         if is_related || (own.draft.history.rows().is_empty() && is_vouched_for(case, source, &backend)) {
@@ -63,7 +63,7 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
     }
     match floor {
         Some(_) if is_sound => None,
-        Some(_) => Some(accept("the rows that it has", first, account)),
+        Some(_) => Some(accept(case, "its sound rows and the log", first, account)),
         None => Some(patch_together(case, own, relatives, account)),
     }
 }
@@ -106,7 +106,7 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
     if !has_records && draft.records.consistent_index == 0 {
         guess::place_in_the_log(case.member, &mut draft);
     }
-    Damaged { draft, holes: merge_holes(holes), has_records }
+    Damaged { draft, holes: merge_holes(holes), has_records, is_last_resort: false }
 }
 
 /// Whether the log leads from `index` to its end without a gap.
@@ -137,15 +137,16 @@ fn is_vouched_for(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -
         && case.member.id().is_some_and(|id| backend.records.membership.members.contains_key(&id))
 }
 
-fn accept<'a>(from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {
-    let from = if corrected.confirmed == 0 && from == "the rows that it has" && corrected.steps.len() == 1 {
-        "the log"
-    } else {
-        from
-    };
-    account.steps.push(format!("Write a new backend from {from}."));
+fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {
+    announce(case, from, account);
     account.steps.extend(corrected.steps);
     corrected.left.draft
+}
+
+fn announce(case: &Case<'_>, from: &str, account: &mut Account) {
+    let cause =
+        case.backend_damage().next().map(|finding| format!(" It mends {}: {}.", finding.code.name, finding.message));
+    account.steps.push(format!("Write a new backend from {from}.{}", cause.unwrap_or_default()));
 }
 
 fn patch_together<'a>(
@@ -181,12 +182,12 @@ fn patch_together<'a>(
         others.push(Backend::read(case.member.backend.file));
         patchwork::fill_from_remains(case, &mut damaged, &others, &mut steps);
     }
-    let mut corrected = correct(case, damaged);
+    let mut corrected = correct(case, Damaged { is_last_resort: true, ..damaged });
     corrected.steps.splice(..0, steps);
     if is_complete(case, &corrected) {
-        return accept("all that survives", corrected, account);
+        return accept(case, "all that survives", corrected, account);
     }
-    account.steps.push("Write a new backend from all that survives.".to_owned());
+    announce(case, "all that survives", account);
     account.steps.append(&mut corrected.steps);
     guess::make_do(case, corrected, account)
 }

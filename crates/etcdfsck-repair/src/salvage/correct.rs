@@ -24,6 +24,8 @@ pub(super) struct Damaged<'a> {
     pub holes: Holes,
     /// Whether its leases, users and members could all be read.
     pub has_records: bool,
+    /// No copy is left to try, so a row with a guessed revision is better than none.
+    pub is_last_resort: bool,
 }
 
 /// The log has had its say, up to the last committed entry that follows without a gap.
@@ -113,9 +115,66 @@ fn revise<'a>(
             corrected += 1;
         }
     }
-    let rows = rows?;
+    let Some(rows) = rows else {
+        return damaged.is_last_resort.then(|| refill(case, damaged, replay, revision, steps, doubtful))?;
+    };
     steps.push(format!("Correct {} from the same writes in the log.", count(corrected, "old row")));
     Some(draft.with_rows(rows))
+}
+
+/// Puts the logged last values of keys without a row into the holes before `origin`, in the order of their entries.
+/// The values are right; a revision is only where the key's next row states it, or the hole leaves no choice.
+fn refill<'a>(
+    case: &Case<'a>,
+    damaged: &Damaged<'a>,
+    replay: &Replay<'_>,
+    origin: i64,
+    steps: &mut Vec<String>,
+    doubtful: &mut Vec<Vec<u8>>,
+) -> Option<Draft<'a>> {
+    let history = &damaged.draft.history;
+    let absent = replay.discrepancies.iter().filter_map(|discrepancy| match *discrepancy {
+        Discrepancy::KeyMissing { index, key, value, .. } => Some((index, key, value)),
+        _ => None,
+    });
+    let mut absent: Vec<_> = absent.collect();
+    absent.sort_unstable();
+    let last = origin.min(damaged.draft.records.compacted());
+    let places =
+        damaged.holes.iter().flat_map(|hole| (hole.start().main.max(2)..=hole.end().main.min(last)).take(absent.len()));
+    let mut places = places.filter(|main| history.positions_of(*main).is_empty()).peekable();
+    let (mut rows, mut free) = (history.rows().to_vec(), None);
+    for &(_, key, value) in &absent {
+        // With more keys than revisions, the rest share the last one, as a transaction's would.
+        free = places.peek().copied().or(free);
+        let Some(free) = free else { break };
+        let first = std::iter::successors(history.newest_before(key, usize::MAX), |at| history.previous(*at)).last();
+        let next = first.map(|position| history.row(position)).filter(|next| next.version > 1);
+        let (main, create_revision, version) = match next {
+            Some(next) if next.version == 2 => (next.create_revision, next.create_revision, 1),
+            Some(next) => (free.max(next.create_revision), next.create_revision, next.version - 1),
+            None => (free, free, 1),
+        };
+        places.next_if_eq(&main);
+        let sub = rows[history.rows().len()..].iter().filter(|row| row.main() == main).count() as i64;
+        let row = Row {
+            revision: Revision { main, sub },
+            key,
+            value,
+            create_revision,
+            mod_revision: main,
+            version,
+            ..Row::default()
+        };
+        if main <= last && history.positions_of(main).is_empty() {
+            rows.extend(case.arena.store(&row));
+            doubtful.push(key.to_vec());
+        }
+    }
+    let added = Some(rows.len() - history.rows().len()).filter(|added| *added > 0)?;
+    steps.push(format!("Put the last values of {} back from the log.", count(added, "key")));
+    rows.sort_by_key(|row| row.revision());
+    Some(damaged.draft.with_rows(rows))
 }
 
 fn conclude<'a>(
@@ -143,7 +202,9 @@ fn conclude<'a>(
             Discrepancy::Differs { logged, .. } if has_drifted => doubtful.push(logged.key.to_vec()),
             Discrepancy::Differs { .. } => differing += 1,
             Discrepancy::RowMissing { .. } => {}
-            Discrepancy::KeyMissing { key, value, .. } => homeless.push((key.to_vec(), value.to_vec())),
+            Discrepancy::KeyMissing { key, value, is_certain, .. } => {
+                homeless.push((key.to_vec(), value.to_vec(), is_certain))
+            }
             Discrepancy::Skipped { logged, .. } => doubtful.push(logged.key.to_vec()),
             Discrepancy::Unexplained { position } => doubtful.push(draft.history.row(position).key.to_vec()),
         }
@@ -158,10 +219,10 @@ fn conclude<'a>(
     });
     match (differing, added.count().saturating_sub(differing)) {
         (0, 0) => {}
-        (0, added) => steps.push(format!("Write {} from the log.", count(added, "row"))),
+        (0, added) => steps.push(format!("Take {} from the log.", count(added, "row"))),
         (differing, 0) => steps.push(format!("Correct {} from the log.", count(differing, "row"))),
         (differing, added) => {
-            steps.push(format!("Correct {} and write {added} more from the log.", count(differing, "row")))
+            steps.push(format!("Correct {} and take {added} more from the log.", count(differing, "row")))
         }
     }
 
@@ -169,7 +230,9 @@ fn conclude<'a>(
         let starts_within = origin == Origin::Beginning || hole.start().main > from_revision;
         starts_within && is_aligned && (hole.end().main <= reached || (reaches_applied && reached >= draft.revision()))
     };
-    let holes = damaged.holes.iter().filter(|hole| !is_closed(hole)).cloned().collect();
+    let holes: Holes = damaged.holes.iter().filter(|hole| !is_closed(hole)).cloned().collect();
+    let homeless = homeless.into_iter().filter(|(.., is_certain)| *is_certain || !holes.is_empty());
+    let homeless = homeless.map(|(key, value, _)| (key, value)).collect();
     state.keys.adopt_up_to(draft.revision());
     state.keys.compact(draft.records.compacted());
     if !reaches_applied {
@@ -183,7 +246,7 @@ fn conclude<'a>(
         super::guess::cluster_records(member, &mut next.records);
     }
     Corrected {
-        left: Damaged { draft: next, holes, has_records },
+        left: Damaged { draft: next, holes, has_records, ..*damaged },
         steps,
         homeless,
         doubtful,

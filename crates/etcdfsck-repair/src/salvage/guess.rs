@@ -75,14 +75,14 @@ pub(super) fn make_do<'a>(case: &Case<'a>, corrected: Corrected<'a>, account: &m
             state.apply_request(state.index, &Envelope { request, ..Envelope::default() });
             doubtful.insert(key.clone());
         }
+        let written = Some(state.keys.written().len()).filter(|written| *written > 0);
         account
             .steps
-            .push(format!("Put {} back from the log, under new revisions.", count(state.keys.written().len(), "key")));
+            .extend(written.map(|keys| format!("Put {} back from the log, under new revisions.", count(keys, "key"))));
         draft = draft.advanced_to(state, case.member, case.arena);
     }
     if !doubtful.is_empty() {
-        let message =
-            "The log and the backend disagree about these keys, or their revisions could not be restored exactly.";
+        let message = "The revision or value of these keys cannot be shown to be what it was.";
         account
             .losses
             .push(Loss { keys: doubtful.into_iter().map(|key| lost_key(&draft, key)).collect(), ..Loss::new(message) });

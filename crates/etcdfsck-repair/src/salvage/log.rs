@@ -180,8 +180,15 @@ impl<'a> Treatment<'a> {
     pub fn put_into(self, plan: &mut Plan<'a>, member: &'a Member<'a>) {
         match self {
             Self::Rebase(rebase) => {
-                let (index, kept) = (rebase.cluster.index, count(rebase.entries.len(), "entry"));
-                plan.step(format!("Write a new log and .snap file that begin at entry {index}, which the backend has applied, with the {kept} after it."));
+                let index = rebase.cluster.index;
+                let holder = if member.version.has_backend() { "The backend" } else { "The .snap file" };
+                let kept = match rebase.entries.len() {
+                    0 => String::new(),
+                    kept => format!(", and keep the {} after it", count(kept, "entry")),
+                };
+                plan.step(format!(
+                    "Begin a new log and .snap file at entry {index}{kept}. {holder} stands in for the old log up to there."
+                ));
                 if member.log.identity.is_none() {
                     plan.note(format!(
                         "The cluster ID went with the log. It is now {:x}, which is the old one if this member founded the cluster alone.",
@@ -211,7 +218,7 @@ impl<'a> Treatment<'a> {
 }
 
 fn keep_segment<'a>(plan: &mut Plan<'a>, scan: &'a Scan<'a>, is_obsolete: bool, tear: Option<usize>) {
-    let name = scan.segment.blob.name();
+    let name = scan.segment.file_name();
     if is_obsolete || scan.events.is_empty() {
         let reason = if is_obsolete { "the snapshot and the backend hold all that it did" } else { "it is empty" };
         plan.step(format!("Take away {name}: {reason}."));

@@ -15,11 +15,11 @@ mod sources;
 use etcdfsck_check::catalogue::{backend as backend_codes, directory};
 use etcdfsck_check::passes::log::{End, end_of};
 use etcdfsck_check::words::shell_path;
-use etcdfsck_check::{Findings, Severity};
+use etcdfsck_check::{Finding, Findings, Severity};
 use etcdfsck_model::Member;
 use etcdfsck_source::{Files, Kind};
 
-pub use self::sources::leftovers;
+pub use self::sources::{leftovers, log_before_truncation};
 use crate::plan::{Loss, Plan, Refusal, RefusalKind, Voters};
 
 /// What OpenShift adds to the revision when it restores: more than a busy cluster writes in months.
@@ -91,6 +91,12 @@ impl<'a> Case<'a> {
         }
 
         let mut account = Account::default();
+        for segment in member.files.segments.iter().filter(|segment| segment.blob.name() != segment.file_name()) {
+            account.steps.push(format!(
+                "Go back to {}: etcd cut committed entries off the segment, and kept this copy.",
+                segment.blob.name()
+            ));
+        }
         let mut draft = if member.version.has_backend() { backend::recover(self, &mut account) } else { None };
         let applied = draft.as_ref().map_or(&member.backend.records, |draft| &draft.records).consistent_index;
         // Rows that were guessed or dropped are no longer what the log's entries wrote.
@@ -136,6 +142,11 @@ impl<'a> Case<'a> {
 
     /// Whether the backend is fine as it lies.
     fn backend_is_sound(&self) -> bool {
+        let is_readable = self.member.backend_file.is_none_or(|blob| blob.unreadable().is_empty());
+        is_readable && self.member.files.db.is_some() && self.backend_damage().next().is_none()
+    }
+
+    fn backend_damage(&self) -> impl Iterator<Item = &Finding> {
         use backend_codes::*;
         let damage = [
             &DB_MISSING,
@@ -154,10 +165,7 @@ impl<'a> Case<'a> {
             &DB_ROW_UNEXPLAINED,
             &DB_STATE_DIFFERS,
         ];
-        let is_damage =
-            |finding: &etcdfsck_check::Finding| damage.contains(&finding.code) && finding.severity > Severity::Note;
-        let is_readable = self.member.backend_file.is_none_or(|blob| blob.unreadable().is_empty());
-        is_readable && self.member.files.db.is_some() && !self.findings.iter().any(is_damage)
+        self.findings.iter().filter(move |finding| damage.contains(&finding.code) && finding.severity > Severity::Note)
     }
 }
 

@@ -6,6 +6,7 @@ use etcdfsck_format::bolt::{Meta, Metas};
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::{Backend, History, carve_roots};
+use etcdfsck_model::log::Log;
 use etcdfsck_source::{Blob, Files, is_bolt};
 
 use super::Case;
@@ -21,6 +22,24 @@ pub fn leftovers(files: &Files) -> Vec<Files> {
     });
     let superseded = files.db.iter().map(|blob| blob.path().to_owned()).filter(|_| !files.snap_dbs.is_empty());
     places.chain(superseded).filter(|path| is_backend(path)).filter_map(|path| Files::open(&path, None).ok()).collect()
+}
+
+/// The member's files with the last segment as it was before etcd took damage for a torn write and cut it there.
+///
+/// That only helps a sole voter whose backend is still ahead of the cut log: all that it logged since was skipped, and
+/// so never acknowledged.
+pub fn log_before_truncation(member: &Member<'_>) -> Option<Files> {
+    let (applied, last) = (member.backend.records.consistent_index, member.files.segments.last()?);
+    let is_due = applied > member.log.last_index() && member.is_sole_voter();
+    let blob = is_due.then(|| Blob::open(&last.blob.path().with_extension("wal.broken")).ok())??;
+    let mut files = Files::open(&member.files.root, Some(&member.files.wal_dir)).ok()?;
+    files.segments.last_mut()?.blob = blob;
+    let uncut = Log::read(&files.segments);
+    let same_term =
+        member.backend.records.term.zip(uncut.term_at(applied)).is_none_or(|(stored, logged)| stored == logged);
+    let is_better = uncut.last_index() >= applied && same_term && uncut.faults().next().is_some();
+    drop(uncut);
+    is_better.then_some(files)
 }
 
 pub(super) struct Source<'a> {

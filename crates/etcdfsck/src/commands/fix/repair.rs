@@ -34,6 +34,8 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let (leftovers, arena) = (salvage::leftovers(&files), Arena::default());
     let (member, from) =
         with_progress(|| (Member::read(&files), from_files.iter().map(Member::read).collect::<Vec<_>>()));
+    let uncut = salvage::log_before_truncation(&member);
+    let member = uncut.as_ref().map_or(member, Member::read);
     let options = Options { from: &from, leftovers: &leftovers, bump_revision: args.bump_revision };
     let plan = with_progress(|| salvage::plan(&member, options, &arena));
     session.finish(plan, out)
