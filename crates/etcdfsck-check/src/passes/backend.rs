@@ -111,7 +111,7 @@ fn check_freelist(member: &Member<'_>, findings: &mut Findings) {
     }
     let mut leaked = (2..pages).filter(|page| !backend.used.contains(*page as usize) && !free.contains(*page as usize));
     if let Some(first) = leaked.next() {
-        let message = format!("{} neither free nor in use", count(leaked.count() + 1, "page") + ":");
+        let message = format!("No tree and no freelist accounts for {}", count(leaked.count() + 1, "page"));
         findings.push(in_backend(member, &codes::DB_FREELIST, message).page(first).severity(Severity::Warning));
     }
 }
@@ -165,6 +165,7 @@ fn describe_page(member: &Member<'_>, fault: &PageFault<'_>, affected: &BTreeSet
         return finding;
     }
     let (first, last) = fault.bounds.revisions().into_inner();
+    let first = first.max(Revision { main: 2, sub: 0 });
     let finding = match fault.bounds.upper {
         Some(_) => finding
             .revisions(first.main, last.main)

@@ -183,8 +183,13 @@ impl<'a> Pass<'_, 'a> {
                 seen.missing.entry(put.key).or_insert((index, *put));
             }
             // A later row that continues the key shows that it had one here.
-            let later = || std::iter::successors(history.newest_before(put.key, usize::MAX), |at| history.previous(*at));
-            if self.guide.has_holes && is_unbroken && !seen.likely_missing.contains_key(put.key) && later().last().is_some_and(|first| !history.rows()[first].is_first_version()) {
+            let later =
+                || std::iter::successors(history.newest_before(put.key, usize::MAX), |at| history.previous(*at));
+            if self.guide.has_holes
+                && is_unbroken
+                && !seen.likely_missing.contains_key(put.key)
+                && later().last().is_some_and(|first| !history.rows()[first].is_first_version())
+            {
                 seen.likely_missing.insert(put.key, (index, *put, true));
             }
             return;

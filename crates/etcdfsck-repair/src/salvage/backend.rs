@@ -104,7 +104,8 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
                 && finding.code == &etcdfsck_check::catalogue::backend::DB_BUCKET
         });
     if !has_records && draft.records.consistent_index == 0 {
-        guess::place_in_the_log(case.member, &mut draft);
+        // It will have been about as far as the log.
+        draft.records.consistent_index = case.member.committed();
     }
     Damaged { draft, holes: merge_holes(holes), has_records, is_last_resort: false }
 }

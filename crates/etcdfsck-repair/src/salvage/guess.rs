@@ -19,17 +19,14 @@ use crate::plan::{Loss, LostKey, RevisionRange};
 /// For a lease whose record is gone: long enough for its owner to come back and renew it.
 const STAND_IN_TTL: i64 = 3600;
 
-/// For a backend without its `meta` bucket: it will have been about as far as the log.
-pub(super) fn place_in_the_log(member: &Member<'_>, draft: &mut Draft<'_>) {
-    draft.records.consistent_index = member.committed();
-    if member.log.reach_from(0) == 0 || member.log.is_born_from_restore() {
-        let compactions = member.log.entries(1..=member.committed()).filter(|logged| logged.topic == Topic::Compaction);
-        let revision = |logged: etcdfsck_model::log::Logged<'_>| match logged.request().ok()?.request {
-            Request::Compact(revision) => Some(revision),
-            _ => None,
-        };
-        draft.compacted_at(compactions.filter_map(revision).next_back().unwrap_or(0));
-    }
+/// For a backend that has lost its compaction point: the last one in the log that a store at `revision` can have had.
+pub(super) fn compaction_point(member: &Member<'_>, revision: i64) -> i64 {
+    let compactions = member.log.entries(1..=member.committed()).filter(|logged| logged.topic == Topic::Compaction);
+    let points = compactions.filter_map(|logged| match logged.request().ok()?.request {
+        Request::Compact(point) => Some(point),
+        _ => None,
+    });
+    points.filter(|point| *point <= revision).max().unwrap_or(0)
 }
 
 /// Fills in the members and versions that a backend keeps, from the `.snap` file and the log.

@@ -69,6 +69,10 @@ pub(super) fn fill_from_remains<'a>(
         leaves.iter().flat_map(|leaf| &leaf.rows).map(|row| (row.revision(), *row)).collect();
     found.extend(damaged.draft.history.rows().iter().map(|row| (row.revision(), *row)));
     let everything = History::new(found.into_values().collect());
+    if !damaged.has_records && damaged.draft.records.compacted() == 0 {
+        let newest = everything.rows().last().map_or(1, StoredRow::main);
+        damaged.draft.compacted_at(super::guess::compaction_point(case.member, newest));
+    }
     let is_new = |revision| is_in(&damaged.holes, revision) && damaged.draft.history.position_of(revision).is_none();
     let mut candidates: BTreeSet<Revision> =
         everything.rows().iter().map(StoredRow::revision).filter(|revision| is_new(*revision)).collect();
