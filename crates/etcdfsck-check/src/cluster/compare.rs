@@ -23,6 +23,8 @@ pub struct Contender<'a> {
     pub member: &'a Member<'a>,
     /// Whether `check` finds no error in it.
     pub is_sound: bool,
+    /// From its log or, for a running member, from its status.
+    pub cluster_id: Option<u64>,
 }
 
 /// Members are named by their position among the contenders.
@@ -54,14 +56,14 @@ pub struct Standing {
 }
 
 impl Standing {
-    fn of(member: &Member<'_>) -> Self {
+    fn of(&Contender { member, cluster_id, .. }: &Contender<'_>) -> Self {
         let (log, records) = (&member.log, &member.backend.records);
         let own = member.id().and_then(|id| member.membership().members.remove(&id));
         Self {
             learner: own.as_ref().is_some_and(|own| own.is_learner),
             name: own.map(|own| own.name).filter(|name| !name.is_empty()),
             member_id: member.id().map(Hex),
-            cluster_id: log.identity.map(|identity| Hex(identity.cluster_id)),
+            cluster_id: cluster_id.map(Hex),
             term: log.state.term,
             applied_index: records.consistent_index,
             commit_index: member.committed(),
@@ -75,7 +77,7 @@ impl Standing {
 
 pub fn compare(contenders: &[Contender<'_>]) -> Comparison {
     let mut comparison = Comparison {
-        standings: contenders.iter().map(|contender| Standing::of(contender.member)).collect(),
+        standings: contenders.iter().map(Standing::of).collect(),
         findings: vec![Findings::default(); contenders.len()],
         ..Comparison::default()
     };
@@ -99,7 +101,7 @@ pub fn compare(contenders: &[Contender<'_>]) -> Comparison {
 fn by_cluster(contenders: &[Contender<'_>]) -> Vec<Vec<usize>> {
     let mut by_id = BTreeMap::<_, Vec<usize>>::new();
     for (position, contender) in contenders.iter().enumerate() {
-        by_id.entry(contender.member.log.identity.map(|identity| identity.cluster_id)).or_default().push(position);
+        by_id.entry(contender.cluster_id).or_default().push(position);
     }
     let nameless = by_id.remove(&None).unwrap_or_default();
     let mut clusters: Vec<_> = by_id.into_values().collect();

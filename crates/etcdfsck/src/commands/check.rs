@@ -119,7 +119,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 /// `volumes` gathers the etcd-manager volumes, since each is held against those before it.
 fn check_path(path: &Path, args: &Args, options: &Options<'_>, volumes: &mut Vec<Volume>) -> anyhow::Result<Report> {
     if let Some(urls) = live::urls(path) {
-        return Ok(live::Snapshot::take(urls, &args.live)?.check(path, options));
+        return Ok(live::Snapshot::take(urls, &args.live)?.check(options));
     }
     let files = match Files::open(path, args.wal_dir.as_deref()) {
         Err(_) if args.allow_empty && path.try_exists().is_ok_and(|exists| !exists) => Files::absent(path),

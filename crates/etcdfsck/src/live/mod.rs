@@ -6,7 +6,7 @@ mod snapshot;
 
 pub use flags::{DestinationFlags, Flags};
 pub use side::LiveSide;
-pub use snapshot::Snapshot;
+pub use snapshot::{Input, Snapshot};
 
 use std::path::Path;
 

@@ -14,7 +14,30 @@ use etcdfsck_source::{Files, Kind};
 
 use super::Flags;
 
+/// What a PATH that may be an endpoint leads to.
+pub enum Input {
+    Stored(Box<Files>),
+    Running(Box<Snapshot>),
+}
+
+impl Input {
+    pub fn open(path: &Path, wal_dir: Option<&Path>, flags: &Flags) -> anyhow::Result<Self> {
+        Ok(match super::urls(path) {
+            Some(urls) => Self::Running(Snapshot::take(urls, flags)?.into()),
+            None => Self::Stored(Files::open(path, wal_dir)?.into()),
+        })
+    }
+
+    pub fn files(&self) -> &Files {
+        match self {
+            Self::Stored(files) => files,
+            Self::Running(snapshot) => &snapshot.files,
+        }
+    }
+}
+
 pub struct Snapshot {
+    urls: String,
     pub files: Files,
     pub status: Status,
     /// As the member serves them; the backend's own rows can be stale.
@@ -31,10 +54,10 @@ impl Snapshot {
         endpoint.snapshot(&mut file).with_context(|| urls.to_owned())?;
         file.flush()?;
         let members = endpoint.members().with_context(|| urls.to_owned())?;
-        Ok(Self { files: Files::open(&path, None)?, status, members, _scratch: scratch })
+        Ok(Self { urls: urls.to_owned(), files: Files::open(&path, None)?, status, members, _scratch: scratch })
     }
 
-    pub fn check(&self, path: &Path, options: &Options<'_>) -> Report {
+    pub fn check(&self, options: &Options<'_>) -> Report {
         let Self { files, status, members, .. } = self;
         let version = options.version.or_else(|| status.version.parse().ok());
         let mut report = etcdfsck_check::check(files, &Options { version, ..*options });
@@ -50,6 +73,6 @@ impl Snapshot {
             sole_voter: voters == 1,
             v2_keys: 0,
         };
-        Report { path: path.to_owned(), kind: Kind::Endpoint, member: Some(member), ..report }
+        Report { path: self.urls.clone().into(), kind: Kind::Endpoint, member: Some(member), ..report }
     }
 }

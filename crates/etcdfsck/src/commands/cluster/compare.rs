@@ -10,23 +10,26 @@ use etcdfsck_check::cluster::{Comparison, Contender, Divergence, Standing, compa
 use etcdfsck_check::words::{count, defuse, shell_path};
 use etcdfsck_check::{Key, Options, Report, Severity};
 use etcdfsck_model::Member;
-use etcdfsck_source::{Files, Kind};
+use etcdfsck_source::Kind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::commands::Exit;
 use crate::output::{Format, Output, with_progress};
-use crate::render;
+use crate::{live, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The data directories of stopped members, or archives of them; a backup can serve as a further witness
+    /// The data directories of stopped members, or archives of them; backups and endpoints are compared by their keys
     #[arg(required = true, num_args = 2.., value_name = "DIR")]
     paths: Vec<PathBuf>,
 
     /// Where the logs are, if etcd runs with --wal-dir: once for each DIR, in the same order
     #[arg(long, value_name = "DIR")]
     wal_dir: Vec<PathBuf>,
+
+    #[command(flatten)]
+    live: live::Flags,
 }
 
 #[derive(Serialize)]
@@ -43,27 +46,32 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         [0, args.paths.len()].contains(&args.wal_dir.len()),
         "give --wal-dir once for each directory, or not at all"
     );
-    let mut all_files = Vec::new();
+    let mut inputs = Vec::new();
     for (position, path) in args.paths.iter().enumerate() {
-        let files = Files::open(path, args.wal_dir.get(position).map(PathBuf::as_path))?;
+        let input = live::Input::open(path, args.wal_dir.get(position).map(PathBuf::as_path), &args.live)?;
+        let files = input.files();
         let is_member = matches!(files.kind, Kind::DataDir | Kind::Empty | Kind::Db | Kind::Backup);
         ensure!(is_member, "{}: neither a member's data directory nor a backup", path.display());
-        all_files.push(files);
+        inputs.push(input);
     }
     let (mut comparison, reports) = with_progress(|| {
-        let members: Vec<_> = all_files.iter().map(Member::read).collect();
-        let reports: Vec<_> = members.iter().map(examine).collect();
+        let members: Vec<_> = inputs.iter().map(|input| Member::read(input.files())).collect();
+        let reports: Vec<_> = inputs.iter().zip(&members).map(examine).collect();
         let contenders = members.iter().zip(&args.paths).zip(&reports);
         let contenders = contenders.map(|((member, path), report)| Contender {
             path,
             member,
             is_sound: !report.findings.has_errors(),
+            cluster_id: report.member.as_ref().map(|member| member.cluster_id.0),
         });
         (compare(&contenders.collect::<Vec<_>>()), reports)
     });
     let own = comparison.standings.drain(..).zip(comparison.findings.drain(..));
     let targets: Vec<_> = (reports.into_iter().zip(&args.paths).zip(own))
-        .map(|((report, path), (standing, mut findings))| {
+        .map(|((report, path), (mut standing, mut findings))| {
+            if let Some(member) = report.member.as_ref().filter(|_| report.kind == Kind::Endpoint) {
+                (standing.name, standing.member_id) = (member.name.clone(), Some(member.id));
+            }
             findings.extend(report.findings);
             Target { report: Report { path: path.clone(), findings, ..report }, standing }
         })
@@ -75,9 +83,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     Ok(if targets.iter().any(|target| target.report.findings.has_errors()) { Exit::Problem } else { Exit::Fine })
 }
 
-fn examine(member: &Member<'_>) -> Report {
-    match member.files.kind {
-        Kind::Backup => etcdfsck_check::check(member.files, &Options::default()),
+fn examine((input, member): (&live::Input, &Member<'_>)) -> Report {
+    match (input, member.files.kind) {
+        (live::Input::Running(snapshot), _) => snapshot.check(&Options::default()),
+        (_, Kind::Backup) => etcdfsck_check::check(member.files, &Options::default()),
         _ => etcdfsck_check::examine(member, &Options::default()),
     }
 }
@@ -145,7 +154,7 @@ fn show(out: &mut Output, targets: &[Target], comparison: &Comparison) -> io::Re
             writeln!(out, "Next:  etcdfsck repair {}{}", shell_path(&report.path), from_others(&report.path))
         }
         (Some((_, finding)), _) => writeln!(out, "Next:  {}", defuse(&finding.next_step)),
-        (None, Some((path, _))) => {
+        (None, Some((path, _))) if live::urls(path).is_none() => {
             writeln!(
                 out,
                 "If they cannot form a quorum again:  etcdfsck member solo {}{}",
@@ -153,7 +162,7 @@ fn show(out: &mut Output, targets: &[Target], comparison: &Comparison) -> io::Re
                 from_others(path)
             )
         }
-        (None, None) => Ok(()),
+        (None, _) => Ok(()),
     }
 }
 

@@ -158,18 +158,14 @@ struct EncryptionFacts {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let snapshot = live::urls(&args.input.path).map(|urls| Snapshot::take(urls, &args.live)).transpose()?;
-    let files = match &snapshot {
-        Some(snapshot) => &snapshot.files,
-        None => &args.input.open()?,
-    };
-    let member = with_progress(|| Member::read(files));
+    let input = with_progress(|| live::Input::open(&args.input.path, args.input.wal_dir.as_deref(), &args.live))?;
+    let member = with_progress(|| Member::read(input.files()));
     if let Some(id) = args.page {
         return page::show(&member, id, out);
     }
     let view = View::of(&member);
     let mut inspection = inspect(args, &member, &view);
-    if let Some(snapshot) = &snapshot {
+    if let live::Input::Running(snapshot) = &input {
         inspection.add_live(snapshot);
     }
     match out.format {
