@@ -5,6 +5,7 @@ use etcdfsck_model::{Bitmap, Member, Version};
 use etcdfsck_source::{Files, Kind};
 
 use crate::boot::{self, Prediction};
+use crate::catalogue::directory::START_FAILS;
 use crate::catalogue::directory::WRITE_UNFINISHED;
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
 use crate::{Finding, Findings, Report, Restart, passes};
@@ -48,6 +49,9 @@ pub fn check_and<T>(files: &Files, options: &Options<'_>, look: impl FnOnce(&Mem
 /// Everything but a backup's SHA-256, for a member that is loaded already.
 pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     let (files, backend) = (member.files, &member.backend);
+    if is_left_by_a_failed_first_start(member) {
+        return examine(&Member::read(&Files::absent(&files.root)), options);
+    }
     let declared = options.version.or_else(|| passes::manager::declared_version(files.volume.as_ref()?));
     let version = declared.unwrap_or(member.version);
     let is_comparable = backend.has_all_records() && !files.segments.is_empty();
@@ -84,6 +88,10 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty: options.allow_empty };
     let Prediction { mut restart, mut message } = boot::judge(&facts, version, declared.is_none(), &mut findings);
     findings.extend(data);
+    if matches!(restart, Restart::Refuses | Restart::WrongData) && !findings.has_errors() {
+        let message = format!("etcd {version} would not start properly: {}", message.as_deref().unwrap_or_default());
+        findings.push(Finding::new(&START_FAILS, message));
+    }
     if let Some(fence) = files.fence() {
         // Whatever else was found describes files in the middle of a swap.
         (restart, message, findings) = (Restart::Refuses, None, Findings::default());
@@ -103,6 +111,14 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
         coverage: backend.meta.map(|_| cover(member, &verified)),
         findings,
     }
+}
+
+/// etcd creates `member` and a blank backend before it contacts its peers, and the log only after.
+fn is_left_by_a_failed_first_start(member: &Member<'_>) -> bool {
+    let (files, backend) = (member.files, &member.backend);
+    let is_blank = backend.file.is_empty() || (backend.is_whole() && backend.history.rows().is_empty() && backend.records.consistent_index == 0);
+    let has_nothing_else = files.segments.is_empty() && files.snaps.is_empty() && files.snap_dbs.is_empty() && files.fence().is_none();
+    files.kind == Kind::DataDir && files.volume.is_none() && files.unpacked.is_none() && !files.has_proxy_directory() && is_blank && has_nothing_else
 }
 
 fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {

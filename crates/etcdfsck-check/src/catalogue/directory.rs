@@ -37,6 +37,9 @@ codes! { "The directory, membership and versions":
     V2_CONTENT = "v2-content", Error, "v2 data stops etcd 3.6 and later",
         "3.6 refuses v2 keys in its snapshot and v2 requests in the log after it. 3.7 cannot decode any v2 request, even \
          the one that every start of 3.5 logs.", "Run `etcdfsck repair --upgrade-to` with the new version.";
+    START_FAILS = "start-fails", Error, "Each file is sound, yet etcd would not start on them",
+        "No single file is damaged, but together they fail one of etcd's tests at start, such as a log without a hard \
+         state or without a record of its snapshot. The message is the one that etcd would log.", super::REPAIR;
     PATCH_RELEASE = "patch-release", Note, "An older patch release would behave differently",
         "The directory does not record which patch release runs it, so the verdict assumes the newest of the series.", NOTHING;
 }

@@ -39,8 +39,13 @@ pub(crate) fn is_outcast(member: &Member<'_>) -> bool {
     let (Some(identity), membership) = (member.log.identity, &member.cluster.membership) else { return false };
     // `etcdctl backup` makes both IDs up from the clock, which leaves their top bits clear.
     let is_made_up = identity.member_id >> 48 == 0 && identity.cluster_id >> 48 == 0;
+    // A backend that lists the member has seen it join, so the `.snap` file and the log must have too.
+    let has_joined = member.cluster_is_certain
+        && member.backend.records.consistent_index <= member.log.last_index()
+        && member.backend.records.membership.members.contains_key(&identity.member_id)
+        && member.committed() == member.log.last_index();
     membership.removed.contains(&identity.member_id)
-        || (is_made_up && !membership.members.contains_key(&identity.member_id))
+        || ((is_made_up || has_joined) && !membership.members.contains_key(&identity.member_id))
 }
 
 pub fn check(member: &Member<'_>, version: Version, findings: &mut Findings) {

@@ -19,6 +19,8 @@ use crate::log::{Log, Logged};
 /// show that the log covers it: few if it differs from a logged put by one bit, more otherwise.
 const WITNESSES_FOR_A_FLIP: usize = 3;
 const WITNESSES_FOR_ANY_CHANGE: usize = 24;
+/// This many keys that the log creates, never deletes, and the backend lacks, are no accident.
+const VANISHED_CREATIONS: usize = 12;
 
 /// Marks the rows before `revision` that entries up to `index` confirm, and returns those that they contradict.
 pub(super) fn attest<'a>(
@@ -31,12 +33,13 @@ pub(super) fn attest<'a>(
     let end = guide.history.end_of(revision);
     let unbroken_from = log.runs().into_iter().find(|run| run.contains(&index)).map_or(u64::MAX, |run| *run.start());
     let entries = || log.entries(1..=index).rev().filter(|logged| logged.topic.may_write_rows());
+    let has_no_gates = has_no_gates(log, guide);
     let mut pass = Pass {
         guide,
         end,
         verified,
         oldest_possible: revision,
-        has_no_gates: has_no_gates(log, guide),
+        has_no_gates,
         seen: Seen::default(),
     };
     entries().for_each(|logged| pass.visit(&logged, logged.index >= unbroken_from));
@@ -83,7 +86,11 @@ pub(super) fn attest<'a>(
     let absent =
         |index, put: Put<'a>, is_certain| Discrepancy::KeyMissing { index, key: put.key, value: put.value, is_certain };
     let likely = seen.likely_missing.into_values().filter(|(_, put, _)| !missing.contains_key(put.key));
-    found.extend(likely.map(|(index, put, _)| absent(index, put, false)));
+    let likely: Vec<_> = likely.collect();
+    // A create leaves its key in place whether or not it succeeds. Only an unseen lease can still have taken one away.
+    let is_proof = has_no_gates && likely.iter().filter(|(.., was_created)| *was_created).count() >= VANISHED_CREATIONS;
+    let reported = likely.into_iter().filter(|(.., was_created)| guide.has_holes || (is_proof && *was_created));
+    found.extend(reported.map(|(index, put, _)| absent(index, put, !guide.has_holes)));
     found.extend(missing.into_values().map(|(index, put)| absent(index, put, true)));
     found
 }
@@ -139,19 +146,19 @@ impl<'a> Pass<'_, 'a> {
             Operation::Delete(delete) => self.seen.delete(delete.range),
             _ => {}
         });
-        if self.guide.has_holes && is_unbroken {
+        if is_unbroken {
             self.follow_swaps(logged.index, &request);
         }
         self.oldest_possible -= 1;
     }
 
-    /// Kubernetes writes only by compare-and-swap. Where rows are known to be lost, a key without one whose last entry
-    /// is such a put was most likely among them, unless the put came after a delete and so failed.
+    /// Kubernetes writes only by compare-and-swap. A key without a row whose last entry is such a put has most likely
+    /// lost it, unless the put came after a delete and so failed.
     fn follow_swaps(&mut self, index: u64, request: &Request<'a>) {
         let (Request::Txn(txn), seen) = (request, &mut self.seen) else { return };
         match (&txn.compares[..], &txn.success[..]) {
             ([compare], [Operation::Put(put)]) if compare.range == KeyRange::single(put.key) && !put.ignore_value => {
-                if !seen.may_be_deleted(put.key) && self.guide.history.newest_before(put.key, self.end).is_none() {
+                if self.guide.history.newest_before(put.key, self.end).is_none() && !seen.may_be_deleted(put.key) {
                     let creates = matches!(
                         compare.operand,
                         Operand::ModRevision(0) | Operand::CreateRevision(0) | Operand::Version(0)

@@ -190,7 +190,8 @@ fn add_action(journal: &mut Journal, edit: &Edit, record: Option<&Draft>) -> Res
                 // Beside its target, so that a rename can finish the job, and under a name that etcd leaves alone.
                 // Data directories can share a parent, so the number stands for the whole path of the target.
                 let number = crc32fast::hash(target.as_os_str().as_encoded_bytes());
-                let staged = StoredPath(target.with_file_name(format!("etcdfsck-staged.{number}{}.tmp", journal.actions.len())));
+                let staged =
+                    StoredPath(target.with_file_name(format!("etcdfsck-staged.{number}{}.tmp", journal.actions.len())));
                 journal.scratch.push(staged.clone());
                 staged
             }

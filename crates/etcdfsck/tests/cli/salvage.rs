@@ -6,7 +6,7 @@ use std::path::Path;
 
 use etcdfsck_testkit::damage::{survey_backend, survey_log};
 use etcdfsck_testkit::fixtures::{Fixture, sample};
-use etcdfsck_testkit::{Member, Result, Series, Served, encode, files, scratch};
+use etcdfsck_testkit::{Boot, Member, Result, Series, Served, encode, files, scratch};
 use serde_json::json;
 
 use crate::run::key_of;
@@ -185,5 +185,44 @@ fn a_v2_only_member_gets_its_log_and_snapshot_back_byte_for_byte() -> Result<()>
     etcdfsck!("repair", dir, "--apply").exits(0).says("again, from the log");
     let target = etcdfsck_json!("check", dir, "--fail-on", "warning").exits(0).target();
     assert_eq!(target["member"]["v2_keys"], 96);
+    Ok(())
+}
+
+#[test]
+fn a_deleted_first_segment_is_an_error_that_costs_nothing() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let dir = scratch.path().join("data");
+    let member = Member::new(SERIES, &dir)?;
+    let server = member.in_dir(&dir).flag("--snapshot-count=5").start()?;
+    (0..20).try_for_each(|number| server.client().put(format!("/{number}"), "x").map(drop))?;
+    server.stop()?;
+    let server = member.start()?;
+    server.client().fill_segment()?;
+    server.client().put("/last", "x")?;
+    let before = Served::read(server.client())?;
+    server.stop()?;
+    fs::remove_file(&files::segments(&dir)?[0])?;
+
+    let checked = etcdfsck_json!("check", dir).exits(1);
+    assert_eq!((checked.codes("error"), &checked.target()["restart"]), (vec!["wal-segment-missing".into()], &json!("refuses")));
+    etcdfsck!("repair", dir, "--apply").exits(0);
+    assert_eq!(served_by(&dir)?.differences(&before), [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn what_a_failed_first_start_leaves_counts_as_empty() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let dir = scratch.path().join("data");
+    let boot = Member::new(SERIES, &dir)?.flag("--initial-cluster-state=existing").boot()?;
+    assert!(matches!(boot, Boot::Refuses(_)) && files::db(&dir).exists());
+    assert_eq!(etcdfsck_json!("check", dir).exits(1).codes("error"), ["dir-empty"]);
+    etcdfsck!("check", dir, "--allow-empty", "--fail-on", "restart").exits(0);
     Ok(())
 }
