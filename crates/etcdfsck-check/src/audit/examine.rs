@@ -12,7 +12,8 @@ use etcdfsck_source::{Files, Kind, SourceError};
 use serde::{Deserialize, Serialize};
 
 use super::report::{BackupKind, Summary};
-use crate::{Findings, Options, as_backup, check_and};
+use crate::catalogue::backend::BACKUP_NO_CHECKSUM;
+use crate::{Finding, Findings, Options, as_backup, check_and};
 
 const MAX_RECORD_LEN: u64 = 1 << 20;
 
@@ -129,6 +130,9 @@ fn of_files(opened: Result<Files, SourceError>) -> Outcome {
     }
     let mut findings = Findings::default();
     findings.extend(report.findings.into_iter().filter(|finding| !immaterial.contains(&finding.code)));
+    if files.kind == Kind::Db {
+        findings.push(Finding::new(&BACKUP_NO_CHECKSUM, "It is a plain copy of `db`, without a SHA-256"));
+    }
     let containers = files.unpacked.as_ref().map(|unpacked| unpacked.layers.clone()).unwrap_or_default();
     Outcome::Checked(Checked { kind, containers, summary, findings })
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anstyle::AnsiColor;
 use comfy_table::{CellAlignment, Table};
 use etcdfsck_check::audit::{Audit, Backup, BackupKind, Set};
+use etcdfsck_check::catalogue::backend::BACKUP_NO_CHECKSUM;
 use etcdfsck_check::words::{count, defuse, duration, shell_path, size};
 use etcdfsck_check::{Finding, Findings, Severity};
 
@@ -35,7 +36,8 @@ pub(super) fn write(out: &mut Output, audit: &Audit) -> io::Result<()> {
         let age = duration(best.time.duration_until(audit.time).as_secs());
         let revision = best.summary.as_ref().map_or(0, |summary| summary.revision);
         let path = shell_path(Path::new(&best.path));
-        writeln!(out, "Best, {age} old, revision {revision}:  etcdfsck restore {path} --out DIR")?;
+        let flag = if best.findings.has(&BACKUP_NO_CHECKSUM) { " --skip-hash-check" } else { "" };
+        writeln!(out, "Best, {age} old, revision {revision}:  etcdfsck restore {path} --out DIR{flag}")?;
         if !set.encryption_keys.is_empty() {
             let names = set.encryption_keys.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
             writeln!(out, "  The API server will need these encryption keys: {}", defuse(&names))?;

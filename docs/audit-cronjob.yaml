@@ -1,0 +1,47 @@
+# Audits a fleet's backup store every hour, in four pods. A pod that finds a fault fails the Job.
+# Build the image yourself: it needs only the etcdfsck binary and CA certificates.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: etcd-backup-audit
+spec:
+  schedule: "17 * * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      completionMode: Indexed
+      completions: 4
+      parallelism: 4
+      # A second try would give the same verdict, and the other shards should finish.
+      backoffLimitPerIndex: 0
+      activeDeadlineSeconds: 3300
+      template:
+        spec:
+          restartPolicy: Never
+          automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: audit
+              image: registry.example.com/etcdfsck:0.1.0
+              command: [etcdfsck, audit, "s3://etcd-backups/fleet", --max-age=2h, --jobs=2]
+              args: ["--shard=$(JOB_COMPLETION_INDEX)/4"]
+              env:
+                - {name: TMPDIR, value: /scratch}
+              envFrom:
+                # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, allowed only to list and read.
+                - secretRef: {name: etcd-backup-reader}
+              resources:
+                requests: {cpu: "1", memory: 2Gi, ephemeral-storage: 20Gi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}
+              volumeMounts:
+                - {name: scratch, mountPath: /scratch}
+          volumes:
+            # Room for --jobs unpacked backups at once.
+            - name: scratch
+              emptyDir: {sizeLimit: 20Gi}
