@@ -22,6 +22,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "many-db", about: "a backend of 64 B values", race: |b| check_db(b, &b.inputs.many()?, 0.5) },
     Row { name: "many-dir", about: "that directory, with replay", race: |b| check_dir(b, &b.inputs.many()?, 1.25) },
     Row { name: "backup", about: "a backup of the large backend", race: check_backup },
+    Row { name: "audit", about: "a store of that one backup", race: audit },
     Row { name: "diff", about: "the large directory against its backup", race: diff },
     Row { name: "repair", about: "one bad leaf in the large directory", race: repair },
     Row { name: "large-cold", about: "the large directory, not cached", race: |b| check_cold(b, &b.inputs.large()?) },
@@ -85,6 +86,12 @@ fn check_backup(bench: &Bench) -> Result<Race> {
     let backup = bench.inputs.backup()?;
     let openssl = Contender::new("openssl dgst -sha256", command!("openssl", "dgst", "-sha256", backup));
     Ok(Race::new(bench.check(&backup), [openssl.goal(1.15), bench.snapshot_status(&backup)?]))
+}
+
+fn audit(bench: &Bench) -> Result<Race> {
+    let backup = bench.inputs.backup()?;
+    let openssl = Contender::new("openssl dgst -sha256", command!("openssl", "dgst", "-sha256", backup));
+    Ok(Race::new(Contender::new("etcdfsck audit", command!(bench.etcdfsck, "audit", backup)), [openssl.goal(1.2)]))
 }
 
 fn diff(bench: &Bench) -> Result<Race> {
