@@ -38,6 +38,7 @@ pub(super) fn admit(member: &Member<'_>, version: Version, start: &Start, findin
         admission.v2_requests(),
         admission.quorum(),
         admission.unread_v2_keys(),
+        admission.unnoticed_downgrade(),
         admission.skipped_series(),
     ];
     let (found, gates): (Vec<_>, Vec<_>) = blockers.into_iter().flatten().unzip();
@@ -93,7 +94,8 @@ impl<'a> Admission<'a> {
         let stored = match &self.start.cluster {
             _ if self.version.trusts_backend_membership() => self.member.backend_membership().cluster_version,
             snapshot => {
-                let replayed = self.replayed().filter_map(|logged| announced_version(&logged.request().ok()?.request));
+                let replayed =
+                    self.replayed().filter_map(|logged| self.announced_version(&logged.request().ok()?.request));
                 replayed.chain(snapshot.as_ref().and_then(|cluster| cluster.membership.cluster_version)).max()
             }
         };
@@ -179,6 +181,26 @@ impl<'a> Admission<'a> {
         Some((Finding::new(&VERSION_SKIPPED, message), Ok(())))
     }
 
+    /// Up to 3.4 an applied v3 request is skipped unread, so a young directory of 3.6 gets past every check.
+    fn announced_version(&self, request: &Request<'_>) -> Option<Version> {
+        let text: &[u8] = match request {
+            Request::ClusterVersion(text) if self.version.stores_term() => text,
+            Request::V2(request) if request.path == b"/0/version" => &request.value,
+            _ => return None,
+        };
+        str::from_utf8(text).ok()?.parse().ok()
+    }
+
+    fn unnoticed_downgrade(&self) -> Blocker {
+        let cluster =
+            self.member.membership().cluster_version.filter(|cluster| cluster.series() > self.version.series())?;
+        (self.cluster_version().is_none() && self.storage_version().is_none() && !self.version.stores_term())
+            .then_some(())?;
+        let message =
+            format!("The cluster version is {cluster}; etcd {} will not notice, but does not support it", self.version);
+        Some((Finding::new(&VERSION_TOO_OLD, message), Ok(())))
+    }
+
     fn replayed(&self) -> impl Iterator<Item = Logged<'a>> + use<'a> {
         let entries = self.member.log.entries(self.start.index.saturating_add(1)..=self.member.last_to_apply());
         entries.filter(|logged| matches!(logged.topic, Topic::V2 | Topic::Cluster))
@@ -195,13 +217,4 @@ fn is_announcement(request: &V2Request) -> bool {
     let path = &request.path;
     request.method == "PUT"
         && (path == b"/0/version" || (path.starts_with(b"/0/members/") && path.ends_with(b"/attributes")))
-}
-
-fn announced_version(request: &Request<'_>) -> Option<Version> {
-    let text: &[u8] = match request {
-        Request::ClusterVersion(text) => text,
-        Request::V2(request) if request.path == b"/0/version" => &request.value,
-        _ => return None,
-    };
-    str::from_utf8(text).ok()?.parse().ok()
 }

@@ -146,6 +146,6 @@ pub(super) fn base_name(word: &Word) -> &str {
 /// Also `etcd2`, `etcd-3.5.16` and CoreOS's `etcd-wrapper`.
 fn is_etcd(word: &Word) -> bool {
     let is_version = |suffix: &str| suffix.chars().all(|c| c.is_ascii_digit() || "-.v".contains(c));
-    split_assignment(&word.text).is_none()
+    !word.text.contains([' ', '='])
         && base_name(word).strip_prefix("etcd").is_some_and(|suffix| is_version(suffix) || suffix == "-wrapper")
 }

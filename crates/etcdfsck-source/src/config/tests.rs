@@ -68,6 +68,7 @@ fn mistakes_name_their_line() {
         ("[Service]\nExecStart=/usr/bin/etcd --name a\n  --data-dir=/x\n", 3, "backslash"),
         ("[Service]\nEnvironmentFile=/no/such/etcd.conf\n", 2, "does not exist"),
         ("[Service]\n\nExecStart=/usr/bin/docker start x\n", 3, "does not run etcd"),
+        ("[Service]\nExecStart=\"/usr/bin/etcd --data-dir /var/lib/etcd\"\n", 2, "does not run etcd"),
         ("ETCD_NAME=a\n. ./config\n", 2, "too many included"),
         (&format!("A=x\n{}", "A=$A$A; ".repeat(64)), 2, "expand"),
     ];
