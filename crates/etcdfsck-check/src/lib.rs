@@ -12,6 +12,7 @@ pub mod failure_lines;
 mod finding;
 pub mod passes;
 mod report;
+pub mod space;
 pub mod words;
 
 pub use examine::{Options, check, check_and, examine};

@@ -17,8 +17,8 @@ use crate::write::Request;
 use crate::write::edits::Edit;
 use crate::write::journal::Journal;
 
-const INDEX: &str = "record";
-const LOSSES: &str = "losses.json";
+pub(crate) const INDEX: &str = "record";
+pub(crate) const LOSSES: &str = "losses.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {

@@ -9,6 +9,10 @@ use crate::layout::Layout;
 pub const NOT_DAMAGE: [&Code; 4] =
     [&directory::DIR_MODE, &directory::MEMBERSHIP_DIFFERS, &directory::V2_CONTENT, &directory::VERSION_TOO_OLD];
 
+pub(crate) fn first_damage(findings: &[Finding]) -> Option<&Finding> {
+    first_error(findings, &NOT_DAMAGE)
+}
+
 fn first_error<'f>(findings: &'f [Finding], tolerated: &[&Code]) -> Option<&'f Finding> {
     findings.iter().find(|finding| finding.severity == Severity::Error && !tolerated.contains(&finding.code))
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod age;
 mod commands;
 mod live;
 mod output;

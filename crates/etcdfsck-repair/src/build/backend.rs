@@ -1,8 +1,7 @@
 //! A new backend, written from the model and never patched.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Seek, Write};
 
 use etcdfsck_format::Message;
 use etcdfsck_format::bolt::{Builder, Geometry};
@@ -78,7 +77,7 @@ impl<'a> Contents<'a> {
         plan.put(Place::db(), self.size(), move |file| self.write(file));
     }
 
-    pub fn write(&self, file: &mut File) -> io::Result<()> {
+    pub fn write(&self, file: &mut (impl Write + Seek)) -> io::Result<()> {
         let mut builder = Builder::new(BufWriter::with_capacity(1 << 20, file), self.geometry)?;
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for (name, rows) in self.small_buckets()? {

@@ -32,6 +32,8 @@ pub(super) struct Job<'a> {
     new_dirs: Vec<PathBuf>,
     losses_file: Option<PathBuf>,
     changes_member: bool,
+    /// Deleting leftovers for good needs no journal, and so works on a disk without a free block.
+    only_deletes_leftovers: bool,
 }
 
 impl<'a> Job<'a> {
@@ -50,6 +52,8 @@ impl<'a> Job<'a> {
 
         // An undo that discards nothing has nothing to keep.
         let undo_dir = undo_dir.filter(|_| undoing.is_none() || losses.is_some());
+        let only_deletes_leftovers =
+            !changes_member && undo_dir.is_none() && undoing.is_none() && edits.iter().all(Edit::is_removal);
         let (record, losses_file) = match (undo_dir, losses) {
             (Some(dir), losses) => {
                 let draft = Draft::new(&dir, layout, &request, voters, &edits, &new_dirs, losses)?;
@@ -83,20 +87,12 @@ impl<'a> Job<'a> {
             journal.retire = Some((StoredPath(record), retired));
             journal.spare_dirs.extend(spare_dirs.into_iter().map(StoredPath));
         }
-        Ok(Self { edits, journal, record, new_dirs, losses_file, changes_member })
-    }
-
-    /// Deleting leftovers for good needs no journal, and so works on a disk without a free block.
-    fn only_deletes_leftovers(&self) -> bool {
-        !self.changes_member
-            && self.record.is_none()
-            && self.journal.retire.is_none()
-            && self.edits.iter().all(Edit::is_removal)
+        Ok(Self { edits, journal, record, new_dirs, losses_file, changes_member, only_deletes_leftovers })
     }
 
     pub fn needs(&self) -> Result<Needs> {
         let mut needs = Needs::default();
-        if self.only_deletes_leftovers() {
+        if self.only_deletes_leftovers {
             return Ok(needs);
         }
         needs.add(self.journal.layout.data(), BOOKKEEPING)?;
@@ -112,9 +108,13 @@ impl<'a> Job<'a> {
     }
 
     pub fn run(mut self, directory: &mut Directory, verify: Verify) -> Result<Applied> {
-        if self.only_deletes_leftovers() {
-            self.edits.iter().try_for_each(|edit| tree::remove(&edit.target))?;
-            return Ok(Applied::default());
+        if self.only_deletes_leftovers {
+            // The list of losses, if there is one, comes last and has room by then.
+            for Edit { target, content } in self.edits {
+                tree::remove(&target)?;
+                content.write(&target, &target)?;
+            }
+            return Ok(Applied { undo_record: None, losses_file: self.losses_file });
         }
         if let Err(error) = self.reach_commit(directory, verify) {
             // What cannot be swept now is swept by the next run, and matters only if it keeps etcd from starting.

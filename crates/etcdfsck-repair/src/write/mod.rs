@@ -89,6 +89,11 @@ impl Directory {
         &self.layout
     }
 
+    /// Keeps etcd off a file of another directory as well.
+    pub(crate) fn lock_too(&mut self, path: &Path) -> Result<()> {
+        self.locks.add(path)
+    }
+
     /// Continues with the separate WAL directory that an earlier write used, if none was named this time.
     pub(crate) fn remember_wal_of(&mut self, earlier: &Layout) -> Result<()> {
         self.layout = self.layout.remembering_wal_of(earlier);

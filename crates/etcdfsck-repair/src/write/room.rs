@@ -16,16 +16,12 @@ pub(crate) const BOOKKEEPING: u64 = 64 << 10;
 /// What a write needs on one file system while it runs.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Room {
-    #[serde(serialize_with = "lossily")]
+    #[serde(serialize_with = "files::stored::lossily")]
     pub path: PathBuf,
     pub needed: u64,
     /// The part of `needed` that is for the undo record.
     pub for_undo: u64,
     pub free: u64,
-}
-
-fn lossily<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
 }
 
 #[derive(Default)]

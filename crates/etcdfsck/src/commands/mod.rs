@@ -3,6 +3,7 @@
 mod backups;
 mod check;
 mod cluster;
+mod disk;
 mod explain;
 mod fix;
 mod look;
@@ -31,6 +32,12 @@ pub enum Command {
     /// List or rewrite the membership, without a quorum
     #[command(subcommand)]
     Member(cluster::MemberCommand),
+    /// Take stray copies and leftovers out of a data directory and its surroundings
+    Prune(disk::prune::Args),
+    /// Compact, defragment and clear NOSPACE, offline
+    Shrink(disk::shrink::Args),
+    /// Show what takes the room
+    Space(disk::space::Args),
     /// Reverse the last write to a data directory
     Undo(fix::undo::Args),
     /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
@@ -68,6 +75,9 @@ impl Command {
             Self::Repair(args) => fix::repair::run(&args, out),
             Self::Restore(args) => backups::restore::run(&args, out),
             Self::Backup(args) => backups::backup::run(&args, out),
+            Self::Prune(args) => disk::prune::run(&args, out),
+            Self::Shrink(args) => disk::shrink::run(&args, out),
+            Self::Space(args) => disk::space::run(&args, out),
             Self::Undo(args) => fix::undo::run(&args, out),
             Self::Inspect(args) => look::inspect::run(&args, out),
             Self::Wal(args) => look::wal::run(&args, out),

@@ -8,7 +8,7 @@ use anyhow::Context;
 use etcdfsck_check::Severity;
 use etcdfsck_check::audit::{Cache, Options, Shard, audit};
 use etcdfsck_source::store;
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{audit_text, prometheus};
 use crate::commands::Exit;
@@ -23,7 +23,7 @@ pub struct Args {
     store: PathBuf,
 
     /// Fail if a cluster's newest usable backup is older than this, such as 90m, 26h or 7d
-    #[arg(long, value_name = "AGE", value_parser = parse_age)]
+    #[arg(long, value_name = "AGE", value_parser = crate::age::parse)]
     max_age: Option<SignedDuration>,
 
     /// Do not take backups with equal content for a stuck job
@@ -102,12 +102,6 @@ fn save_cache(cache: &Cache, path: &Path) -> anyhow::Result<()> {
         anyhow::Ok(())
     };
     save().with_context(|| format!("cannot save the cache {}", path.display()))
-}
-
-fn parse_age(text: &str) -> Result<SignedDuration, &'static str> {
-    let span = text.parse::<Span>().ok().filter(|span| !span.is_negative());
-    span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
-        .ok_or("expected an age such as 90m, 26h or 7d")
 }
 
 fn parse_shard(text: &str) -> Result<Shard, &'static str> {

@@ -60,6 +60,8 @@ pub struct Session {
     recovered: Option<String>,
     /// Errors that the result may have, since the command does not set out to mend them.
     pub tolerated: Vec<&'static Code>,
+    /// Lines of text to go before the steps.
+    pub listing: Vec<String>,
     /// Further fields of the JSON document.
     pub json: Map<String, Value>,
 }
@@ -100,27 +102,28 @@ pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> any
     } else if args.apply && args.out.is_none() {
         directory.recover()?;
     }
-    Ok(Some(Session { directory, args: args.clone(), request, recovered, tolerated: Vec::new(), json: Map::new() }))
+    let (tolerated, listing, json) = Default::default();
+    Ok(Some(Session { directory, args: args.clone(), request, recovered, tolerated, listing, json }))
 }
 
 /// The data directory that `dir` stands for: itself, its parent if it is `member`, or a volume's live one.
 pub fn locate(dir: &Path, wal_dir: Option<&Path>) -> anyhow::Result<Layout> {
-    let volume = Volume::open(dir).with_context(|| dir.display().to_string())?;
-    let dir = match &volume {
-        Some(volume) => {
-            volume.live_dir().with_context(|| format!("{}: no live member on this volume", dir.display()))?
-        }
-        None => dir,
-    };
-    let is_data_dir = matches!(Files::open(dir, wal_dir)?.kind, Kind::DataDir | Kind::Empty | Kind::Proxy);
-    ensure!(is_data_dir && dir.is_dir(), "{}: not a data directory", dir.display());
-    Ok(Layout::new(dir, wal_dir)?)
+    ensure!(!dir.exists() || dir.is_dir(), "{}: not a data directory", dir.display());
+    let files = Files::open(dir, wal_dir)?;
+    let is_data_dir = matches!(files.kind, Kind::DataDir | Kind::Empty | Kind::Proxy) && files.unpacked.is_none();
+    ensure!(is_data_dir, "{}: not a data directory", dir.display());
+    let live = files.volume.as_ref().map_or(Some(dir), Volume::live_dir);
+    Ok(Layout::new(live.with_context(|| format!("{}: no live member on this volume", dir.display()))?, wal_dir)?)
 }
 
 impl Session {
     /// The files that this opens must not be read once [`Self::finish`] has run.
     pub fn layout(&self) -> &Layout {
         self.directory.layout()
+    }
+
+    pub fn directory(&mut self) -> &mut Directory {
+        &mut self.directory
     }
 
     /// Where undo records are looked for.
@@ -131,7 +134,7 @@ impl Session {
     /// Prints the plan, carries it out if that was asked for and nothing speaks against it, and prints the outcome.
     pub fn finish(self, mut plan: Plan, out: &mut Output) -> anyhow::Result<Exit> {
         let destination = self.destination()?;
-        let Self { directory, args, request, recovered, tolerated, json } = self;
+        let Self { directory, args, request, recovered, tolerated, listing, json } = self;
         let (command, data) = (request.command.clone(), directory.layout().data().to_owned());
         let has_work = plan.refusal.is_none() && (!plan.changes.is_empty() || args.out.is_some());
         let planned = destination.as_ref().unwrap_or(&Destination::InPlaceWithoutUndo);
@@ -162,7 +165,7 @@ impl Session {
         report.has_work = has_work;
         report.rooms = job.iter().flat_map(|job| job.rooms()).cloned().collect();
         report.lacks_undo_dir = destination.is_none();
-        report.json = json;
+        (report.listing, report.json) = (listing, json);
         report.show_plan(out)?;
         if let Some(job) = job.filter(|_| args.writes() && report.refusal.is_none()) {
             out.flush()?;

@@ -27,6 +27,7 @@ pub(super) struct Report {
     pub rooms: Vec<Room>,
     pub lacks_undo_dir: bool,
     pub applied: Option<Applied>,
+    pub listing: Vec<String>,
     pub json: Map<String, Value>,
 }
 
@@ -44,6 +45,7 @@ impl Report {
             rooms: Vec::new(),
             lacks_undo_dir: false,
             applied: None,
+            listing: Vec::new(),
             json: Map::new(),
         }
     }
@@ -62,6 +64,12 @@ impl Report {
             None => (AnsiColor::Yellow, format!("plan for {command}, which LOSES DATA")),
         };
         writeln!(out, "{}: {}", shown(&self.data_dir), out.paint(colour.on_default().bold(), verdict))?;
+        for line in &self.listing {
+            writeln!(out, "  {}", defuse(line))?;
+        }
+        if !self.listing.is_empty() && !self.steps.is_empty() {
+            writeln!(out)?;
+        }
         for (number, step) in (1..).zip(&self.steps) {
             writeln!(out, "{number:>3}. {}", defuse(step))?;
         }
@@ -113,7 +121,15 @@ impl Report {
         if let Some(record) = &applied.undo_record {
             writeln!(out, "The old files are in {}", shown(record))?;
             let flag = args.undo_dir.as_ref().map(|dir| format!(" --undo-dir {}", shell_path(dir))).unwrap_or_default();
-            writeln!(out, "To reverse this:  etcdfsck undo {}{flag} --apply", shell_path(&self.data_dir))?;
+            let dir = shell_path(&self.data_dir) + &flag;
+            writeln!(out, "To reverse this:  etcdfsck undo {dir} --apply")?;
+            let wal_dir =
+                args.wal_dir.as_ref().map(|dir| format!(" --wal-dir {}", shell_path(dir))).unwrap_or_default();
+            writeln!(
+                out,
+                "To free their room later:  etcdfsck prune {dir}{wal_dir} --delete --only {}",
+                shell_path(record)
+            )?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ pub struct Args {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let Some(mut session) = super::begin("undo", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let undo_dir = session.undo_dir();
-    let mut plan = with_progress(|| session.directory.plan_undo(&undo_dir))?;
+    let mut plan = with_progress(|| session.directory().plan_undo(&undo_dir))?;
     if plan.steps.is_empty() && plan.refusal.is_none() {
         plan.note(format!(
             "{} has no record of a write to this directory. If that had --undo-dir, give it here too.",

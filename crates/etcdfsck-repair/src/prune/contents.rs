@@ -1,0 +1,142 @@
+//! What a leftover takes on disk and what etcd data it holds.
+
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use etcdfsck_check::catalogue::directory;
+use etcdfsck_check::{Hex, Options, Report, check_and};
+use etcdfsck_source::{Files, SourceError};
+use serde::{Serialize, Serializer};
+
+use super::find::{self, Nature};
+use super::lineage::{Holdings, Lineage};
+use crate::files;
+use crate::verify::first_damage;
+
+pub(super) type Listing = [(PathBuf, Metadata)];
+
+/// The etcd data in a leftover. Of several members or backends in one, the one that most deserves keeping.
+#[derive(Debug, Serialize)]
+pub struct Data {
+    pub cluster_id: Option<Hex>,
+    /// `None` without a backend.
+    pub revision: Option<i64>,
+    pub keys: usize,
+    pub sound: bool,
+    pub lineage: Lineage,
+    /// Current in the copy and gone from the member, as deleted keys are.
+    #[serde(rename = "keys_only_here", serialize_with = "as_count")]
+    pub missing_keys: Vec<Vec<u8>>,
+    /// Whether it belongs to another member that is still in the cluster.
+    #[serde(skip)]
+    pub(super) is_of_peer: bool,
+}
+
+fn as_count<S: Serializer>(keys: &[Vec<u8>], serializer: S) -> Result<S::Ok, S::Error> {
+    keys.len().serialize(serializer)
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub data: Option<Data>,
+    /// The files that an etcd running on it would lock.
+    pub lockable: Vec<PathBuf>,
+    /// Why it must stay whatever the flags.
+    pub obstacle: Option<String>,
+}
+
+/// Blocks in use, a file with several names counted once.
+pub(super) fn size_on_disk(listing: &Listing) -> u64 {
+    let mut seen = HashSet::new();
+    listing.iter().filter(|(_, status)| seen.insert(status.ino())).map(|(_, status)| status.blocks() * 512).sum()
+}
+
+/// When a file in it was last written, in Unix seconds. A directory's own time changes with every rename in it.
+pub(super) fn last_written(listing: &Listing) -> Option<i64> {
+    let files = listing.iter().filter(|(_, status)| status.is_file()).map(|(_, status)| status.mtime());
+    files.max().or_else(|| Some(listing.first()?.1.mtime()))
+}
+
+pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdings) -> Contents {
+    let mut contents = Contents::default();
+    let members = find::members_in(root, listing);
+    let mut sources = members.clone();
+    for (relative, status) in listing {
+        let path = files::below(root, relative);
+        let is_of_member = find::is_needed(&path) && members.iter().any(|member| path.starts_with(member));
+        if status.is_symlink() && (relative.as_os_str().is_empty() || find::is_needed(&path)) {
+            contents.obstacle =
+                Some(format!("{} is a symbolic link, which is not followed.", files::name(&path).display()));
+        } else if !status.is_file() && !status.is_dir() && !status.is_symlink() {
+            contents.obstacle = Some(format!("{} is a device, socket or pipe.", files::name(&path).display()));
+        } else if status.is_file() && !is_of_member {
+            sources.push(path);
+        }
+    }
+    if contents.obstacle.is_some() {
+        return contents;
+    }
+    for source in sources {
+        match Files::open(&source, None) {
+            Ok(files) => {
+                if files.unpacked.is_none() {
+                    let blobs = files.db.iter().chain(files.segments.iter().map(|segment| &segment.blob));
+                    contents.lockable.extend(blobs.map(|blob| blob.path().to_owned()));
+                }
+                let found = examine(&files, live);
+                contents.data = contents
+                    .data
+                    .into_iter()
+                    .chain([found])
+                    .max_by_key(|data| (data.lineage, data.sound, data.revision));
+            }
+            Err(SourceError::NotEtcd(_)) => {
+                let relative = source.strip_prefix(root).unwrap_or(&source);
+                let is_foreign = source != root && source.is_file() && !find::belongs_in_data_dir(relative);
+                if nature == Nature::Copy && is_foreign {
+                    contents.obstacle =
+                        Some(format!("It holds {}, which is not one of etcd's files.", relative.display()));
+                }
+            }
+            Err(SourceError::InUse(_)) => contents.obstacle = Some("It is in use by a running etcd.".to_owned()),
+            Err(error) => contents.obstacle = Some(format!("It cannot be read: {error}.")),
+        }
+    }
+    contents
+}
+
+fn examine(files: &Files, live: &Holdings) -> Data {
+    // The verdict on a copy depends on its soundness, which is known only after the check.
+    let (report, (if_sound, if_damaged, missing_keys)) = check_and(files, &Options::default(), |member| {
+        let copy = Holdings::of(member);
+        let if_sound = copy.lineage(live);
+        (if_sound, copy.lineage_if_damaged(if_sound, live), copy.keys_missing_from(live))
+    });
+    let sound = is_sound(&report, files);
+    let (member, backend) = (report.member.as_ref(), report.backend);
+    let is_of_peer = member.is_some_and(|own| {
+        live.member.log.identity.is_some_and(|live| live.cluster_id == own.cluster_id.0 && live.member_id != own.id.0)
+            && live.member.membership().members.contains_key(&own.id.0)
+    });
+    Data {
+        cluster_id: member.map(|member| member.cluster_id),
+        revision: backend.map(|backend| backend.revision),
+        keys: backend.map_or(0, |backend| backend.keys) + member.map_or(0, |member| member.v2_keys),
+        sound,
+        lineage: if sound { if_sound } else { if_damaged },
+        missing_keys,
+        is_of_peer,
+    }
+}
+
+/// `etcdctl backup` makes up IDs, and the `db` copied in afterwards may be ahead of its log: that is a backup, which
+/// is as good as its backend.
+fn is_sound(report: &Report, files: &Files) -> bool {
+    let backend_alone = || Files::open(files.db.as_ref()?.path(), None).ok();
+    match report.findings.has(&directory::MEMBER_UNKNOWN).then(backend_alone).flatten() {
+        Some(backend) => first_damage(&etcdfsck_check::check(&backend, &Options::default()).findings).is_none(),
+        None => first_damage(&report.findings).is_none(),
+    }
+}

@@ -1,0 +1,149 @@
+//! Is a copy an earlier state of the live member? Rows decide, since IDs are made up by backups and reused by restores.
+
+use etcdfsck_format::mvcc::Row;
+use etcdfsck_model::Member;
+use etcdfsck_model::replay::{Keyspace, State};
+
+/// From the least to the most reason to keep a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lineage {
+    /// It holds no key and no history.
+    Empty,
+    /// An earlier state of the member, or its present one.
+    Older,
+    /// The two have nothing in common by which to tell.
+    Unknown,
+    Newer,
+    OtherHistory,
+}
+
+/// A member with its whole log applied, committed or not: an uncommitted entry may yet be the only copy of a write.
+pub(super) struct Holdings<'a> {
+    pub member: &'a Member<'a>,
+    pub state: State<'a>,
+}
+
+impl<'a> Holdings<'a> {
+    pub fn of(member: &'a Member<'a>) -> Self {
+        let mut state = State::of(&member.backend, member.version);
+        for logged in member.log.entries(state.index.saturating_add(1)..=member.log.reach_from(state.index)) {
+            state.apply(&logged);
+        }
+        Self { member, state }
+    }
+
+    /// The current keys, v2 ones included, that `live` no longer has.
+    pub fn keys_missing_from(&self, live: &Holdings) -> Vec<Vec<u8>> {
+        let v3 = self.state.keys.live().map(|row| row.key).filter(|key| live.state.keys.get(key).is_none());
+        let (own, other) = (&self.member.cluster.store, &live.member.cluster.store);
+        let v2 = own.nodes.iter().filter(|(path, node)| node.value.is_some() && !other.nodes.contains_key(*path));
+        let mut keys: Vec<_> = v3.chain(v2.map(|(path, _)| path.as_bytes())).map(<[u8]>::to_vec).collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    pub fn lineage(&self, live: &Holdings) -> Lineage {
+        let (member, keys) = (self.member, &self.state.keys);
+        let mut signs = Signs::default();
+        let last_entry = member.log.entries(0..=u64::MAX).next_back();
+        // Requests carry an ID, so one equal entry shows a common past.
+        signs.shares = last_entry.is_some_and(|own| {
+            !own.entry().data.is_empty()
+                && live.member.log.entry(own.index).is_some_and(|other| other.entry() == own.entry())
+        });
+        if member.backend.file.is_empty() && member.snaps.is_empty() && member.version.has_backend() {
+            signs.is_ahead = member.log.last_index() > live.member.log.last_index();
+            // Sound entries behind damage are what etcd drops when it cuts a log.
+            signs.conflicts = !signs.shares && member.log.faults().any(|(.., fault)| fault.resumes.is_some());
+            return signs.conclude(last_entry.is_none());
+        }
+
+        // A defragmentation copies the bucket with the consistent index last.
+        let is_complete = member.backend.is_whole() && member.backend.records.consistent_index > 0;
+        signs.weigh_rows(keys, &live.state.keys, is_complete);
+        signs.weigh_v2(member, live.member);
+        let is_empty = keys.revision() <= 1 && !member.cluster.store.has_custom_content();
+        match signs.conclude(is_empty) {
+            Lineage::Older if may_be_cut_off(keys, &live.state.keys) => Lineage::Unknown,
+            lineage => lineage,
+        }
+    }
+
+    /// What is left of `apparent` once it is known that part of the copy cannot be read, and may be the newest part.
+    pub fn lineage_if_damaged(&self, apparent: Lineage, live: &Holdings) -> Lineage {
+        let reach = self.member.log.last_index().max(self.member.backend.records.consistent_index);
+        let is_bounded = apparent == Lineage::Older && (1..=live.state.index).contains(&reach);
+        if is_bounded { apparent } else { apparent.max(Lineage::Unknown) }
+    }
+}
+
+#[derive(Default)]
+struct Signs {
+    shares: bool,
+    is_ahead: bool,
+    conflicts: bool,
+}
+
+impl Signs {
+    fn conclude(&self, is_empty: bool) -> Lineage {
+        match self {
+            Self { conflicts: true, .. } | Self { is_ahead: true, shares: false, .. } => Lineage::OtherHistory,
+            Self { is_ahead: true, .. } => Lineage::Newer,
+            _ if is_empty => Lineage::Empty,
+            Self { shares: true, .. } => Lineage::Older,
+            _ => Lineage::Unknown,
+        }
+    }
+
+    fn weigh_rows(&mut self, copy: &Keyspace, live: &Keyspace, is_complete: bool) {
+        self.is_ahead |= copy.revision() > live.revision();
+        // What compaction has left in the member, no earlier compaction can have taken from the copy.
+        let must_be_in_copy = |row: &Row| {
+            is_complete
+                && row.revision.main <= copy.revision()
+                && (row.revision.main > copy.compacted() || (!row.tombstone && live.compacted() >= copy.compacted()))
+        };
+        let mut live_rows = live.rows().peekable();
+        for row in copy.rows() {
+            while let Some(skipped) = live_rows.next_if(|other| other.revision < row.revision) {
+                self.conflicts |= must_be_in_copy(&skipped);
+            }
+            match live_rows.next_if(|other| other.revision == row.revision) {
+                Some(other) if other == row => self.shares = true,
+                Some(_) => self.conflicts = true,
+                None if row.revision.main > live.revision() => {}
+                None if row.revision.main > live.compacted() => self.conflicts = true,
+                None => self.conflicts |= live.get(row.key).is_some_and(|now| now.revision < row.revision),
+            }
+        }
+        self.conflicts |= live_rows.next().is_some_and(|row| must_be_in_copy(&row));
+
+        // Compaction may have left no row in common, but a key still tells when it was created.
+        if is_complete && !self.is_ahead {
+            for now in live.live().filter(|now| now.create_revision <= copy.revision()) {
+                let agrees = |then: Row| then.create_revision == now.create_revision && then.version <= now.version;
+                *if copy.get(now.key).is_some_and(agrees) { &mut self.shares } else { &mut self.conflicts } = true;
+            }
+        }
+    }
+
+    fn weigh_v2(&mut self, copy: &Member, live: &Member) {
+        let live = &live.cluster.store;
+        for (path, then) in copy.cluster.store.nodes.iter().filter(|(_, node)| node.value.is_some()) {
+            match live.nodes.get(path) {
+                Some(now) if now.modified_index == then.modified_index => {
+                    *if now.value == then.value { &mut self.shares } else { &mut self.conflicts } = true;
+                }
+                Some(now) => self.is_ahead |= now.modified_index < then.modified_index,
+                None => self.is_ahead |= live.current_index < then.modified_index,
+            }
+        }
+    }
+}
+
+/// A restore that bumps the revision leaps over the writes it has lost, which then look compacted.
+fn may_be_cut_off(copy: &Keyspace, live: &Keyspace) -> bool {
+    let mut later = live.rows().skip_while(|row| row.revision.main < copy.revision());
+    later.next().is_some_and(|row| row.is_bump() && row.revision.main > copy.revision())
+}

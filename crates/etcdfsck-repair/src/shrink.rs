@@ -1,0 +1,217 @@
+//! `shrink`: compact, defragment and clear NOSPACE, as far as one member may on its own.
+
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
+
+use etcdfsck_check::words::{count, shell_path, size};
+use etcdfsck_check::{Options, examine};
+use etcdfsck_format::schema::Alarm;
+use etcdfsck_model::Member;
+use serde::Serialize;
+
+use crate::build::{Contents, Rebase};
+use crate::plan::{Place, Plan, Refusal, RefusalKind, Voters};
+use crate::verify::first_damage;
+
+/// What shrinking a member comes to. Sizes are bytes.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Figures {
+    /// The backend's pages, which is what counts against the quota.
+    pub size_before: u64,
+    pub size_after: u64,
+    /// On disk, the old log included, once no undo record holds them.
+    pub freed: u64,
+    /// The new compaction point, if there is one.
+    pub compact_revision: Option<i64>,
+    pub dropped_rows: usize,
+    pub clears_nospace: bool,
+}
+
+pub struct Shrink<'a> {
+    member: &'a Member<'a>,
+    contents: Contents<'a>,
+    /// Whether the member is the whole cluster. A learner, too, has to refuse and accept the same writes.
+    is_alone: bool,
+    wants_compaction: bool,
+    has_nospace: bool,
+    revision: i64,
+    pub figures: Figures,
+}
+
+impl<'a> Shrink<'a> {
+    /// Compacts at `revision`, by default the current one. Fails with the current revision if it lies beyond that.
+    pub fn new(member: &'a Member<'a>, revision: Option<i64>) -> Result<Self, i64> {
+        let mut state = member.served();
+        let current = state.keys.revision();
+        let target = revision.unwrap_or(current);
+        if target > current {
+            return Err(current);
+        }
+        let is_alone = member.is_sole_voter() && member.membership().members.len() <= 1;
+        let has_nospace = state.alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE);
+        let (old_point, old_rows) = (state.keys.compacted(), state.keys.rows().count());
+        state.keys.compact(target);
+        state.alarms.retain(|alarm| alarm.kind != Alarm::NOSPACE);
+        let droppable = old_rows - state.keys.rows().count();
+        let compacts = is_alone && target > old_point && (droppable > 0 || revision.is_some());
+
+        let mut contents = Contents::of(&member.backend);
+        let clears_nospace = is_alone && has_nospace;
+        if compacts || clears_nospace {
+            // Whether a logged request applies depends on the alarm and on the compaction point, so the log's tail is
+            // applied as things stood, and not left to etcd.
+            contents.advance_to(state, member);
+        }
+        let size_after = written_size(&contents);
+        let old_files = member.backend_file.into_iter();
+        let old_log = member.files.segments.iter().map(|segment| &segment.blob).filter(|_| compacts || clears_nospace);
+        // etcd reserves a whole segment again when it starts.
+        let old_log = old_log.rev().skip(1);
+        let on_disk: u64 = old_files.chain(old_log).map(|blob| blob.metadata().blocks() * 512).sum();
+        let figures = Figures {
+            size_before: member.backend.size(),
+            size_after,
+            freed: on_disk.saturating_sub(size_after),
+            compact_revision: (compacts || (clears_nospace && target > old_point)).then_some(target),
+            dropped_rows: if compacts { droppable } else { 0 },
+            clears_nospace,
+        };
+        Ok(Self {
+            member,
+            contents,
+            is_alone,
+            wants_compaction: revision.is_some(),
+            has_nospace,
+            revision: target,
+            figures,
+        })
+    }
+
+    pub fn plan(self, quota: u64) -> Plan<'a> {
+        if let Some(refusal) = self.refusal() {
+            return Plan::refused(refusal);
+        }
+        let Figures { size_before, size_after, compact_revision, dropped_rows, clears_nospace, .. } = self.figures;
+        let mut plan = Plan { voters: if self.is_alone { Voters::Sole } else { Voters::Several }, ..Plan::default() };
+        let changes_content = compact_revision.is_some() || clears_nospace;
+        if let Some(revision) = compact_revision {
+            plan.step(format!(
+                "Compact at revision {revision}, which drops {} of keys. Earlier revisions can no longer be read or \
+                 watched; every current key and lease stays.",
+                count(dropped_rows, "old version")
+            ));
+        }
+        if changes_content || size_after < size_before {
+            plan.step(format!("Defragment the backend: {} becomes {}.", size(size_before), size(size_after)));
+        }
+        if clears_nospace {
+            plan.step("Clear the NOSPACE alarm.");
+        }
+        plan.notes = self.notes(quota);
+        if changes_content {
+            let index = self.contents.records.consistent_index;
+            let Some(rebase) = Rebase::at(self.member, index) else {
+                return Plan::refused(
+                    self.needs_repair(&format!("Its files do not show the membership at entry {index}")),
+                );
+            };
+            plan.step(format!("Start the log anew at entry {index}, keeping the member's IDs, term and vote."));
+            rebase.put_into(&mut plan, Some(self.member.files));
+        }
+        if !plan.steps.is_empty() {
+            plan.put(Place::db(), size_after, move |file| self.contents.write(file));
+        }
+        plan
+    }
+
+    fn refusal(&self) -> Option<Refusal> {
+        if let Some(damage) = first_damage(&examine(self.member, &Options::default()).findings) {
+            return Some(self.needs_repair(&damage.message));
+        }
+        if self.member.backend.meta.is_none() {
+            return Some(Refusal::new(RefusalKind::Unrepairable, "This member has no v3 backend to shrink."));
+        }
+        (self.wants_compaction && !self.is_alone).then(|| {
+            let reason = "This member is not alone in its cluster. Compacted on its own, it would refuse transactions \
+                that the others apply.";
+            Refusal { safe_steps: self.online_steps(), ..Refusal::new(RefusalKind::UnsafeForCluster, reason) }
+        })
+    }
+
+    fn needs_repair(&self, problem: &str) -> Refusal {
+        let reason = format!("The member is damaged, and shrinking would drop the copies that can mend it. {problem}.");
+        let repair = format!("Mend it first: etcdfsck repair {}", shell_path(&self.member.files.root));
+        Refusal::new(RefusalKind::Unrepairable, reason).instead(repair)
+    }
+
+    fn notes(&self, quota: u64) -> Vec<String> {
+        let Figures { size_before, size_after, clears_nospace, .. } = self.figures;
+        let mut notes = Vec::new();
+        if !self.is_alone {
+            notes.push(
+                "This member is not alone in its cluster, so it is only defragmented: compacting or clearing an alarm \
+                 here alone would make the members diverge. For the rest:"
+                    .to_owned(),
+            );
+            notes.extend(self.online_steps().iter().map(|step| format!("  {step}")));
+        }
+        let remedy = "Delete keys (`etcdfsck space` shows the largest), or raise --quota-backend-bytes.";
+        if clears_nospace && size_after >= quota {
+            notes.push(format!(
+                "The backend is still over a quota of {}, so NOSPACE will return. {remedy}",
+                size(quota)
+            ));
+        } else if clears_nospace && size_after >= size_before / 10 * 9 {
+            notes.push(format!("Nearly all of the backend is live data, so NOSPACE may soon return. {remedy}"));
+        }
+        if self.contents.records.alarms.iter().any(|alarm| alarm.kind == Alarm::CORRUPT) {
+            notes.push("The CORRUPT alarm stays, and etcd still refuses writes: `etcdfsck compare` shows which member differs.".to_owned());
+        }
+        notes
+    }
+
+    fn online_steps(&self) -> Vec<String> {
+        let mut steps = vec![
+            format!("With the members running, once: etcdctl compact {} --physical", self.revision),
+            "Then on each member in turn: etcdctl defrag (or stop it and run etcdfsck shrink)".to_owned(),
+        ];
+        steps.extend(self.has_nospace.then(|| "Then once: etcdctl alarm disarm".to_owned()));
+        steps
+    }
+}
+
+/// Exact, since an estimate with a margin would refuse the very disks that need shrinking.
+fn written_size(contents: &Contents<'_>) -> u64 {
+    let mut ruler = Ruler::default();
+    contents.write(&mut ruler).map_or_else(|_| contents.size(), |()| ruler.length)
+}
+
+/// A file that keeps only its length.
+#[derive(Default)]
+struct Ruler {
+    position: u64,
+    length: u64,
+}
+
+impl Write for Ruler {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.position += bytes.len() as u64;
+        self.length = self.length.max(self.position);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Ruler {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::End(offset) => self.length.saturating_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
+        };
+        Ok(self.position)
+    }
+}
