@@ -26,6 +26,8 @@ pub struct Member<'a> {
     pub cluster: Cluster,
     /// Whether that follows without a gap from a `.snap` file or the first entry.
     pub cluster_is_certain: bool,
+    /// Set by a caller that is removing all its peers, after which it is a sole voter whatever its files say.
+    pub is_last_survivor: bool,
 }
 
 pub struct SnapFile<'a> {
@@ -61,7 +63,17 @@ impl<'a> Member<'a> {
         };
         let snaps = files.snaps.iter().map(read_snap).collect();
         let (version, cluster) = Default::default();
-        let mut member = Self { files, log, snaps, backend, backend_file, version, cluster, cluster_is_certain: false };
+        let mut member = Self {
+            files,
+            log,
+            snaps,
+            backend,
+            backend_file,
+            version,
+            cluster,
+            cluster_is_certain: false,
+            is_last_survivor: false,
+        };
         let certain = member.cluster_at(member.committed()).filter(|cluster| !cluster.membership.members.is_empty());
         member.cluster_is_certain = certain.is_some();
         member.cluster = certain.unwrap_or_else(|| member.likely_cluster());
@@ -104,7 +116,7 @@ impl<'a> Member<'a> {
         // An uncertain picture needs the backend to agree, since the lost entries may have added a voter.
         let is_confirmed = self.cluster_is_certain && self.backend.records.consistent_index <= self.log.last_index()
             || backend.voters().all(|id| self.cluster.conf_state.voters.contains(&id));
-        is_alone(&voters(&self.cluster)) && is_alone(&voters(&pending)) && is_confirmed
+        self.is_last_survivor || (is_alone(&voters(&self.cluster)) && is_alone(&voters(&pending)) && is_confirmed)
     }
 
     /// The last entry that a restart would apply: a sole voter commits its whole log.

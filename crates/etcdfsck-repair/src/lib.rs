@@ -6,6 +6,7 @@ mod error;
 mod files;
 mod layout;
 mod locks;
+pub mod membership;
 mod plan;
 pub mod prune;
 mod record;

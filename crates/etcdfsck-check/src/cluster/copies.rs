@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use etcdfsck_format::ids;
 use etcdfsck_format::raft::ConfState;
+use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::{Member, SnapshotRule};
 
@@ -60,6 +61,26 @@ pub fn membership_copies(member: &Member<'_>) -> Vec<MembershipCopy> {
         gives_quorum: backend_gives_quorum,
     });
     [log, snap, backend].into_iter().flatten().collect()
+}
+
+/// The members at `index` as the etcd that last ran this directory counts them. `rows` are the backend's there.
+pub fn effective_cluster(member: &Member<'_>, index: u64, rows: &Membership) -> Option<Cluster> {
+    let logged = member.cluster_at(index);
+    if !(member.version.trusts_backend_membership() && member.backend.has_all_records()) {
+        return logged;
+    }
+    let mut membership = rows.clone();
+    // 3.6 lists whatever the backend holds, zombies included, but raft still goes by the snapshot.
+    if let Some(logged) = logged.as_ref().filter(|_| member.version.snapshot_rule() != SnapshotRule::LastRecord) {
+        let ConfState { voters, learners, .. } = &logged.conf_state;
+        let record = |id: &u64| {
+            let record = rows.members.get(id).or(logged.membership.members.get(id))?;
+            Some((*id, MemberRecord { is_learner: learners.contains(id), ..record.clone() }))
+        };
+        membership.members = voters.iter().chain(learners).map(record).collect::<Option<_>>()?;
+    }
+    let store = logged.map(|cluster| cluster.store).unwrap_or_default();
+    Some(Cluster { store, ..Cluster::from_membership(index, membership) })
 }
 
 /// Equal on members that will dial the same peers at the same addresses.

@@ -9,7 +9,7 @@ mod mentions;
 mod survivors;
 
 pub use compare::{Comparison, Contender, Standing, compare};
-pub use copies::{MembershipCopy, Source, fingerprint, membership_copies};
+pub use copies::{MembershipCopy, Source, effective_cluster, fingerprint, membership_copies};
 pub use difference::Difference;
 pub use divergence::{Divergence, Support, divergences};
 pub use log_end::LogEnd;

@@ -7,9 +7,9 @@ use std::ops::RangeInclusive;
 use etcdfsck_format::request::Topic;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::{Cluster, Membership};
-use etcdfsck_model::log::JointLog;
+use etcdfsck_model::log::{EntryId, JointLog};
 
-use super::LogEnd;
+use super::{LogEnd, effective_cluster};
 use crate::words::{count, span};
 
 pub struct Survivors<'a> {
@@ -43,10 +43,19 @@ impl<'a> Survivors<'a> {
         let best = ends.iter().enumerate().max_by_key(|(position, end)| (end.last, Reverse(*position)));
         let (longest, tip) = best.map(|(position, end)| (position, end.last)).unwrap_or_default();
         let committed = members.iter().map(|member| member.committed()).max().unwrap_or(0);
+        let survivors = Self { members, ends, longest, log: committed_log, last: tip.index.max(committed), committed };
+        Self { log: survivors.history_of(longest), ..survivors }
+    }
+
+    /// What is committed, and whatever leads up to the end of one member's log.
+    pub fn history_of(&self, position: usize) -> JointLog<'a> {
+        let end = self.members.get(position).zip(self.ends.get(position));
         // Only an entry that can be read says which history it ends.
-        let is_readable = logs.get(longest).is_some_and(|log| log.last_index() == tip.index);
-        let log = if is_readable { JointLog::new(&logs, Some(tip)) } else { committed_log };
-        Self { members, ends, longest, log, last: tip.index.max(committed), committed }
+        self.history_to(end.filter(|(member, end)| member.log.last_index() == end.last.index).map(|(_, end)| end.last))
+    }
+
+    pub fn history_to(&self, tip: Option<EntryId>) -> JointLog<'a> {
+        JointLog::new(&Vec::from_iter(self.members.iter().map(|member| &member.log)), tip)
     }
 
     /// The highest term that any of them has seen.
@@ -71,7 +80,9 @@ impl<'a> Survivors<'a> {
 
     /// The members as `member` would see them once it had every entry up to `index`.
     pub fn membership_of(&self, member: &Member<'_>, index: u64) -> Membership {
-        self.advance(Cluster::from_membership(member.committed(), member.membership()), index).membership
+        let effective = effective_cluster(member, member.committed(), &member.backend_membership());
+        let known = effective.map_or_else(|| member.membership(), |cluster| cluster.membership);
+        self.advance(Cluster::from_membership(member.committed(), known), index).membership
     }
 
     /// The members at `index`, by the survivor that knows most.

@@ -11,7 +11,7 @@ use crate::build::Contents;
 use crate::plan::{Place, Plan};
 
 #[derive(Clone)]
-pub(super) struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     pub history: History<'a>,
     pub records: Records,
     geometry: Geometry,

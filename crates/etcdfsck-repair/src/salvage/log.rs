@@ -43,14 +43,18 @@ pub(super) fn treat<'a>(
     {
         return Ok(Treatment::Keep { first, end: case.end, snaps });
     }
+    name_lost_end(case, applied, account);
+    rebase(case, applied, account).map(|rebase| Treatment::Rebase(Box::new(rebase)))
+}
+
+pub(super) fn name_lost_end(case: &Case<'_>, applied: u64, account: &mut Account) {
     if case.end == End::Lost {
-        let last = member.log.last_index().max(applied);
+        let last = case.member.log.last_index().max(applied);
         account.losses.push(Loss::new(format!(
             "The end of the log is missing. Every write up to entry {last} is kept; any after it was only in the log, and is lost. \
              How many there were, if any, cannot be known."
         )));
     }
-    rebase(case, applied, account).map(|rebase| Treatment::Rebase(Box::new(rebase)))
 }
 
 /// The log can stay if all its lasting damage lies in segments that the snapshot has made obsolete.
@@ -78,7 +82,7 @@ fn first_segment_to_keep(case: &Case<'_>, applied: u64) -> Option<usize> {
     (case.end != End::Lost && is_self_contained && fits).then_some(first)
 }
 
-fn rebase<'a>(case: &Case<'a>, applied: u64, account: &mut Account) -> Result<Rebase<'a>, Refusal> {
+pub(super) fn rebase<'a>(case: &Case<'a>, applied: u64, account: &mut Account) -> Result<Rebase<'a>, Refusal> {
     let (member, log) = (case.member, &case.member.log);
     let is_sole = member.is_sole_voter();
     let index = if member.version.has_backend() { applied } else { member.last_to_apply().max(member.cluster.index) };

@@ -9,6 +9,7 @@ mod draft;
 mod guess;
 mod log;
 mod patchwork;
+mod peers;
 mod snaps;
 mod sources;
 
@@ -19,7 +20,9 @@ use etcdfsck_check::{Finding, Findings, Severity};
 use etcdfsck_model::Member;
 use etcdfsck_source::{Files, Kind};
 
+pub(crate) use self::draft::Draft;
 pub use self::sources::{leftovers, log_before_truncation};
+use crate::build::Rebase;
 use crate::plan::{Loss, Plan, Refusal, RefusalKind, Voters};
 
 /// What OpenShift adds to the revision when it restores: more than a busy cluster writes in months.
@@ -37,6 +40,8 @@ pub struct Options<'a> {
     pub leftovers: &'a [Files],
     /// By how much a loss raises the revision; by default only on Kubernetes data.
     pub bump_revision: Option<i64>,
+    /// One of several voters may forget entries: the others have committed a write without it since.
+    pub rewind_voter: bool,
 }
 
 /// What every part of a repair works from.
@@ -59,25 +64,49 @@ pub fn plan<'a>(member: &'a Member<'a>, options: Options<'a>, arena: &'a Arena) 
     if member.files.kind != Kind::DataDir {
         return Plan::default();
     }
-    let findings = etcdfsck_check::examine(member, &etcdfsck_check::Options::default()).findings;
-    let is_index_beyond = member.backend.records.consistent_index > member.log.last_index();
-    let end = end_of(member, is_index_beyond.then(|| member.replay()).as_ref());
-    let case = Case { member, options, arena, findings, end };
+    let case = Case::open(member, options, arena);
     let mut plan =
         Plan { voters: if member.is_sole_voter() { Voters::Sole } else { Voters::Several }, ..Plan::default() };
     if let Err(refusal) = case.fill(&mut plan) {
         plan.changes.clear();
         plan.refusal = Some(refusal);
     }
-    plan
+    let is_for_peers = plan.voters == Voters::Several && member.version.has_backend() && case.other_trouble().is_none();
+    if is_for_peers { peers::improve_on(&case, plan) } else { plan }
+}
+
+/// The log and, if it has to change, the backend of a damaged member whose peers are gone for good.
+pub(crate) fn as_last_survivor<'a>(
+    member: &'a Member<'a>,
+    options: Options<'a>,
+    arena: &'a Arena,
+    plan: &mut Plan<'a>,
+) -> Result<(Rebase<'a>, Option<Draft<'a>>), Refusal> {
+    let (case, mut account) = (Case::open(member, options, arena), Account::default());
+    let mut draft = if member.version.has_backend() { backend::recover(&case, &mut account) } else { None };
+    log::name_lost_end(&case, case.applied(draft.as_ref()), &mut account);
+    if let Some(by) = case.bump_after(&account, draft.as_ref()) {
+        draft = Some(backend::bump(&case, draft, by, &mut account));
+    }
+    let rebase = log::rebase(&case, case.applied(draft.as_ref()), &mut account)?;
+    if let Some(Draft { records, .. }) = &mut draft {
+        records.term = records.term.map(|_| rebase.term);
+    }
+    (plan.steps, plan.losses) = (account.steps, account.losses);
+    Ok((rebase, draft))
 }
 
 impl<'a> Case<'a> {
+    fn open(member: &'a Member<'a>, options: Options<'a>, arena: &'a Arena) -> Self {
+        let findings = etcdfsck_check::examine(member, &etcdfsck_check::Options::default()).findings;
+        let is_index_beyond = member.backend.records.consistent_index > member.log.last_index();
+        let end = end_of(member, is_index_beyond.then(|| member.replay()).as_ref());
+        Self { member, options, arena, findings, end }
+    }
+
     fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Refusal> {
         let member = self.member;
-        if let Some(finding) =
-            self.findings.iter().find(|finding| finding.severity == Severity::Error && is_beyond_repair(finding.code))
-        {
+        if let Some(finding) = self.other_trouble() {
             return Err(
                 Refusal::new(RefusalKind::Unrepairable, format!("{}.", finding.message)).instead(&finding.next_step)
             );
@@ -98,7 +127,7 @@ impl<'a> Case<'a> {
             ));
         }
         let mut draft = if member.version.has_backend() { backend::recover(self, &mut account) } else { None };
-        let applied = draft.as_ref().map_or(&member.backend.records, |draft| &draft.records).consistent_index;
+        let applied = self.applied(draft.as_ref());
         // Rows that were guessed or dropped are no longer what the log's entries wrote.
         let must_rebase = !account.losses.is_empty();
         let mut treatment = log::treat(self, applied, must_rebase, &mut account)?;
@@ -124,8 +153,16 @@ impl<'a> Case<'a> {
         Ok(())
     }
 
+    fn other_trouble(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.severity == Severity::Error && is_beyond_repair(finding.code))
+    }
+
+    fn applied(&self, draft: Option<&Draft<'_>>) -> u64 {
+        draft.map_or(&self.member.backend.records, |draft| &draft.records).consistent_index
+    }
+
     /// After a loss the store would reuse revisions that clients have seen with other content.
-    fn bump_after(&self, account: &Account, draft: Option<&draft::Draft<'_>>) -> Option<i64> {
+    fn bump_after(&self, account: &Account, draft: Option<&Draft<'_>>) -> Option<i64> {
         let history = draft.map_or(&self.member.backend.history, |draft| &draft.history);
         let is_kubernetes = || {
             history.rows().iter().any(|row| {
@@ -177,7 +214,7 @@ fn is_beyond_repair(code: &etcdfsck_check::catalogue::Code) -> bool {
 fn unsafe_for_cluster(reason: &str) -> Refusal {
     Refusal::new(RefusalKind::UnsafeForCluster, format!("This is, or may be, one of several voters. {reason}"))
         .instead("If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.")
-        .instead(
-            "If not: stop them all, run `etcdfsck compare` on their directories, and repair with --from the best one.",
-        )
+        .instead("Or have them commit a write without it (`etcdctl put`), and then repair with --rewind-voter.")
+        .instead("If they have none: stop them all, and repair with --from for the directory of each.")
+        .instead("If they are gone for good: `etcdfsck member solo` repairs this one and makes it the only member.")
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use etcdfsck_check::catalogue::log::WAL_ENTRIES_LOST;
 use etcdfsck_model::Member;
 use etcdfsck_repair::salvage::{self, Arena, Options};
 use etcdfsck_source::Files;
@@ -23,12 +24,16 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..1 << 60))]
     bump_revision: Option<i64>,
 
+    /// Let one of several voters forget entries. Only after the others have committed a write without it
+    #[arg(long)]
+    rewind_voter: bool,
+
     #[command(flatten)]
     fix: FixArgs,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    let Some(session) = super::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
+    let Some(mut session) = super::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = session.layout().open()?;
     let from_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
     let (leftovers, arena) = (salvage::leftovers(&files), Arena::default());
@@ -36,7 +41,13 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         with_progress(|| (Member::read(&files), from_files.iter().map(Member::read).collect::<Vec<_>>()));
     let uncut = salvage::log_before_truncation(&member);
     let member = uncut.as_ref().map_or(member, Member::read);
-    let options = Options { from: &from, leftovers: &leftovers, bump_revision: args.bump_revision };
+    let options = Options {
+        from: &from,
+        leftovers: &leftovers,
+        bump_revision: args.bump_revision,
+        rewind_voter: args.rewind_voter,
+    };
     let plan = with_progress(|| salvage::plan(&member, options, &arena));
+    session.tolerated.extend(args.rewind_voter.then_some(&WAL_ENTRIES_LOST));
     session.finish(plan, out)
 }

@@ -1,0 +1,287 @@
+//! Plans `remove`, `promote` and `solo` from all the survivors at hand, and refuses what could split the cluster.
+
+use std::collections::BTreeSet;
+
+use etcdfsck_check::cluster::{Coverage, Survivors};
+use etcdfsck_check::words::{quote, shell_word};
+use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType, Identity};
+use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_format::{Message, ids};
+use etcdfsck_model::Member;
+use etcdfsck_model::cluster::Membership;
+
+use super::readdress::initial_cluster;
+use super::succession::{Heir, SavedEntry, Succession, digest};
+use super::{Edit, Rewrite, label, rewrite, shown_path, unrepairable, unsafe_edit};
+use crate::plan::Refusal;
+
+/// A survivor that lacks more than this is left to the leader, which keeps a saved plan small enough to read back.
+const MOST_BYTES_CARRIED: usize = 100 << 20;
+/// What etcd itself gives to a member that no copy lists.
+const DEFAULT_PEER_URL: &str = "http://localhost:2380";
+
+/// The change of membership, as entries would ask for it.
+struct Change {
+    before: Membership,
+    after: Membership,
+    requests: Vec<ConfChange>,
+    steps: Vec<String>,
+}
+
+/// `None` if the membership is as asked already.
+pub(super) fn plan<'a>(
+    member: &'a Member<'a>,
+    edit: &Edit,
+    peers: &'a [Member<'a>],
+) -> Result<Option<Succession>, Refusal> {
+    let identity = Rewrite::of(member)?.log.identity;
+    let survivors = Survivors::new(std::iter::once(member).chain(peers).collect());
+    if let Some(fork) = survivors.log.fork() {
+        return Err(unsafe_edit(format!("These members have committed different entries at index {}.", fork.index))
+            .instead("Run `etcdfsck compare` on them, and give --from only members of one history."));
+    }
+    let change = Change::of(edit, identity.member_id, survivors.membership_at(survivors.last))?;
+    if change.requests.is_empty() {
+        return Ok(None);
+    }
+    let (heirs, coverage) = (heirs(&survivors, &change.after)?, survivors.coverage());
+    require_one_future(&change.after, &heirs, &coverage)?;
+
+    let first = heirs.iter().filter_map(|heir| heir.keeps).min().unwrap_or(survivors.last).saturating_add(1);
+    let carried = survivors.log.entries(first..=survivors.last).map(|logged| logged.entry()).map(|entry| SavedEntry {
+        term: entry.term,
+        index: entry.index,
+        is_conf_change: entry.kind == EntryType::ConfChange,
+        data: entry.data.to_vec(),
+    });
+    let mut succession = change.succession(edit, identity, survivors.highest_term(), survivors.last, &coverage);
+    succession.entries.splice(..0, carried);
+    if heirs.len() > 1 {
+        succession.notes.push(
+            "Apply the saved plan on each of the other survivors with --plan, before any of them starts.".to_owned(),
+        );
+    }
+    let present = heirs
+        .iter()
+        .filter(|heir| succession.members.iter().any(|record| record.id == heir.id && !record.is_learner))
+        .count();
+    if present <= succession.members.iter().filter(|record| !record.is_learner).count() / 2 {
+        succession.notes.push(
+            "These survivors are still no majority: the cluster runs only once another voter is back.".to_owned(),
+        );
+    }
+    Ok(Some(Succession { heirs, ..succession }))
+}
+
+/// For a lone survivor whose log and backend were salvaged.
+pub(super) fn plan_for_remains<'a>(
+    rewrite: &Rewrite<'a>,
+    edit: &Edit,
+    peers: &'a [Member<'a>],
+) -> Result<Succession, Refusal> {
+    let survivors = Survivors::new(std::iter::once(rewrite.member).chain(peers).collect());
+    let coverage = Survivors::new(vec![rewrite.member]).coverage();
+    let (identity, term) =
+        (rewrite.log.identity, survivors.highest_term().max(rewrite.log.state.term).max(rewrite.log.term));
+    Ok(Change::of(edit, identity.member_id, rewrite.outcome())?.succession(
+        edit,
+        identity,
+        term,
+        rewrite.last_index(),
+        &coverage,
+    ))
+}
+
+/// By name, or by hexadecimal ID.
+pub(super) fn find<'m>(membership: &'m Membership, wanted: &str) -> Result<&'m MemberRecord, Refusal> {
+    let is_meant =
+        |record: &&MemberRecord| (!wanted.is_empty() && record.name == wanted) || parse_id(wanted) == Some(record.id);
+    let all = || membership.members.values().map(label).collect::<Vec<_>>().join(", ");
+    match membership.members.values().filter(is_meant).collect::<Vec<_>>()[..] {
+        [record] => Ok(record),
+        [] => {
+            Err(unrepairable(format!("No member is called {}. The members are {}.", quote(wanted.as_bytes()), all())))
+        }
+        _ => Err(unrepairable(format!(
+            "Several members are called {}; give an ID. They are {}.",
+            quote(wanted.as_bytes()),
+            all()
+        ))),
+    }
+}
+
+fn parse_id(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+impl Change {
+    fn of(edit: &Edit, own_id: u64, before: Membership) -> Result<Self, Refusal> {
+        let mut change = Self { after: before.clone(), before, requests: Vec::new(), steps: Vec::new() };
+        match edit {
+            Edit::Remove(names) => {
+                let is_removed = |name: &&String| parse_id(name).is_some_and(|id| change.before.removed.contains(&id));
+                let ids = names.iter().filter(|name| !is_removed(name)).map(|name| Ok(find(&change.before, name)?.id));
+                ids.collect::<Result<BTreeSet<_>, _>>()?.into_iter().for_each(|id| change.remove(id));
+            }
+            Edit::Promote(name) => change.promote(find(&change.before, name)?.id),
+            Edit::Solo { .. } => {
+                change.admit(own_id);
+                change.promote(own_id);
+                let others: Vec<_> = change.before.members.keys().copied().filter(|id| *id != own_id).collect();
+                others.into_iter().for_each(|id| change.remove(id));
+            }
+            Edit::Readdress { .. } | Edit::Reconcile => {}
+        }
+        if change.after.voters().next().is_none() {
+            return Err(unsafe_edit("That would remove the last voter, and a cluster without one can never start.")
+                .instead("To go on from a learner, run `etcdfsck member solo` on its directory."));
+        }
+        if change.before.members.contains_key(&own_id) && !change.after.members.contains_key(&own_id) {
+            return Err(
+                unsafe_edit("That would remove this very member.").instead("Run the command on a member that stays.")
+            );
+        }
+        Ok(change)
+    }
+
+    fn ask(&mut self, kind: ConfChangeType, node_id: u64, record: Option<&MemberRecord>) {
+        let context = record.and_then(|record| serde_json::to_vec(record).ok());
+        self.requests.push(ConfChange { id: 0, change: kind as i32, node_id, context });
+    }
+
+    fn admit(&mut self, id: u64) {
+        if !self.after.members.contains_key(&id) {
+            let record = MemberRecord { id, peer_urls: vec![DEFAULT_PEER_URL.to_owned()], ..MemberRecord::default() };
+            self.steps.push(format!(
+                "Add this member, {id:x}, at {DEFAULT_PEER_URL}; `etcdfsck member readdress` can change that."
+            ));
+            self.ask(ConfChangeType::AddNode, id, Some(&record));
+            self.after.members.insert(id, record);
+            self.after.removed.remove(&id);
+        }
+    }
+
+    fn promote(&mut self, id: u64) {
+        if let Some(record) = self.after.members.get_mut(&id).filter(|record| record.is_learner) {
+            record.is_learner = false;
+            self.steps.push(format!("Promote the learner {} to a voter.", label(record)));
+            self.ask(
+                ConfChangeType::AddNode,
+                id,
+                Some(&MemberRecord { id, is_promote: true, ..MemberRecord::default() }),
+            );
+        }
+    }
+
+    fn remove(&mut self, id: u64) {
+        if let Some(record) = self.after.members.remove(&id) {
+            self.steps.push(format!("Remove {} at {}.", label(&record), record.peer_urls.join(",")));
+            self.after.removed.insert(id);
+            self.ask(ConfChangeType::RemoveNode, id, None);
+        }
+    }
+
+    /// With the invented entries after `last`, and as yet no heirs.
+    fn succession(
+        self,
+        edit: &Edit,
+        identity: Identity,
+        highest_term: u64,
+        last: u64,
+        coverage: &Coverage,
+    ) -> Succession {
+        let Self { before, after, requests, mut steps } = self;
+        let term = highest_term.saturating_add(1);
+        let leaves_anyone_out = before.members.keys().any(|id| !after.members.contains_key(id));
+        let is_fenced = *edit == Edit::Solo { keep_cluster_id: false } && leaves_anyone_out;
+        // Derived, so that the plan shows the ID that --apply then writes.
+        let cluster_id = if is_fenced {
+            ids::cluster_id([identity.cluster_id, identity.member_id, term, last])
+        } else {
+            identity.cluster_id
+        };
+        let mut notes = Vec::new();
+        if !coverage.is_complete() {
+            notes.push(format!(
+                "{}. Add --from for any other member's directory that still exists.",
+                coverage.describe()
+            ));
+            notes.push("If writes are missing, the revision goes back: restart the clients that cache by it, such as the Kubernetes API server.".to_owned());
+        }
+        if is_fenced {
+            steps.push(format!("Take the new cluster ID {cluster_id:x}, which fences the members left out."));
+        } else if leaves_anyone_out {
+            notes.push(
+                "Fence the removed members: stop them and move their data directories away. They keep this cluster ID; \
+                 one that reaches a survivor stops itself, but a majority of them that does not can go on taking writes."
+                    .to_owned(),
+            );
+        }
+        notes.push(format!(
+            "Start etcd as usual, without --force-new-cluster. Change this flag:  {}",
+            shell_word(initial_cluster(&after).as_bytes())
+        ));
+        if leaves_anyone_out {
+            notes.push("To grow again, use `etcdctl member add`, and start each new member on an empty directory with --initial-cluster-state=existing.".to_owned());
+        }
+        let invented = (1..).zip(requests).map(|(offset, request)| SavedEntry {
+            term,
+            index: last.saturating_add(offset),
+            is_conf_change: true,
+            data: request.encode_to_vec(),
+        });
+        let (members, removed) = (after.members.into_values().collect(), after.removed);
+        Succession { cluster_id, term, members, removed, heirs: Vec::new(), entries: invented.collect(), steps, notes }
+    }
+}
+
+fn heirs(survivors: &Survivors<'_>, after: &Membership) -> Result<Vec<Heir>, Refusal> {
+    let staying = survivors
+        .members
+        .iter()
+        .filter_map(|member| Some((member.id().filter(|id| after.members.contains_key(id))?, *member)));
+    let staying: Vec<_> = staying.collect();
+    let mut heirs: Vec<Heir> = Vec::new();
+    for (position, (id, member)) in staying.iter().enumerate() {
+        if heirs.iter().any(|heir| heir.id == *id) {
+            return Err(unsafe_edit(format!("{} is a second directory of member {id:x}.", shown_path(member))));
+        }
+        if position > 0 {
+            rewrite::require_sound(member)?;
+        }
+        let (committed, log) = (member.committed(), &survivors.log);
+        let lacking = || {
+            log.entries(committed.saturating_add(1)..=survivors.last)
+                .map(|logged| logged.entry().data.len() + 64)
+                .sum::<usize>()
+        };
+        let can_follow =
+            log.leads(committed, survivors.last) && (staying.len() == 1 || lacking() <= MOST_BYTES_CARRIED);
+        heirs.push(Heir { id: *id, digest: digest(member), keeps: can_follow.then_some(committed) });
+    }
+    Ok(heirs)
+}
+
+/// Only members with the whole new log may be able to win an election.
+fn require_one_future(after: &Membership, heirs: &[Heir], coverage: &Coverage) -> Result<(), Refusal> {
+    let heir = |id: u64| heirs.iter().find(|heir| heir.id == id);
+    let absent: Vec<_> = after.members.values().filter(|record| heir(record.id).is_none()).map(label).collect();
+    if !absent.is_empty() && !coverage.overlaps_every_majority() {
+        let reason = format!(
+            "{} would stay in the cluster, and may hold entries or a term that this edit knows nothing of.",
+            absent.join(" and ")
+        );
+        return Err(unsafe_edit(reason)
+            .instead("Stop all survivors, give a copy of each one's directory with --from, and pass --save-plan FILE.")
+            .instead("If a member is gone for good, remove it too."));
+    }
+    let behind = after.voters().filter(|id| heir(*id).is_none_or(|heir| heir.keeps.is_none())).count();
+    if heirs.iter().any(|heir| heir.keeps.is_none()) && behind > after.voters().count() / 2 {
+        return Err(unsafe_edit("The entries that lead from these survivors to the best log are purged or damaged.")
+            .instead(
+                "Run `etcdfsck member solo` on the best member that `etcdfsck compare` names, and add the others anew.",
+            )
+            .instead("To give up what only a damaged directory holds, leave out its --from."));
+    }
+    Ok(())
+}

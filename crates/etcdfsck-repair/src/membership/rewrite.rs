@@ -1,0 +1,121 @@
+//! A member's log and backend, ready to be written anew with other members.
+
+use etcdfsck_check::catalogue::directory;
+use etcdfsck_check::cluster::effective_cluster;
+use etcdfsck_check::words::{count, shell_path};
+use etcdfsck_check::{Options, Severity, examine};
+use etcdfsck_format::raft::Entry;
+use etcdfsck_model::Member;
+use etcdfsck_model::cluster::{Cluster, Membership};
+
+use super::{reconcile, shown_path, unrepairable, unsafe_edit};
+use crate::NOT_DAMAGE;
+use crate::build::{KeptEntry, Rebase};
+use crate::plan::{Plan, Refusal, Voters};
+use crate::salvage::Draft;
+
+pub(super) struct Rewrite<'a> {
+    pub member: &'a Member<'a>,
+    /// Its `cluster` holds the members that go into every copy.
+    pub log: Rebase<'a>,
+    /// `None` for the member's own, as it is.
+    backend: Option<Draft<'a>>,
+}
+
+/// An edit must not turn damage into files that look sound.
+pub(super) fn require_sound(member: &Member<'_>) -> Result<(), Refusal> {
+    let findings = examine(member, &Options::default()).findings;
+    let is_damage = |code| !NOT_DAMAGE.contains(&code) && code != &directory::MEMBER_UNKNOWN;
+    match findings.iter().find(|finding| finding.severity == Severity::Error && is_damage(finding.code)) {
+        Some(finding) => {
+            Err(unrepairable(format!("{} is damaged: {}.", shown_path(member), finding.message)).instead(format!(
+                "Repair it first, with --from for each of its peers: etcdfsck repair {}",
+                shell_path(member.files.path())
+            )))
+        }
+        None => Ok(()),
+    }
+}
+
+impl<'a> Rewrite<'a> {
+    /// Keeps the term, the vote and every entry that the backend has not applied.
+    pub fn of(member: &'a Member<'a>) -> Result<Self, Refusal> {
+        require_sound(member)?;
+        let (log, records) = (&member.log, &member.backend.records);
+        let index = if member.version.has_backend() { records.consistent_index } else { member.committed() };
+        let parts = || {
+            let term = log.term_at(index).or(records.term).or((index == 0).then_some(0))?;
+            let entries =
+                log.entries(index.checked_add(1)?..=log.last_index()).map(|logged| logged.entry().into()).collect();
+            let (identity, cluster) = (log.identity?, effective_cluster(member, index, &records.membership)?);
+            let rebase = Rebase { identity, cluster, term, state: log.state, entries, version: member.version };
+            (log.reach_from(index) >= log.last_index()).then_some(rebase)
+        };
+        let log = parts().ok_or_else(|| {
+            unrepairable(format!(
+                "The files of {} do not show who its members are at entry {index}.",
+                shown_path(member)
+            ))
+            .instead("Run `etcdfsck repair` on it first.")
+        })?;
+        Ok(Self { member, log, backend: None })
+    }
+
+    pub fn from_parts(member: &'a Member<'a>, log: Rebase<'a>, backend: Option<Draft<'a>>) -> Self {
+        Self { member, log, backend }
+    }
+
+    pub fn require_own_membership(&self) -> Result<(), Refusal> {
+        let id = self.log.identity.member_id;
+        if self.outcome().members.contains_key(&id) {
+            return reconcile::require_agreement(&self.log.cluster);
+        }
+        Err(unsafe_edit(format!(
+            "Member {id:x} was removed from its cluster, or has not learnt yet that it belongs to it."
+        ))
+        .instead("Make the edit on the other members, then empty this directory and add it anew.")
+        .instead("To run this one alone, use `etcdfsck member solo`."))
+    }
+
+    /// Says what the backend has wrong, and records its zombies as removed.
+    pub fn reconcile(&mut self) -> Vec<String> {
+        let has_rows = self.member.version.has_backend();
+        if has_rows {
+            reconcile::against(self.member, &self.member.backend.records, &mut self.log.cluster)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// The members once every kept entry is applied.
+    pub fn outcome(&self) -> Membership {
+        let Cluster { index, membership, conf_state, .. } = &self.log.cluster;
+        let mut cluster =
+            Cluster { conf_state: conf_state.clone(), ..Cluster::from_membership(*index, membership.clone()) };
+        for KeptEntry { kind, term, index, data } in &self.log.entries {
+            cluster.apply(
+                &Entry { kind: *kind, term: *term, index: *index, data },
+                &self.member.backend.records.membership,
+            );
+        }
+        cluster.membership
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.log.entries.last().map_or(self.log.cluster.index, |entry| entry.index)
+    }
+
+    pub fn put_into(self, plan: &mut Plan<'a>) {
+        let is_alone = self.outcome().voters().eq([self.log.identity.member_id]);
+        plan.voters = if is_alone { Voters::Sole } else { Voters::Several };
+        let Self { member, log, backend } = self;
+        let (index, kept) = (log.cluster.index, count(log.entries.len(), "entry"));
+        plan.step(format!("Write these members into the backend, and into a new .snap file and log that begin at entry {index}, with the {kept} after it."));
+        if member.version.has_backend() {
+            let mut backend = backend.unwrap_or_else(|| Draft::of(&member.backend));
+            reconcile::store(&log.cluster, &mut backend.records);
+            backend.put_into(plan, member);
+        }
+        log.put_into(plan, Some(member.files));
+    }
+}

@@ -1,0 +1,45 @@
+//! An edit as a file, to be carried to the other hosts.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Edit, Succession};
+use crate::error::{Error, Result};
+use crate::files::sealed::Sealed;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedPlan {
+    pub edit: Edit,
+    /// Of the membership that results.
+    pub fingerprint: String,
+    pub(super) succession: Option<Succession>,
+}
+
+impl Sealed for SavedPlan {
+    const KIND: &str = "etcdfsck-member-plan";
+    const FORMAT: u32 = 1;
+}
+
+impl SavedPlan {
+    /// For its owner alone: it can hold log entries, and so values. Saving the same plan again is harmless.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let text = |plan: &Self| serde_json::to_vec(plan).ok();
+        match path.exists().then(|| Self::read(path).ok().flatten()) {
+            None => self.write(path),
+            Some(Some(earlier)) if text(&earlier) == text(self) => Ok(()),
+            Some(_) => {
+                Err(Error::unusable(path, "exists already, and other hosts may have followed it; name a new file"))
+            }
+        }
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(path)?.ok_or_else(|| Error::unusable(path, "not a whole plan saved by --save-plan"))
+    }
+
+    /// Whether the edit invents entries that other members must get as well.
+    pub fn involves_other_hosts(&self) -> bool {
+        self.succession.as_ref().is_some_and(|succession| succession.heirs.len() > 1)
+    }
+}
