@@ -4,6 +4,7 @@ mod backups;
 mod check_damage;
 mod check_healthy;
 mod check_kubernetes;
+mod cluster;
 mod differential;
 mod disk;
 mod explain;
