@@ -34,14 +34,7 @@ pub(super) fn attest<'a>(
     let unbroken_from = log.runs().into_iter().find(|run| run.contains(&index)).map_or(u64::MAX, |run| *run.start());
     let entries = || log.entries(1..=index).rev().filter(|logged| logged.topic.may_write_rows());
     let has_no_gates = has_no_gates(log, guide);
-    let mut pass = Pass {
-        guide,
-        end,
-        verified,
-        oldest_possible: revision,
-        has_no_gates,
-        seen: Seen::default(),
-    };
+    let mut pass = Pass { guide, end, verified, oldest_possible: revision, has_no_gates, seen: Seen::default() };
     entries().for_each(|logged| pass.visit(&logged, logged.index >= unbroken_from));
     let seen = pass.seen;
 
@@ -116,6 +109,7 @@ struct Seen<'a> {
     covered_from: Option<i64>,
     /// Keys with a put that takes its value from an earlier one.
     copies_value: HashSet<&'a [u8]>,
+    leases_of_copies: HashSet<(&'a [u8], i64)>,
     /// Keys that may have been deleted, and ranges by their start.
     deleted: HashSet<&'a [u8]>,
     deleted_ranges: BTreeMap<&'a [u8], KeyRange<'a>>,
@@ -183,6 +177,7 @@ impl<'a> Pass<'_, 'a> {
         }
         if put.ignore_value {
             seen.copies_value.insert(put.key);
+            seen.leases_of_copies.insert((put.key, put.lease));
             return;
         }
         let Some(newest) = newest else {
@@ -218,6 +213,10 @@ impl<'a> Pass<'_, 'a> {
             if is_unbroken && is_in_order && row.revision.main >= self.oldest_possible {
                 seen.witnesses.push(row.revision.main);
             }
+        } else if put.value == row.value && seen.leases_of_copies.contains(&(put.key, row.lease)) {
+            // A later put kept this value and changed only the lease.
+            self.verified.insert(position);
+            seen.awaited.insert(newest, value_from(history.previous(position)));
         }
         if is_certain && position == newest && is_match {
             seen.covered_from = Some(row.revision.main.min(seen.covered_from.unwrap_or(i64::MAX)));
