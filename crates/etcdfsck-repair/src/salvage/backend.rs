@@ -46,7 +46,10 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
             && fits_the_log(case, source, &backend)
         {
             let candidate = correct(case, assess(case, &backend));
-            let is_newest = candidate.left.draft.revision() >= own.draft.revision();
+            // Where the log has lost entries that our backend applied, their rows may lie cut off from its tree.
+            let is_newest = candidate.left.draft.revision() >= own.draft.revision()
+                && (case.end != End::Lost
+                    || candidate.left.draft.records.consistent_index >= member.backend.records.consistent_index);
             let agrees = differing.is_empty()
                 || compare_rows(&first.left.draft.history, &candidate.left.draft.history).1.is_empty();
             if is_complete(case, &candidate)
