@@ -226,9 +226,11 @@ fn conclude<'a>(
         }
     }
 
+    // With rows missing before its origin, a replay can take other branches than etcd did, and so proves nothing.
+    let starts_whole =
+        origin == Origin::Beginning || damaged.holes.iter().all(|hole| hole.start().main > from_revision);
     let is_closed = |hole: &RangeInclusive<Revision>| {
-        let starts_within = origin == Origin::Beginning || hole.start().main > from_revision;
-        starts_within && is_aligned && (hole.end().main <= reached || (reaches_applied && reached >= draft.revision()))
+        starts_whole && is_aligned && (hole.end().main <= reached || (reaches_applied && reached >= draft.revision()))
     };
     let holes: Holes = damaged.holes.iter().filter(|hole| !is_closed(hole)).cloned().collect();
     let homeless = homeless.into_iter().filter(|(.., is_certain)| *is_certain || !holes.is_empty());
