@@ -16,7 +16,7 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Result<Self> {
-        let locks = std::env::temp_dir().join(format!("etcdfsck-test-ports-{}", nix::unistd::getuid()));
+        let locks = crate::programs::cache().join("ports");
         fs::create_dir_all(&locks)?;
         // A random start keeps a new server away from the address that an old directory still dials.
         let first = fastrand::u16(POOL);

@@ -126,7 +126,13 @@ impl Client {
 
     /// Adds a user, and a role of the same name that may read and write the keys from `key` to before `end`.
     pub fn add_user(&self, name: &str, password: &str, key: &str, end: &str) -> Result<()> {
-        self.call("auth/user/add", &json!({"name": name, "password": password}))?;
+        match self.call("auth/user/add", &json!({"name": name, "password": password})) {
+            // Before 3.4 the cost of hashing is fixed, and on a loaded machine it outlasts etcd's own timeout.
+            Err(error) if format!("{error:#}").contains("timed out") => {
+                wait_until("the user is added", || Ok(self.users().is_ok_and(|users| users.contains_key(name))))?;
+            }
+            reply => drop(reply?),
+        }
         self.call("auth/role/add", &json!({"name": name}))?;
         let permission = json!({"permType": "READWRITE", "key": encode(key), "range_end": encode(end)});
         self.call("auth/role/grant", &json!({"name": name, "perm": permission}))?;
