@@ -7,6 +7,7 @@ use etcdfsck_source::{Files, Kind};
 use crate::boot::{self, Prediction};
 use crate::catalogue::directory::START_FAILS;
 use crate::catalogue::directory::WRITE_UNFINISHED;
+use crate::outline::{PageMap, Timeline};
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
 use crate::{Finding, Findings, Report, Restart, passes};
 
@@ -109,6 +110,8 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
         log: (!files.segments.is_empty()).then(|| summarise_log(member)),
         backend: served.as_ref().map(|served| summarise_backend(member, served)),
         coverage: backend.meta.map(|_| cover(member, &verified)),
+        timeline: Timeline::of(&member.log),
+        page_map: PageMap::of(member, &findings),
         findings,
     }
 }

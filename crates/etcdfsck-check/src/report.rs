@@ -6,6 +6,7 @@ use etcdfsck_source::Kind;
 use serde::{Serialize, Serializer};
 
 use crate::Findings;
+use crate::outline::{PageMap, Timeline};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -21,6 +22,10 @@ pub struct Report {
     pub backend: Option<BackendSummary>,
     pub coverage: Option<Coverage>,
     pub findings: Findings,
+    #[serde(skip)]
+    pub timeline: Timeline,
+    #[serde(skip)]
+    pub page_map: Option<PageMap>,
 }
 
 /// For a lone backend or backup: what a member restored from it would do.

@@ -2,6 +2,7 @@
 
 mod age;
 mod commands;
+mod html;
 mod live;
 mod output;
 mod render;

@@ -69,7 +69,7 @@ pub fn style(severity: Severity) -> Style {
     }
 }
 
-fn verdict(report: &Report) -> (AnsiColor, String) {
+pub fn verdict(report: &Report) -> (AnsiColor, String) {
     let is_damaged = report.findings.has_errors();
     let series = report.assumed_version.rsplit_once('.').map_or(&*report.assumed_version, |(series, _)| series);
     let noun = match report.kind {

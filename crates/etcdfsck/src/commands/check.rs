@@ -74,7 +74,7 @@ struct Document {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    out.allow(&[])?;
+    out.allow(&[Format::Html])?;
     let copy_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
     let copies: Vec<Member<'_>> = with_progress(|| copy_files.iter().map(Member::read).collect());
     let options = Options { version: args.etcd_version, allow_empty: args.allow_empty, copies: &copies };
@@ -110,8 +110,11 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         }
         targets.push(report);
     }
-    if out.format == Format::Json && !targets.is_empty() {
-        out.json(&Document { targets })?;
+    match out.format {
+        _ if targets.is_empty() => {}
+        Format::Json => out.json(&Document { targets })?,
+        Format::Html => crate::html::check::write(out, &targets)?,
+        _ => {}
     }
     Ok(exit)
 }

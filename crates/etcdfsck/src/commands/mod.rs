@@ -1,6 +1,6 @@
 //! The commands: each parses its flags, calls the inner crates and renders the result.
 
-mod backups;
+pub mod backups;
 mod check;
 mod cluster;
 mod disk;

@@ -56,7 +56,7 @@ enum FailOn {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    out.allow(&[Format::Prometheus])?;
+    out.allow(&[Format::Prometheus, Format::Html])?;
     let named = || args.store.display().to_string();
     let store = store::open(&args.store).with_context(named)?;
     let mut cache = args.cache.as_deref().map(load_cache).transpose()?.unwrap_or_default();
@@ -77,6 +77,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let fails = audit.worst() >= Some(threshold);
     match out.format {
         Format::Json => out.json(&audit)?,
+        Format::Html => crate::html::audit::write(out, &audit)?,
         Format::Prometheus => prometheus::write(out, &audit, args.shard, fails)?,
         _ => audit_text::write(out, &audit)?,
     }

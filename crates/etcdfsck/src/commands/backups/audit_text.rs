@@ -46,7 +46,7 @@ pub(super) fn write(out: &mut Output, audit: &Audit) -> io::Result<()> {
     Ok(())
 }
 
-fn verdict(audit: &Audit) -> (AnsiColor, &'static str) {
+pub fn verdict(audit: &Audit) -> (AnsiColor, &'static str) {
     let is_damaged = |backup: &Backup| !backup.usable && backup.findings.has_errors();
     match audit.worst() {
         Some(Severity::Error) if audit.best.is_none() => (AnsiColor::Red, "NO USABLE BACKUP"),
@@ -90,7 +90,7 @@ fn table(out: &mut Output, audit: &Audit, set: &Set) -> io::Result<()> {
     Ok(())
 }
 
-fn row_verdict(backup: &Backup, set: &Set) -> String {
+pub fn row_verdict(backup: &Backup, set: &Set) -> String {
     let word = match backup.usable {
         true if set.best.as_ref() == Some(&backup.path) => "BEST",
         true if backup.kind == BackupKind::Delta => "usable with its chain",
@@ -104,7 +104,7 @@ fn row_verdict(backup: &Backup, set: &Set) -> String {
 }
 
 /// The store's findings, and for each backup the first of each code. `check` on the backup has the rest.
-fn worth_telling(audit: &Audit) -> Findings {
+pub fn worth_telling(audit: &Audit) -> Findings {
     let mut findings = audit.findings.clone();
     for backup in &audit.targets {
         let mut own: Vec<_> = backup.findings.iter().filter(|finding| finding.severity > Severity::Note).collect();

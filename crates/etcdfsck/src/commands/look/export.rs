@@ -133,7 +133,8 @@ impl Export {
         let mut script = format!("{PREAMBLE}\n{}", self.definitions);
         let mut summary = format!("Wrote {} to {}", count(self.values, "value"), self.root.display());
         if self.manifests > 0 {
-            writeln!(script, "kubectl apply --server-side -f {MANIFESTS}")?;
+            writeln!(script, "# Only the server can apply an object of more than 256 KiB.")?;
+            writeln!(script, "kubectl apply -f {MANIFESTS} || kubectl apply --server-side -f {MANIFESTS}")?;
             write!(summary, ", with {} in {MANIFESTS}/", count(self.manifests, "manifest"))?;
         }
         if self.generated > 0 {

@@ -35,6 +35,9 @@ pub struct Args {
 
     #[command(flatten)]
     decode: DecodeFlags,
+
+    #[command(flatten)]
+    live: crate::live::Flags,
 }
 
 #[derive(Serialize)]
@@ -49,7 +52,7 @@ struct Document<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
-    let files = args.input.open()?;
+    let files = args.input.open_or_fetch(&args.live)?;
     let member = with_progress(|| Member::read(&files));
     let view = View::of(&member);
     let revision = match view.revision(args.rev) {

@@ -37,6 +37,9 @@ pub struct Args {
 
     #[command(flatten)]
     decode: DecodeFlags,
+
+    #[command(flatten)]
+    live: crate::live::Flags,
 }
 
 #[derive(Serialize)]
@@ -58,7 +61,7 @@ struct Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(args.values)?);
-    let files = args.input.open()?;
+    let files = args.input.open_or_fetch(&args.live)?;
     let member = with_progress(|| Member::read(&files));
     let past = Past::of(&member, |api, other| other == key && args.key.includes(api));
     if !past.0.is_empty() && out.format == Format::Text {

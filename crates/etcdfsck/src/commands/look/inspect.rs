@@ -91,7 +91,8 @@ struct Status {
     /// `rows` up to 3.5 and `live_keys` since, as the etcdutl of the file's own series has it.
     total_key: usize,
     total_size: u64,
-    version: Option<String>,
+    /// The storage version; empty if there is none.
+    version: String,
     rows: usize,
     live_keys: usize,
 }
@@ -158,7 +159,7 @@ struct EncryptionFacts {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let input = with_progress(|| live::Input::open(&args.input.path, args.input.wal_dir.as_deref(), &args.live))?;
+    let input = args.input.open_or_fetch(&args.live)?;
     let member = with_progress(|| Member::read(input.files()));
     if let Some(id) = args.page {
         return page::show(&member, id, out);
@@ -189,17 +190,10 @@ fn inspect<'a>(args: &Args, member: &'a Member<'a>, view: &'a View<'a>) -> Inspe
             (of_file, if is_same { of_file } else { can_be_hashed.then(|| hash_kv(&state.keys, args.rev)).flatten() })
         },
     );
-    let hidden = [
-        (
-            backend.meta.is_some() && !backend.has_all_records(),
-            "damage in the backend hides members, leases, users or alarms",
-        ),
-        (member.backend_file.is_some() && !backend.is_whole(), "the backend is damaged, so it has no hashes"),
-    ];
-    let hidden = hidden
-        .iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, why)| (*why).to_owned())
+    let is_damaged = member.backend_file.is_some() && !backend.is_whole();
+    let hidden = is_damaged
+        .then(|| "the backend is damaged, so it has no hashes".into())
+        .into_iter()
         .chain(view.revision(args.rev).err());
     let membership = member.membership();
     let hex = |id: u64| format!("{id:x}");
@@ -270,7 +264,11 @@ fn status(member: &Member<'_>, stored: &Keyspace<'_>) -> Status {
         revision: history.rows().last().map_or(0, |row| row.main()),
         total_key: if member.version.series() >= (3, 6) { live_keys } else { rows },
         total_size: backend.size(),
-        version: backend.records.storage_version.map(|version| format!("{}.{}.0", version.major, version.minor)),
+        version: backend
+            .records
+            .storage_version
+            .map(|version| format!("{}.{}.0", version.major, version.minor))
+            .unwrap_or_default(),
         rows,
         live_keys,
     }

@@ -44,6 +44,9 @@ pub struct Args {
 
     #[command(flatten)]
     decode: DecodeFlags,
+
+    #[command(flatten)]
+    live: crate::live::Flags,
 }
 
 /// One key. For a v2 key the revisions are its created and modified indexes.
@@ -113,7 +116,7 @@ impl<'a> Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
-    let files = args.input.open()?;
+    let files = args.input.open_or_fetch(&args.live)?;
     let member = with_progress(|| Member::read(&files));
     let view = View::of(&member);
     let revision = match view.revision(args.rev) {

@@ -21,11 +21,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use etcdfsck_model::past::Api;
 use etcdfsck_source::Files;
 
+use crate::live;
 use crate::output::with_progress;
 
 #[derive(clap::Args)]
 struct Input {
-    /// A data directory, backend, log, backup or archive
+    /// A data directory, backend, log, backup or archive; but for wal also an endpoint
     path: PathBuf,
 
     /// Where the log is, if etcd ran with this flag
@@ -36,6 +37,11 @@ struct Input {
 impl Input {
     fn open(&self) -> anyhow::Result<Files> {
         Ok(with_progress(|| Files::open(&self.path, self.wal_dir.as_deref()))?)
+    }
+
+    /// As [`Self::open`], and for an endpoint takes a snapshot.
+    fn open_or_fetch(&self, flags: &live::Flags) -> anyhow::Result<live::Input> {
+        with_progress(|| live::Input::open(&self.path, self.wal_dir.as_deref(), flags))
     }
 }
 

@@ -45,6 +45,9 @@ pub struct Args {
 
     #[command(flatten)]
     encryption: EncryptionFlag,
+
+    #[command(flatten)]
+    live: crate::live::Flags,
 }
 
 #[derive(Serialize)]
@@ -71,7 +74,7 @@ struct Deleted<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
-    let files = args.input.open()?;
+    let files = args.input.open_or_fetch(&args.live)?;
     let mut export = args.out.as_ref().map(|directory| Export::plan(directory, &files, keyring)).transpose()?;
     let member = with_progress(|| Member::read(&files));
     let view = View::of(&member);

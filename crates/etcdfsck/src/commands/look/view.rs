@@ -18,20 +18,19 @@ pub struct View<'a> {
     pub state: State<'a>,
     /// The stretches of history that neither the backend nor the log holds.
     holes: Vec<RangeInclusive<Revision>>,
+    /// Whether the state owes nothing to the backend.
+    is_from_log: bool,
 }
 
 impl<'a> View<'a> {
     pub fn of(member: &'a Member<'a>) -> Self {
         let backend = &member.backend;
-        let mut holes =
-            if member.version.has_backend() && member.files.kind != Kind::Proxy { backend.holes() } else { Vec::new() };
-        if member.files.kind == Kind::Empty {
-            holes.clear();
-        }
+        let has_backend = member.version.has_backend() && !matches!(member.files.kind, Kind::Proxy | Kind::Empty);
+        let mut holes = if has_backend { backend.holes() } else { Vec::new() };
         let replay = (!holes.is_empty() || !backend.has_all_records()).then(|| member.replay());
         let reaches_backend = |state: &State<'_>| state.index >= backend.records.consistent_index.max(1);
         let Some(replay) = replay.filter(|replay| reaches_backend(&replay.state) && replay.beyond.is_empty()) else {
-            return Self { member, state: member.served(), holes };
+            return Self { member, state: member.served(), holes, is_from_log: false };
         };
         let exact_after = match replay.origin {
             Origin::Beginning => -1,
@@ -43,7 +42,7 @@ impl<'a> View<'a> {
         for logged in member.log.entries(state.index.saturating_add(1)..=last) {
             state.apply(&logged);
         }
-        Self { member, state, holes }
+        Self { member, state, holes, is_from_log: replay.origin == Origin::Beginning }
     }
 
     /// The revision to read at, or why etcd would refuse it. 0 is the current one.
@@ -70,7 +69,7 @@ impl<'a> View<'a> {
             missing.push(format!("the backend has {}", count(holes.len() - HOLES_NAMED, "further damaged place")));
         }
         if self.member.version.has_backend() && *revisions.end() >= self.state.keys.revision() {
-            missing.extend(self.unapplied());
+            missing.extend(self.unapplied().into_iter().chain(self.missing_records()));
         }
         missing.extend(container_damage(self.member));
         missing
@@ -83,6 +82,13 @@ impl<'a> View<'a> {
         let unsure = (!member.cluster_is_certain)
             .then(|| "no .snap file leads to the end of the log, so v2 keys may be missing or outdated".into());
         unsure.into_iter().chain(lost_tail(member)).filter(|_| has_v2).collect()
+    }
+
+    /// Leases, alarms and users also decide what the log's last entries do.
+    fn missing_records(&self) -> Option<String> {
+        let backend = &self.member.backend;
+        (backend.meta.is_some() && !backend.has_all_records() && !self.is_from_log)
+            .then(|| "damage in the backend hides its index, members, leases, users or alarms".into())
     }
 
     /// Whether the state lacks no key that the backend once had.

@@ -121,7 +121,7 @@ fn earlier_revisions_are_read_as_etcd_reads_them() -> Result<()> {
 #[test]
 fn an_etcd_2_member_has_keys_and_history() -> Result<()> {
     let sample = fixtures::sample("etcd2")?;
-    let dir = sample.path().join("member-dir");
+    let dir = sample.path().join("etcd2/member-dir");
     let keys = items(&etcdfsck_json!("keys", dir, "--values").exits(0), "keys");
     assert_eq!(keys.len(), 96);
     for item in [&keys[0], &keys[95]] {
@@ -130,7 +130,7 @@ fn an_etcd_2_member_has_keys_and_history() -> Result<()> {
         let last = versions.last().unwrap();
         assert_eq!((&last["value"], &last["revision"]), (&item["value"], &item["mod_revision"]));
     }
-    assert_eq!(etcdfsck!("keys", sample.path().join("proxy-dir")).exits(0).stdout, "");
+    assert_eq!(etcdfsck!("keys", sample.path().join("etcd2/proxy-dir")).exits(0).stdout, "");
     Ok(())
 }
 
@@ -164,6 +164,8 @@ fn damage_never_makes_a_partial_listing_pass_for_whole() -> Result<()> {
                         .any(|it| it["operation"] == "put" && bytes(it, "value") == *original)
                 );
             }
+            // Garbage in the overflow of a large value leaves the file's structure sound.
+            Damage::DbGarbagePage if run.code == 0 => assert_eq!(listed(&run).len(), fixture.served.keys.len()),
             // A whole log has everything that a backend can lose.
             _ if !is_purged && Damage::DB.contains(&damage) => assert!(is_right, "{damage:?}\n{}", run.stderr),
             _ => assert!(is_right || (run.code == 1 && run.stderr.contains("incomplete: ")), "{damage:?} {is_purged}"),

@@ -110,7 +110,9 @@ fn an_emptied_namespace_comes_back_and_every_kind_decodes_as_the_api_server_does
     etcd.client().fill_segment()?;
     api.kubectl(&["create", "--validate=false", "--filename", path("kept.yaml").to_str().unwrap()])?;
     api.kubectl(&["wait", "--for=condition=Established", "--timeout=120s", "crd/widgets.example.test"])?;
-    api.apply(&[shop(), vec![widget("default"), object("v1", "Secret", "default", json!({}))]].concat())?;
+    let objects = [shop(), vec![widget("default"), object("v1", "Secret", "default", json!({}))]].concat();
+    fs::write(path("shop.json"), json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
+    api.kubectl(&["create", "--validate=false", "--filename", path("shop.json").to_str().unwrap()])?;
     api.kubectl(&["scale", "--namespace=shop", "deployment/web", "--replicas=5"])?;
     let mut before = content_of_shop(&api)?;
     api.kubectl(&["delete", DOOMED, "--all", "--namespace=shop", "--wait=false"])?;

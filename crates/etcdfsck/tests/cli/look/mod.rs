@@ -1,5 +1,6 @@
 //! The Look commands.
 
+mod html;
 mod inspect;
 mod keys;
 mod kubernetes;

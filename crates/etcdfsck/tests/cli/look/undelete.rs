@@ -155,6 +155,7 @@ fn history_names_the_source_of_each_version() -> Result<()> {
     let padded = |text: &str| format!("{text:900}");
     client.put_all((0..120).map(|number| (format!("gone/{number}"), padded(&number.to_string()))))?;
     let first = client.put("key", "first")?;
+    assert_eq!(etcdfsck!("get", client.url(), "key", "--command-timeout=120s").exits(0).stdout, "first");
     client.delete("key")?;
     client.delete_range("gone/", "gone0")?;
     let second = client.put("key", "second")?;
