@@ -29,6 +29,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "many-cold", about: "the 64 B directory, not cached", race: |b| check_cold(b, &b.inputs.many()?) },
     Row { name: "limits", about: "the large directory, short of memory and of cores", race: check_within_limits },
     Row { name: "small", about: "a directory of 500 writes", race: check_small },
+    Row { name: "get", about: "one key of the large directory", race: get },
 ];
 
 /// A command from a program and arguments of any mix of string and path types.
@@ -127,6 +128,14 @@ fn check_within_limits(bench: &Bench) -> Result<Race> {
 fn check_small(bench: &Bench) -> Result<Race> {
     let dir = bench.inputs.small()?;
     Ok(Race::new(bench.check(&dir), [bench.snapshot_status(&files::db(&dir))?]))
+}
+
+fn get(bench: &Bench) -> Result<Race> {
+    let (dir, db) = (bench.inputs.large()?, files::db(&bench.inputs.large()?));
+    let keys = etcdfsck_testkit::output(&mut command!(bench.etcdfsck, "keys", dir))?;
+    let key = keys.lines().nth(keys.lines().count() / 2).unwrap_or_default();
+    let get = |name, path: &Path| Contender::new(name, command!(bench.etcdfsck, "get", path, key));
+    Ok(Race::new(get("etcdfsck get", &dir), [bench.snapshot_status(&db)?.goal(1.0), get("on the backend alone", &db)]))
 }
 
 fn checksum_floor(files: &[impl AsRef<OsStr>]) -> Result<Contender> {

@@ -26,7 +26,7 @@ use crate::output::with_progress;
 
 #[derive(clap::Args)]
 struct Input {
-    /// A data directory, backend, log, backup or archive; but for wal also an endpoint
+    /// A data directory, backend, log, backup or archive; except for wal, also an endpoint
     path: PathBuf,
 
     /// Where the log is, if etcd ran with this flag
