@@ -1,7 +1,7 @@
 //! Kubernetes keys and values.
 //!
 //! [`ObjectKey`], [`Encoding`] and [`verify`] are cheap enough for every key of a store. [`decode`] gives the object
-//! as an API server would return it.
+//! as it was stored, and [`Object::into_served`] as an API server would return it.
 
 mod cbor;
 mod encryption;
@@ -10,6 +10,7 @@ mod manifest;
 mod object;
 mod protobuf;
 mod schema;
+mod served;
 mod value;
 
 pub use encryption::{ConfigError, DecryptError, Keyring};

@@ -17,11 +17,13 @@ use crate::Member;
 use crate::log::Logged;
 use crate::replay::{Effect, Refusal, State};
 
+const NEVER: i64 = i64::MAX;
+
 /// Nothing is known of a key without one of these.
 #[derive(Clone, Copy)]
 enum Known<'a> {
     Absent,
-    /// Not written so far, but a later entry or a row shows that it existed at this revision.
+    /// Not written so far, but a later entry or a row shows that it existed at this revision; or [`NEVER`].
     ExistedAt(i64),
     /// Its `mod_revision` is above `after`.
     Present {
@@ -35,7 +37,10 @@ enum Known<'a> {
 pub(super) struct Inference<'a> {
     keys: BTreeMap<&'a [u8], Known<'a>>,
     leased: BTreeSet<(i64, &'a [u8])>,
-    revoked: BTreeSet<i64>,
+    /// Whether each lease exists, as far as entries or the backend tell.
+    leases: BTreeMap<i64, bool>,
+    /// A lease that nothing tells of did not exist: it would have been revoked since, or be there still.
+    knows_all_leases: bool,
     alarms: BTreeSet<Alarm>,
     /// The store's revision is known to lie between these.
     floor: i64,
@@ -50,13 +55,13 @@ impl<'a> Inference<'a> {
     /// `final_revision` is the revision after the last of `indexes`, if that is known.
     pub fn new(member: &'a Member<'a>, indexes: RangeInclusive<u64>, final_revision: Option<i64>) -> Self {
         let (mut keys, mut writers) = (BTreeMap::new(), 0);
-        for logged in member.log.entries(indexes).filter(|logged| logged.topic.may_write_rows()) {
+        for logged in member.log.entries(indexes.clone()).filter(|logged| logged.topic.may_write_rows()) {
             writers += 1;
             let Request::Txn(txn) = logged.request().unwrap_or_default().request else { continue };
             for Compare { range, relation, operand } in txn.compares {
                 let cited = match (relation, operand) {
                     (Relation::Equal, Operand::ModRevision(revision @ 1..)) => revision,
-                    _ => created_at(member, range.key).unwrap_or(i64::MAX),
+                    _ => created_at(member, range.key).unwrap_or(NEVER),
                 };
                 if let Known::ExistedAt(revision) = keys.entry(range.key).or_insert(Known::ExistedAt(cited)) {
                     *revision = cited.min(*revision);
@@ -69,12 +74,13 @@ impl<'a> Inference<'a> {
             state.alarms.clear();
             (state, last_change.map_or(0, |logged| logged.index))
         });
-        let (leased, revoked, alarms) = Default::default();
+        let (leased, alarms) = Default::default();
         let counted_back = final_revision.map_or(i64::MIN, |revision| revision.saturating_sub(writers));
         Self {
             keys,
             leased,
-            revoked,
+            leases: leases_before(member, *indexes.start()),
+            knows_all_leases: final_revision.is_some() && member.backend.has_all_records(),
             alarms,
             floor: 0,
             ceiling: final_revision.unwrap_or(i64::MAX),
@@ -105,7 +111,7 @@ impl<'a> Inference<'a> {
                 }
             }
             Request::LeaseRevoke(id) => self.revoke(*id, &mut effect.rows),
-            Request::LeaseGrant(lease) => drop(self.revoked.remove(&lease.id)),
+            Request::LeaseGrant(lease) => drop(self.leases.insert(lease.id, true)),
             Request::Compact(revision) if *revision <= self.ceiling => self.floor = self.floor.max(*revision),
             Request::AlarmSet(alarm) => drop(self.alarms.insert(*alarm)),
             Request::AlarmClear(alarm) => drop(self.alarms.remove(alarm)),
@@ -180,7 +186,7 @@ impl<'a> Inference<'a> {
     ) -> Result<(), Refusal> {
         for operation in operations {
             match operation {
-                Operation::Put(put) if self.revoked.contains(&put.lease) => return Err(Refusal::UnknownLease),
+                Operation::Put(put) if self.lacks_lease(put.lease) => return Err(Refusal::UnknownLease),
                 Operation::Put(put) if (put.ignore_value || put.ignore_lease) && self.is_absent(put.key) => {
                     return Err(Refusal::UnknownKey);
                 }
@@ -202,6 +208,10 @@ impl<'a> Inference<'a> {
         Ok(())
     }
 
+    fn lacks_lease(&self, id: i64) -> bool {
+        id != 0 && self.leases.get(&id).map_or(self.knows_all_leases, |exists| !exists)
+    }
+
     fn is_absent(&self, key: &[u8]) -> bool {
         matches!(self.keys.get(key), Some(Known::Absent))
     }
@@ -220,13 +230,14 @@ impl<'a> Inference<'a> {
 
     fn delete(&mut self, range: KeyRange<'a>, rows: &mut Vec<Row<'a>>) {
         if range.end.is_empty() {
-            self.keys.entry(range.key).or_insert(Known::ExistedAt(i64::MAX));
+            self.keys.entry(range.key).or_insert(Known::ExistedAt(NEVER));
         }
         let from_start = self.keys.range_mut::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
         for (key, known) in from_start.take_while(|(key, _)| range.contains(key)) {
             let existed = match std::mem::replace(known, Known::Absent) {
                 Known::Absent => false,
-                Known::ExistedAt(revision) => range.end.is_empty() || revision <= self.floor,
+                Known::ExistedAt(revision) if range.end.is_empty() => revision != NEVER,
+                Known::ExistedAt(revision) => revision <= self.floor,
                 Known::Present { .. } => true,
             };
             rows.extend(existed.then(|| Row::deletion(Revision::default(), key)));
@@ -234,7 +245,7 @@ impl<'a> Inference<'a> {
     }
 
     fn revoke(&mut self, id: i64, rows: &mut Vec<Row<'a>>) {
-        self.revoked.extend((id != 0).then_some(id));
+        self.leases.insert(id, false);
         let attached = self.leased.range((id, &[][..])..).take_while(|(lease, _)| *lease == id);
         for (_, key) in attached.copied().collect::<Vec<_>>() {
             self.leased.remove(&(id, key));
@@ -255,11 +266,25 @@ impl<'a> Inference<'a> {
             Operation::Delete(delete) => {
                 let from_start = self.keys.range_mut::<[u8], _>((Bound::Included(delete.range.key), Bound::Unbounded));
                 let covered = from_start.take_while(|(key, _)| delete.range.contains(key));
-                covered.for_each(|(_, known)| *known = Known::ExistedAt(i64::MAX));
+                covered.for_each(|(_, known)| *known = Known::ExistedAt(NEVER));
             }
             Operation::Get(_) | Operation::Txn(_) => {}
         });
     }
+}
+
+/// The leases that seem to exist before entry `first`: the backend's, with each later grant and revocation taken back.
+fn leases_before(member: &Member<'_>, first: u64) -> BTreeMap<i64, bool> {
+    let mut leases: BTreeMap<_, _> = member.backend.records.leases.keys().map(|id| (*id, true)).collect();
+    let later = member.log.entries(first..=u64::MAX).rev();
+    for logged in later.filter(|logged| matches!(logged.topic, Topic::Lease | Topic::LeaseRevoke)) {
+        match logged.request().unwrap_or_default().request {
+            Request::LeaseGrant(lease) => leases.insert(lease.id, false),
+            Request::LeaseRevoke(id) => leases.insert(id, true),
+            _ => None,
+        };
+    }
+    leases
 }
 
 /// When the backend's oldest version of `key` began to exist.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use etcdfsck_format::raft::SnapshotMark;
-use etcdfsck_format::request::Envelope;
+use etcdfsck_format::request::{Envelope, Request};
 
 use super::infer::Inference;
 use super::v2::{V2Change, V2Follower};
@@ -70,7 +70,7 @@ impl<'a> Journal<'a> {
     pub fn walk(&self, visit: &mut dyn FnMut(Item<'_, 'a>)) {
         let (member, log) = (self.member, &self.member.log);
         let v2 = V2Follower::new(member);
-        let mut walk = Walk { member, visit, v2, committed: member.committed(), segment: 0, event: 0 };
+        let mut walk = Walk { member, visit, v2, committed: member.committed(), compacted: 0, segment: 0, event: 0 };
         for run in log.runs() {
             let (first, last) = run.clone().into_inner();
             match (self.origin, self.anchor()) {
@@ -91,6 +91,8 @@ struct Walk<'v, 'a> {
     visit: &'v mut dyn FnMut(Item<'_, 'a>),
     v2: V2Follower<'a>,
     committed: u64,
+    /// The revision of the last compaction that was shown to succeed.
+    compacted: i64,
     /// The next event of the log's files that has not been looked at.
     segment: usize,
     event: usize,
@@ -101,8 +103,13 @@ impl<'a> Walk<'_, 'a> {
         let member = self.member;
         let certainty =
             |effect: &Effect<'_>| if effect.doubt == Doubt::Unknown { Certainty::Inferred } else { Certainty::Exact };
+        let compacted = if origin == Origin::Beginning { 0 } else { member.backend.records.compacted() };
         let guide = Guide::of(&member.backend, member.version);
         let mut state = Replay::from(&member.log, guide, origin, &mut |logged, envelope, effect| {
+            // Such a replay begins with the backend's compaction point, so it takes the entry that set it for a repeat.
+            let is_first = matches!(envelope.request, Request::Compact(to) if to > self.compacted && to <= compacted);
+            let effect =
+                if is_first && effect.refusal == Some(Refusal::Revision) { &Effect::default() } else { effect };
             self.show(logged, envelope, effect, certainty(effect));
         })
         .state;
@@ -131,6 +138,9 @@ impl<'a> Walk<'_, 'a> {
 
     fn show(&mut self, logged: &Logged<'a>, envelope: &Envelope<'a>, effect: &Effect<'a>, certainty: Certainty) {
         self.catch_up(Some(logged));
+        if let (Request::Compact(revision), None) = (&envelope.request, effect.refusal) {
+            self.compacted = *revision;
+        }
         let (v2, certainty) = self.v2.apply(logged, &envelope.request).unwrap_or((Default::default(), certainty));
         let standing = if logged.index <= self.committed { Standing::Committed } else { Standing::Uncommitted };
         let (v2_changes, was_ignored) = (&v2.changes[..], v2.refused);

@@ -76,7 +76,7 @@ pub fn timeline(out: &mut Output, timeline: &Timeline, log: &LogSummary, applied
     let segments = count(timeline.segments.len(), "segment");
     writeln!(
         out,
-        "<figcaption>By raft index; {segments}, term {}. The backend has applied the entries up to “applied”.</figcaption></figure>",
+        "<figcaption>By raft index, at term {}; {segments}, with a line between any two.</figcaption></figure>",
         log.term
     )
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use etcdfsck_check::words::size;
 use etcdfsck_check::{Report, Restart};
+use etcdfsck_source::Kind;
 
 use super::{charts, facts, findings, page, verdict};
 use crate::output::Output;
@@ -44,5 +45,5 @@ fn target(out: &mut Output, report: &Report) -> io::Result<()> {
         charts::timeline(out, &report.timeline, log, backend.map(|backend| backend.consistent_index))?;
     }
     report.page_map.iter().try_for_each(|map| charts::page_map(out, map))?;
-    findings(out, &report.findings)
+    findings(out, &report.findings, report.kind == Kind::Backup)
 }

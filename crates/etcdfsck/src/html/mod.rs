@@ -8,6 +8,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
+use etcdfsck_check::catalogue::REPAIR;
 use etcdfsck_check::words::defuse;
 use etcdfsck_check::{Finding, Findings};
 
@@ -86,7 +87,7 @@ fn facts<const N: usize>(out: &mut Output, facts: [(&str, Option<String>); N]) -
 }
 
 /// Findings of one kind share a box, so that their advice stands once.
-fn findings(out: &mut Output, findings: &Findings) -> io::Result<()> {
+fn findings(out: &mut Output, findings: &Findings, of_backups: bool) -> io::Result<()> {
     if !findings.is_empty() {
         writeln!(out, "<h2>Findings</h2>")?;
     }
@@ -114,7 +115,8 @@ fn findings(out: &mut Output, findings: &Findings) -> io::Result<()> {
                 write!(out, "<p>And {} more of this kind.</p>", finding.repeats)?;
             }
         }
-        write!(out, "<p><strong>Next:</strong> {}</p>", prose(&first.next_step))?;
+        let next = if of_backups && first.next_step == REPAIR { "Use another backup." } else { &first.next_step };
+        write!(out, "<p><strong>Next:</strong> {}</p>", prose(next))?;
         writeln!(
             out,
             "<details><summary>What this means</summary><p>{}</p></details></section>",

@@ -1,8 +1,8 @@
 //! The commands that judge, restore and make backups.
 
 pub mod audit;
+pub mod audit_text;
 pub mod backup;
 mod outcome;
-pub mod audit_text;
 mod prometheus;
 pub mod restore;

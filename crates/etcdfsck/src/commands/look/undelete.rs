@@ -91,17 +91,16 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 
     let (mut listing, mut failures, mut valueless) = (Listing::begin(out, "deleted")?, Vec::new(), 0_u64);
     for ((api, key), versions) in &past.0 {
-        let deletion = versions.last().filter(|last| last.value.is_none());
+        let last = versions.iter().rfind(|version| version.certainty != Certainty::Unknown);
+        let deletion = last.filter(|last| last.value.is_none());
         // Without a deletion to show for it, a key is only known to be gone if no live key can have been overlooked.
         let is_gone = match (deletion, api) {
             (Some(_), _) => true,
-            (None, Api::V3) => {
-                view.has_all_keys() && versions.last().and_then(KeyVersion::log_index) <= Some(view.state.index)
-            }
+            (None, Api::V3) => view.has_all_keys() && last.and_then(KeyVersion::log_index) <= Some(view.state.index),
             (None, Api::V2) => member.cluster_is_certain,
         };
         let Some((version, value, may_be_outdated)) = last_value(versions).filter(|_| is_gone) else {
-            valueless += u64::from(is_gone);
+            valueless += u64::from(is_gone && last.is_some());
             continue;
         };
         let written = export.as_mut().map(|export| export.add(*api, key, value)).transpose()?;
@@ -156,8 +155,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     Ok(if found == 0 { Exit::Problem } else { exit })
 }
 
-/// The newest committed value that is known to have been written, or else one that may have been.
-/// Also says whether a later one may have existed.
+/// The newest committed value that is known to have been written, and whether a later one may have existed.
 fn last_value<'v, 'a>(versions: &'v [KeyVersion<'a>]) -> Option<(&'v KeyVersion<'a>, &'v [u8], bool)> {
     let values = || {
         versions
@@ -167,8 +165,7 @@ fn last_value<'v, 'a>(versions: &'v [KeyVersion<'a>]) -> Option<(&'v KeyVersion<
             .filter_map(|version| Some((version, version.value.as_deref()?)))
     };
     let (newest, _) = values().next()?;
-    let (version, value) =
-        values().find(|(version, _)| version.certainty != Certainty::Unknown).or_else(|| values().next())?;
+    let (version, value) = values().find(|(version, _)| version.certainty != Certainty::Unknown)?;
     // The backend and the log keep all that follows a version of theirs. Freed pages and snapshots are mere samples.
     let is_sample = version.sources.iter().all(|source| matches!(source, Source::FreedPage(_) | Source::Snapshot(_)));
     Some((version, value, is_sample || !std::ptr::eq(version, newest)))
@@ -184,7 +181,6 @@ fn write_text(out: &mut Output, deleted: &Deleted<'_>, version: &KeyVersion<'_>,
     let remarks = [
         (deleted.api == api_name(Api::V2), "v2"),
         (version.certainty == Certainty::Inferred, "inferred"),
-        (version.certainty == Certainty::Unknown, "may never have been written"),
         (deleted.may_be_outdated, "may be outdated"),
     ];
     let remarks: String =

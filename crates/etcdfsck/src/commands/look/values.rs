@@ -94,7 +94,7 @@ pub fn decode(key: &[u8], value: &[u8], keyring: &Keyring) -> Option<Result<Obje
     match etcdfsck_kube::decode(key, value, keyring) {
         Err(DecodeError::NotAnObject) if !Encoding::of(value).is_distinctive() => None,
         Err(DecodeError::Malformed(Malformed::Json | Malformed::Cbor)) if ObjectKey::parse(key).is_none() => None,
-        decoded => Some(decoded),
+        decoded => Some(decoded.map(Object::into_served)),
     }
 }
 

@@ -203,6 +203,7 @@ fn write_text(out: &mut Output, listed: &Listed<'_>, step: &Step<'_, '_>) -> io:
         match (deleted().next(), deleted().count()) {
             (Some(only), 1) if listed.kind == Kind::Lease => parts.push(format!("deleted {}", quote(only.key.1))),
             (None, _) if listed.kind != Kind::Delete || effect.refused.is_some() => {}
+            (None, _) if step.certainty != Certainty::Exact => parts.push("deleted whatever was there".into()),
             (_, keys) => parts.push(format!("deleted {}", count(keys, "key"))),
         }
         match step.certainty {

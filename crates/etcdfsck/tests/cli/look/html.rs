@@ -101,9 +101,9 @@ fn pages_draw_the_facts_and_hold_no_value_and_nothing_active() -> Result<()> {
 
     fs::create_dir(&store)?;
     let backup = fs::read(&fixture.backup)?;
-    fs::copy(&fixture.earlier_backup, store.join("snapshot_2024-01-01_000000.db"))?;
-    fs::write(store.join("snapshot_2024-01-02_000000.db"), &backup)?;
-    fs::write(store.join("snapshot_2024-01-05_000000.db"), &backup[..backup.len() / 2])?;
+    fs::copy(&fixture.earlier_backup, store.join("etcd-2024-01-01T00:00:00Z.db"))?;
+    fs::write(store.join("etcd-2024-01-02T00:00:00Z.db"), &backup)?;
+    fs::write(store.join("etcd-2024-01-05T00:00:00Z.db"), &backup[..backup.len() / 2])?;
     let audit = etcdfsck!("audit", store, "--format", "html").exits(1).stdout;
 
     let pages = [check, space, audit];
@@ -135,8 +135,8 @@ fn pages_draw_the_facts_and_hold_no_value_and_nothing_active() -> Result<()> {
     assert_eq!(mark(space, &format!("page {zeroed}:"))["class"], "solid");
     assert!(text(&space["text"]).contains(text(&prefixes[0]["name"])) && text(&space["text"]).contains("By prefix"));
 
-    let (best, cut) = (mark(audit, "2024-01-02_"), mark(audit, "2024-01-05_"));
-    assert_eq!([&mark(audit, "2024-01-01_")["class"], &best["class"], &cut["class"]], ["solid", "best", "damaged"]);
+    let (best, cut) = (mark(audit, "2024-01-02T"), mark(audit, "2024-01-05T"));
+    assert_eq!([&mark(audit, "2024-01-01T")["class"], &best["class"], &cut["class"]], ["solid", "best", "damaged"]);
     assert_near(&best["end"], 0.25);
     assert_near(&cut["height"], best["height"].as_f64().unwrap() / 2.0);
     Ok(())

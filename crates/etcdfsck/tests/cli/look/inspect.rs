@@ -14,23 +14,31 @@ use crate::{etcdfsck, etcdfsck_json};
 fn figures_equal_upstreams() -> Result<()> {
     for_each_case(&Series::all_available().collect::<Vec<_>>(), |&series| {
         let fixture = Fixture::whole_log(series)?;
-        let upstream = |arguments: &[&str]| -> Result<Value> {
+        let upstream = |series: Series, arguments: &[&str]| -> Result<Value> {
             // Some of these tools write to the file.
             let copy = fixture.beside("copy.db");
             fs::copy(&fixture.backup, &copy)?;
             Ok(serde_json::from_str(&output(series.etcdutl()?.args(arguments).arg(copy).args(["-w", "json"]))?)?)
         };
         let ours = etcdfsck_json!("inspect", fixture.backup).exits(0).json();
-        let status = upstream(&["snapshot", "status"])?;
+        let status = upstream(series, &["snapshot", "status"])?;
         assert!(status.as_object().unwrap().len() >= 4);
         for (name, figure) in status.as_object().unwrap() {
             assert_eq!(&ours["snapshot_status"][name], figure, "{series} {name}");
         }
         let (oldest, newest) = (ours["compact_revision"].as_i64().unwrap(), fixture.served.revision);
-        for revision in [0, oldest, (oldest + newest) / 2].iter().filter(|_| series >= Series::V3_6).map(i64::to_string)
+        // Before 3.7 etcdutl has no hashkv, or one that panics on a key with a lease.
+        for revision in [0, oldest, (oldest + newest) / 2]
+            .iter()
+            .filter(|_| series >= Series::V3_5 && Series::V3_7.available())
+            .map(i64::to_string)
         {
             let ours = etcdfsck_json!("inspect", fixture.backup, "--rev", revision).exits(0).json();
-            assert_eq!(ours["hashkv"], upstream(&["hashkv", "--rev", &revision])?, "{series} at {revision}");
+            assert_eq!(
+                ours["hashkv"],
+                upstream(Series::V3_7, &["hashkv", "--rev", &revision])?,
+                "{series} at {revision}"
+            );
         }
 
         let (ours, served) = (etcdfsck_json!("inspect", fixture.data_dir).exits(0), &fixture.served);

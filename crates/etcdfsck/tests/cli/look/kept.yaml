@@ -64,7 +64,7 @@ items:
 - {apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: kept}, spec: {config: [{opaque: {driver: example.test, parameters: {a: [1]}}}]}}
 - {apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: kept}, spec: &claim {devices: {requests: [{name: a, exactly: {deviceClassName: kept}}]}}}
 - {apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: kept}, spec: {spec: *claim}}
-- {apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: kept}, spec: {driver: example.test, nodeName: kept, pool: {name: a, generation: 0, resourceSliceCount: 1}}}
+- {apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: kept}, spec: {driver: example.test, nodeName: kept, devices: [{name: a}], pool: {name: a, generation: 0, resourceSliceCount: 1}}}
 - {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: kept}}
 - {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: kept}}
 - apiVersion: admissionregistration.k8s.io/v1

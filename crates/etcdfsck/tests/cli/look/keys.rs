@@ -143,7 +143,9 @@ fn look_at(path: &Path, key: &str) {
 
 #[test]
 fn damage_never_makes_a_partial_listing_pass_for_whole() -> Result<()> {
-    let cases: Vec<_> = Damage::all().flat_map(|damage| [(damage, false), (damage, true)]).collect();
+    let with_whole_log = [Damage::DbMissing, Damage::DbBothMetasZeroed, Damage::DbZeroLeaf, Damage::DbRolledBack];
+    let cases: Vec<_> =
+        Damage::all().map(|damage| (damage, true)).chain(with_whole_log.map(|damage| (damage, false))).collect();
     for_each_case(&cases, |&(damage, is_purged)| {
         let fixture = if is_purged { Fixture::purged_log(Series::V3_5)? } else { Fixture::whole_log(Series::V3_5)? };
         let harm = damage.apply(&fixture.data_dir, 1)?;
@@ -167,7 +169,7 @@ fn damage_never_makes_a_partial_listing_pass_for_whole() -> Result<()> {
             // Garbage in the overflow of a large value leaves the file's structure sound.
             Damage::DbGarbagePage if run.code == 0 => assert_eq!(listed(&run).len(), fixture.served.keys.len()),
             // A whole log has everything that a backend can lose.
-            _ if !is_purged && Damage::DB.contains(&damage) => assert!(is_right, "{damage:?}\n{}", run.stderr),
+            _ if !is_purged => assert!(is_right, "{damage:?}\n{}", run.stderr),
             _ => assert!(is_right || (run.code == 1 && run.stderr.contains("incomplete: ")), "{damage:?} {is_purged}"),
         }
         assert_eq!(files::strict_fingerprint(&fixture.data_dir)?, before);

@@ -48,6 +48,20 @@ fn widget(namespace: &str) -> Value {
     object("example.test/v1", "Widget", namespace, json!({"spec": spec}))
 }
 
+/// Stored in another version than it is served in.
+fn definition() -> Value {
+    let version = |name: &str, storage: bool| {
+        json!({"name": name, "served": true, "storage": storage, "subresources": {"status": {}},
+       "schema": {"openAPIV3Schema": {"type": "object", "properties": {"size": {"type": "string"}}}},
+       "selectableFields": [{"jsonPath": ".size"}],
+       "additionalPrinterColumns": [{"name": name, "type": "string", "jsonPath": ".size"}]})
+    };
+    let spec = json!({"group": "example.test", "scope": "Cluster", "names": {"plural": "gadgets", "kind": "Gadget"},
+                  "versions": [version("v1", true), version("v2", false)]});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+       "metadata": {"name": "gadgets.example.test"}, "spec": spec})
+}
+
 fn shop() -> Vec<Value> {
     let containers = json!([{"name": "web", "image": "example.test/web:1"}]);
     let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": containers}});
@@ -110,13 +124,17 @@ fn an_emptied_namespace_comes_back_and_every_kind_decodes_as_the_api_server_does
     etcd.client().fill_segment()?;
     api.kubectl(&["create", "--validate=false", "--filename", path("kept.yaml").to_str().unwrap()])?;
     api.kubectl(&["wait", "--for=condition=Established", "--timeout=120s", "crd/widgets.example.test"])?;
-    let objects = [shop(), vec![widget("default"), object("v1", "Secret", "default", json!({}))]].concat();
+    let objects =
+        [shop(), vec![definition(), widget("default"), object("v1", "Secret", "default", json!({}))]].concat();
     fs::write(path("shop.json"), json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;
     api.kubectl(&["create", "--validate=false", "--filename", path("shop.json").to_str().unwrap()])?;
     api.kubectl(&["scale", "--namespace=shop", "deployment/web", "--replicas=5"])?;
     let mut before = content_of_shop(&api)?;
     api.kubectl(&["delete", DOOMED, "--all", "--namespace=shop", "--wait=false"])?;
     assert_eq!(content_of_shop(&api)?.len(), 0);
+    let gadgets = ["get", "crd/gadgets.example.test", "--output=jsonpath={.spec}"];
+    let definition_before = api.kubectl(&gadgets)?;
+    api.kubectl(&["delete", gadgets[1]])?;
     drop(api);
     etcd.client().compact(etcd.client().put("after", "the deletions")?)?;
     etcd.client().defragment()?;
@@ -139,19 +157,27 @@ fn an_emptied_namespace_comes_back_and_every_kind_decodes_as_the_api_server_does
         .says("(inferred)");
     assert_eq!(files::fingerprint(&path("inferred"))?, files::fingerprint(&out)?);
 
+    etcdfsck!("undelete", member.data_dir, "/registry/apiextensions.k8s.io/", "--out", path("definition")).exits(0);
+
     // From here on custom resources are stored as CBOR; the one in the default namespace stays JSON.
     let etcd = member.start()?;
     let api = ApiServer::start(etcd.client(), &[&encrypt, "--feature-gates=CBORServingAndStorage=true"])?;
-    api.kubectl(&["apply", "--filename", out.join("kubernetes").to_str().unwrap()])?;
+    let [objects, definitions] =
+        [&out, &path("definition")].map(|out| format!("--filename={}/kubernetes", out.display()));
+    api.kubectl(&["apply", &objects, &definitions])?;
+    api.kubectl(&["wait", "--for=condition=Established", "--timeout=120s", gadgets[1]])?;
+    assert_eq!(api.kubectl(&gadgets)?, definition_before);
     assert!(before.remove("ReplicaSet").is_some(), "its controller makes it anew, so it is set aside");
     assert_eq!(fs::read_dir(out.join("kubernetes-generated"))?.count(), 1);
     assert_eq!((before.len(), &before["Deployment"]["spec"]["replicas"]), (6, &json!(5)));
     assert_eq!(content_of_shop(&api)?, before);
 
-    // Component statuses are not stored, and the other events are the same objects under a second group.
+    // Component statuses are not stored, the other events are the same objects again, and there are no gadgets.
     let resources = api.kubectl(&["api-resources", "--verbs=list", "--output=name"])?;
-    let stored: Vec<_> =
-        resources.lines().filter(|name| !["componentstatuses", "events.events.k8s.io"].contains(name)).collect();
+    let stored: Vec<_> = resources
+        .lines()
+        .filter(|name| !["componentstatuses", "events.events.k8s.io", "gadgets.example.test"].contains(name))
+        .collect();
     let served = list(&api, &stored.join(","), &["--all-namespaces"])?;
     let with_managers = list(&api, "deployments", &["--all-namespaces", "--show-managed-fields"])?;
     drop(api);
@@ -187,15 +213,17 @@ fn assert_decoded_equal(data_dir: &Path, config: &Path, served: &[Value]) -> Res
     let listed = etcdfsck_json!("keys", data_dir, "/registry/", "--decode", "--encryption-config", config).exits(0);
     let listed = items(&listed, "keys");
     let by_uid: BTreeMap<_, _> = listed.iter().map(|row| (text(&row["object"]["metadata"]["uid"]), row)).collect();
-    let mut kinds = BTreeSet::new();
+    let (mut kinds, mut differences) = (BTreeSet::new(), Vec::new());
     for expected in served {
         let row = by_uid[text(&expected["metadata"]["uid"])];
-        assert!(row["object"] == *expected, "decoded {}\n served {expected}", row["object"]);
-        if kinds.insert(text(&expected["kind"])) {
+        if row["object"] != *expected {
+            differences.push(format!("decoded {}\n served {expected}", row["object"]));
+        } else if kinds.insert(text(&expected["kind"])) {
             let run = etcdfsck_json!("get", data_dir, text(&row["key"]), "--decode", "--encryption-config", config);
             assert_eq!(serde_json::from_str::<Value>(&run.exits(0).stdout)?, *expected);
         }
     }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
     Ok(kinds.len())
 }
 

@@ -132,9 +132,18 @@ fn losers_of_races_are_left_out_when_the_log_cannot_be_replayed() -> Result<()> 
     client.put_leased("leased", "winner", lease)?;
     client.revoke(lease)?;
     assert!(client.put_leased("leased", "loser: no such lease", lease).is_err());
-    forget_history(client)?;
+    assert!(client.put_leased("never", "loser: there never was such a lease", 7).is_err());
+    let undecidable = json!({"key": encode("kept"), "target": "VERSION", "version": 999});
+    client
+        .call("kv/txn", &json!({"compare": [undecidable], "success": [{"request_put": {"key": encode("never")}}]}))?;
+    let compacted = client.put("kept", "at the compaction")?;
+    client.put("kept", "after it")?;
+    client.compact(compacted)?;
+    client.defragment()?;
     server.stop()?;
 
+    assert!(!etcdfsck!("wal", member.data_dir, "--kind", "compact").exits(0).stdout.contains("REFUSED"));
+    etcdfsck!("history", member.data_dir, "never").exits(0).says("may not have taken effect");
     let run = etcdfsck_json!("undelete", member.data_dir, "--out", out).exits(0);
     assert_eq!(recovered(&run, &out), ["leased", "new", "updated"].map(|key| (key.into(), "winner".into())).into());
     assert!(items(&run, "deleted").iter().all(|item| item["certainty"] == "inferred"));
