@@ -119,9 +119,16 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
 /// etcd creates `member` and a blank backend before it contacts its peers, and the log only after.
 fn is_left_by_a_failed_first_start(member: &Member<'_>) -> bool {
     let (files, backend) = (member.files, &member.backend);
-    let is_blank = backend.file.is_empty() || (backend.is_whole() && backend.history.rows().is_empty() && backend.records.consistent_index == 0);
-    let has_nothing_else = files.segments.is_empty() && files.snaps.is_empty() && files.snap_dbs.is_empty() && files.fence().is_none();
-    files.kind == Kind::DataDir && files.volume.is_none() && files.unpacked.is_none() && !files.has_proxy_directory() && is_blank && has_nothing_else
+    let is_blank = backend.file.is_empty()
+        || (backend.is_whole() && backend.history.rows().is_empty() && backend.records.consistent_index == 0);
+    let has_nothing_else =
+        files.segments.is_empty() && files.snaps.is_empty() && files.snap_dbs.is_empty() && files.fence().is_none();
+    files.kind == Kind::DataDir
+        && files.volume.is_none()
+        && files.unpacked.is_none()
+        && !files.has_proxy_directory()
+        && is_blank
+        && has_nothing_else
 }
 
 fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {

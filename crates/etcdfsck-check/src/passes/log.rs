@@ -164,10 +164,14 @@ pub(crate) fn check(member: &Member<'_>, replay: Option<&Replay<'_>>, findings: 
 /// The segment that holds the newest snapshot's index is needed, however old it looks.
 fn check_start(member: &Member<'_>, findings: &mut Findings) {
     let snapshot = member.snapshots().map(|snapshot| snapshot.index).fold(member.log.snapshot_index(), u64::max);
-    if let Some(scan) = member.log.scans.first().filter(|scan| snapshot > 0 && scan.segment.name.first_index > snapshot) {
+    if let Some(scan) = member.log.scans.first().filter(|scan| snapshot > 0 && scan.segment.name.first_index > snapshot)
+    {
         let first = scan.segment.name.first_index;
-        let message = format!("The log begins at entry {first}, after the snapshot at {snapshot}: an earlier segment was deleted");
-        findings.push(in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_MISSING, message).expected(snapshot, first));
+        let message = format!(
+            "The log begins at entry {first}, after the snapshot at {snapshot}: an earlier segment was deleted"
+        );
+        findings
+            .push(in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_MISSING, message).expected(snapshot, first));
     }
 }
 

@@ -207,7 +207,10 @@ fn a_deleted_first_segment_is_an_error_that_costs_nothing() -> Result<()> {
     fs::remove_file(&files::segments(&dir)?[0])?;
 
     let checked = etcdfsck_json!("check", dir).exits(1);
-    assert_eq!((checked.codes("error"), &checked.target()["restart"]), (vec!["wal-segment-missing".into()], &json!("refuses")));
+    assert_eq!(
+        (checked.codes("error"), &checked.target()["restart"]),
+        (vec!["wal-segment-missing".into()], &json!("refuses"))
+    );
     etcdfsck!("repair", dir, "--apply").exits(0);
     assert_eq!(served_by(&dir)?.differences(&before), [""; 0]);
     Ok(())

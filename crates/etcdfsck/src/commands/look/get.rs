@@ -23,6 +23,7 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
 
+    /// The whole key
     #[arg(value_name = "KEY")]
     name: OsString,
 
@@ -52,8 +53,8 @@ struct Document<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
-    let files = args.input.open_or_fetch(&args.live)?;
-    let member = with_progress(|| Member::read(&files));
+    let input = args.input.open_or_fetch(&args.live)?;
+    let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
     let revision = match view.revision(args.rev) {
         Ok(revision) => revision,

@@ -21,6 +21,7 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
 
+    /// The whole key
     #[arg(value_name = "KEY")]
     name: OsString,
 
@@ -61,8 +62,8 @@ struct Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(args.values)?);
-    let files = args.input.open_or_fetch(&args.live)?;
-    let member = with_progress(|| Member::read(&files));
+    let input = args.input.open_or_fetch(&args.live)?;
+    let member = with_progress(|| Member::read(input.files()));
     let past = Past::of(&member, |api, other| other == key && args.key.includes(api));
     if !past.0.is_empty() && out.format == Format::Text {
         writeln!(out, "{:>10}  {:9} {:>8}  FOUND IN", "REVISION", "CHANGE", "BYTES")?;

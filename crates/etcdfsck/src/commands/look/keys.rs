@@ -116,8 +116,8 @@ impl<'a> Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
-    let files = args.input.open_or_fetch(&args.live)?;
-    let member = with_progress(|| Member::read(&files));
+    let input = args.input.open_or_fetch(&args.live)?;
+    let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
     let revision = match view.revision(args.rev) {
         Ok(revision) => revision,

@@ -74,9 +74,9 @@ struct Deleted<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
-    let files = args.input.open_or_fetch(&args.live)?;
-    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, &files, keyring)).transpose()?;
-    let member = with_progress(|| Member::read(&files));
+    let input = args.input.open_or_fetch(&args.live)?;
+    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, input.files(), keyring)).transpose()?;
+    let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
     let is_live = |api, key: &[u8]| match api {
         Api::V3 => view.state.keys.get(key).is_some(),
