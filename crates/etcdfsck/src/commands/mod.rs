@@ -3,7 +3,7 @@
 pub mod backups;
 mod check;
 mod cluster;
-mod disk;
+pub mod disk;
 mod explain;
 mod fix;
 mod look;

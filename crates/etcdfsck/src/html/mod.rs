@@ -3,6 +3,7 @@
 pub mod audit;
 mod charts;
 pub mod check;
+pub mod space;
 
 use std::fmt;
 use std::io::{self, Write};

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
+use etcdfsck_check::outline::PageMap;
 use etcdfsck_check::space::{KeyUsage, Ranking, Space, Usage};
 use etcdfsck_check::words::{count, defuse, quote, size};
 use etcdfsck_model::Member;
@@ -55,13 +56,16 @@ pub struct Report {
     pub prune_frees: Option<u64>,
     /// Damage hides some of the rows.
     pub partial: bool,
+    #[serde(skip)]
+    pub page_map: Option<PageMap>,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    out.allow(&[])?;
+    out.allow(&[Format::Html])?;
     let files = Files::open(&args.path, args.wal_dir.as_deref())?;
     let report = with_progress(|| measure(args, &files))?;
     match out.format {
+        Format::Html => crate::html::space::write(out, &report)?,
         Format::Json => out.json(&report)?,
         _ => show(&report, out)?,
     }
@@ -98,6 +102,7 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
             .flatten()
             .map(|shrink| shrink.figures),
         prune_frees,
+        page_map: PageMap::of(&member, &[]),
         partial: is_cut || (should_have_backend && !member.backend.is_whole()),
     })
 }
