@@ -3,6 +3,7 @@
 use etcdfsck_model::Member;
 use etcdfsck_source::container::{self, Stop, Stream};
 use etcdfsck_source::store::gardener::{Change, MAX_DELTA_LEN, SnapshotName, decode_delta};
+use etcdfsck_source::{Files, Kind};
 
 use crate::catalogue::{Code, backend, directory, log, store};
 use crate::{Finding, passes};
@@ -22,6 +23,14 @@ pub fn immaterial(member: &Member<'_>) -> Vec<&'static Code> {
         immaterial.extend([&backend::DB_CONSISTENT_INDEX, &log::WAL_ENTRIES_LOST]);
     }
     immaterial
+}
+
+/// A failed checksum, after which any value may be wrong. What is left of a file that was only cut can be believed.
+pub fn corruption(files: &Files) -> Option<Finding> {
+    let damage = files.unpacked.as_ref().and_then(|unpacked| unpacked.damage.as_ref());
+    let trailer = || (files.kind == Kind::Backup).then(|| passes::backup::check(files)).flatten();
+    let container = damage.filter(|damage| !damage.cut).map(passes::container::finding);
+    container.or_else(|| trailer().filter(|finding| finding.code == &backend::BACKUP_CHECKSUM))
 }
 
 /// The changes in one of Gardener's deltas, or what is wrong with it.

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use etcdfsck_check::as_backup::corruption;
 use etcdfsck_check::catalogue::log::WAL_ENTRIES_LOST;
 use etcdfsck_model::Member;
 use etcdfsck_repair::salvage::{self, Arena, Options};
+use etcdfsck_repair::{Plan, Refusal, RefusalKind};
 use etcdfsck_source::Files;
 
 use super::FixArgs;
@@ -36,6 +38,13 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let Some(mut session) = super::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = session.layout().open()?;
     let from_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
+    if let Some((path, fault)) =
+        args.from.iter().zip(&from_files).find_map(|(path, files)| Some((path, corruption(files)?)))
+    {
+        let reason = format!("{} cannot be trusted as a source. {}.", path.display(), fault.message);
+        let refusal = Refusal::new(RefusalKind::Unrepairable, reason).instead("Use another backup, or leave it out.");
+        return session.finish(Plan::refused(refusal), out);
+    }
     let (leftovers, arena) = (salvage::leftovers(&files), Arena::default());
     let (member, from) =
         with_progress(|| (Member::read(&files), from_files.iter().map(Member::read).collect::<Vec<_>>()));

@@ -77,3 +77,19 @@ fn scratch_files_are_private_and_go_with_a_terminated_run() -> Result<()> {
     assert_eq!(fs::read_dir(temporary.path())?.count(), 0);
     Ok(())
 }
+
+#[test]
+fn repair_takes_no_values_from_a_backup_that_fails_a_checksum() -> Result<()> {
+    let fixture = Fixture::purged_log(Series::V3_5)?;
+    fs::remove_file(fixture.data_dir.join("member/snap/db"))?;
+    let (plain, source) = (fs::read(&fixture.backup)?, fixture.beside("source"));
+    for mut bytes in [pack::gzip(&plain), plain] {
+        fs::write(&source, &bytes)?;
+        etcdfsck!("repair", fixture.data_dir, "--from", source).exits(0);
+        let checksum = bytes.len() - 6;
+        bytes[checksum] ^= 1;
+        fs::write(&source, &bytes)?;
+        etcdfsck!("repair", fixture.data_dir, "--from", source).exits(1).says("cannot be trusted");
+    }
+    Ok(())
+}
