@@ -25,6 +25,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "audit", about: "a store of that one backup", race: audit },
     Row { name: "diff", about: "the large directory against its backup", race: diff },
     Row { name: "repair", about: "one bad leaf in the large directory", race: repair },
+    Row { name: "shrink", about: "the large directory", race: shrink },
     Row { name: "large-cold", about: "the large directory, not cached", race: |b| check_cold(b, &b.inputs.large()?) },
     Row { name: "many-cold", about: "the 64 B directory, not cached", race: |b| check_cold(b, &b.inputs.many()?) },
     Row { name: "limits", about: "the large directory, short of memory and of cores", race: check_within_limits },
@@ -99,6 +100,13 @@ fn diff(bench: &Bench) -> Result<Race> {
     let (dir, backup) = (bench.inputs.large()?, bench.inputs.backup()?);
     let both = bench.snapshot_status(&files::db(&dir))?.then(bench.snapshot_status(&backup)?);
     Ok(Race::new(Contender::new("etcdfsck diff", command!(bench.etcdfsck, "diff", dir, backup)), [both.goal(1.0)]))
+}
+
+fn shrink(bench: &Bench) -> Result<Race> {
+    let (dir, out) = (bench.inputs.large()?, bench.inputs.output("shrink"));
+    let shrink = Contender::new("etcdfsck shrink --out", command!(bench.etcdfsck, "shrink", dir, "--out", out));
+    let space = Contender::new("etcdfsck space", command!(bench.etcdfsck, "space", dir));
+    Ok(Race::new(shrink.writes(&out), [space, bench.check(&dir)]))
 }
 
 fn repair(bench: &Bench) -> Result<Race> {
