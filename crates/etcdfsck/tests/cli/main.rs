@@ -10,6 +10,7 @@ mod disk;
 mod explain;
 mod look;
 mod mutations;
+mod repair_damage;
 mod replay_corners;
 pub mod run;
 mod safety;
