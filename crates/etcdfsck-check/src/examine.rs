@@ -56,9 +56,10 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     let declared = options.version.or_else(|| passes::manager::declared_version(files.volume.as_ref()?));
     let version = declared.unwrap_or(member.version);
     let is_comparable = backend.has_all_records() && !files.segments.is_empty();
-    let (replay, (served, row_faults)) = rayon::join(
+    // Replay is serial, so all that does not need it runs beside it.
+    let (replay, (row_faults, (summary, of_state))) = rayon::join(
         || is_comparable.then(|| member.replay()),
-        || (backend.meta.is_some().then(|| member.served()), passes::rows::survey(member)),
+        || (passes::rows::survey(member), backend.meta.map(|_| examine_served(member)).unzip()),
     );
 
     // Findings about the data are kept apart at first: they decide whether a start serves the right data.
@@ -78,11 +79,7 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     passes::log::check(member, replay.as_ref(), &mut findings);
     passes::snaps::check(member, version, &mut findings);
     passes::membership::check(member, version, &mut findings);
-    if let Some(served) = &served {
-        passes::state::check(member, served, &mut findings);
-        passes::kubernetes::check(member, served, &mut findings);
-        passes::kubernetes_move::check(member, served, &mut findings);
-    }
+    findings.extend(of_state.unwrap_or_default());
     if let Some(volume) = &files.volume {
         passes::manager::check(volume, member, options.allow_empty, &mut findings);
     }
@@ -108,7 +105,7 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
         assumed_version: version.to_string(),
         member: summarise_member(member),
         log: (!files.segments.is_empty()).then(|| summarise_log(member)),
-        backend: served.as_ref().map(|served| summarise_backend(member, served)),
+        backend: summary,
         coverage: backend.meta.map(|_| cover(member, &verified)),
         timeline: Timeline::of(&member.log),
         page_map: PageMap::of(member, &findings),
@@ -129,6 +126,14 @@ fn is_left_by_a_failed_first_start(member: &Member<'_>) -> bool {
         && !files.has_proxy_directory()
         && is_blank
         && has_nothing_else
+}
+
+fn examine_served(member: &Member<'_>) -> (BackendSummary, Findings) {
+    let (served, mut findings) = (member.served(), Findings::default());
+    passes::state::check(member, &served, &mut findings);
+    passes::kubernetes::check(member, &served, &mut findings);
+    passes::kubernetes_move::check(member, &served, &mut findings);
+    (summarise_backend(member, &served), findings)
 }
 
 fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {

@@ -1,5 +1,6 @@
 //! Where the API server stores an object: `<prefix>/[<group>/]<resource>/[<namespace>/]<name>`.
 
+const LEASED_RESOURCES: [&str; 3] = ["events", "masterleases", "peerserverleases"];
 /// Kubernetes' own storage prefix, and OpenShift's two.
 const PREFIXES: [&str; 3] = ["/registry", "/kubernetes.io", "/openshift.io"];
 
@@ -75,7 +76,14 @@ impl<'a> ObjectKey<'a> {
 
     /// Whether the API server writes this key with an etcd lease, and relies on it to expire.
     pub fn needs_lease(&self) -> bool {
-        self.group.is_none() && matches!(self.resource, "events" | "masterleases" | "peerserverleases")
+        self.group.is_none() && LEASED_RESOURCES.contains(&self.resource)
+    }
+
+    /// A quick test that every key which needs a lease passes.
+    #[inline]
+    pub fn may_need_lease(key: &[u8]) -> bool {
+        let mut paths = PREFIXES.iter().filter_map(|prefix| key.strip_prefix(prefix.as_bytes())?.strip_prefix(b"/"));
+        paths.any(|path| LEASED_RESOURCES.iter().any(|resource| path.starts_with(resource.as_bytes())))
     }
 
     fn is_namespace(&self) -> bool {

@@ -15,7 +15,8 @@ const KEYS_AS_EVIDENCE: usize = 10;
 /// The events and API server leases that would never expire, in key order.
 pub fn unleased<'a>(served: &State<'a>) -> Vec<Row<'a>> {
     let needs_lease = |row: &Row<'_>| row.lease == 0 && ObjectKey::parse(row.key).is_some_and(|key| key.needs_lease());
-    let mut rows: Vec<_> = served.keys.live().filter(needs_lease).collect();
+    let mut rows = served.keys.live_where(ObjectKey::may_need_lease);
+    rows.retain(needs_lease);
     rows.sort_unstable_by_key(|row| row.key);
     rows
 }

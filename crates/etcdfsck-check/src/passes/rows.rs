@@ -79,11 +79,7 @@ fn follows_its_key(history: &History<'_>, position: usize, compacted: i64) -> bo
     }
     match previous.filter(|previous| !history.rows()[*previous].is_tombstone()) {
         None => stored.is_first_version(),
-        Some(_) if stored.is_tombstone() => true,
-        Some(previous) => {
-            let (old, new) = (history.row(previous), stored.row());
-            new.create_revision == old.create_revision && Some(new.version) == old.version.checked_add(1)
-        }
+        Some(_) => stored.is_tombstone() || history.is_next_version(position),
     }
 }
 

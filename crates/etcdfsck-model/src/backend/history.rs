@@ -9,6 +9,9 @@ use std::sync::{LazyLock, OnceLock};
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use rayon::prelude::*;
 
+use super::tree::warm;
+use crate::Bitmap;
+
 /// Seeded anew in each run, so that no file can be made of colliding keys.
 static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
 
@@ -120,6 +123,7 @@ pub struct History<'a> {
     /// The position, plus one, of the same key's row before and after each row.
     previous: Vec<u32>,
     next: Vec<u32>,
+    continues: Bitmap,
     newest_in_key_order: OnceLock<Vec<u32>>,
     by_lease: OnceLock<Vec<(i64, u32)>>,
 }
@@ -129,22 +133,22 @@ impl<'a> History<'a> {
     pub fn new(mut rows: Vec<StoredRow<'a>>) -> Self {
         rows.truncate(u32::MAX as usize - 1);
         let by_key = index_by_key(&rows);
-        let links: Vec<Vec<(u32, u32)>> = by_key
+        let links: Vec<Vec<Link>> = by_key
             .par_chunk_by(|left, right| left >> 32 == right >> 32)
+            .filter(|same_hash| same_hash.len() > 1)
             .fold(Vec::new, |mut links, same_hash| {
-                let key = |item: &u64| rows[*item as u32 as usize].key();
-                for (at, later) in same_hash.iter().enumerate().skip(1) {
-                    let earlier = same_hash[..at].iter().rfind(|earlier| key(earlier) == key(later));
-                    links.extend(earlier.map(|earlier| (*earlier as u32, *later as u32)));
-                }
+                link(&rows, same_hash, &mut links);
                 links
             })
             .collect();
-        let (mut previous, mut next) = (vec![0; rows.len()], vec![0; rows.len()]);
-        for (earlier, later) in links.into_iter().flatten() {
+        let (mut previous, mut next, mut continues) = (vec![0; rows.len()], vec![0; rows.len()], Bitmap::new(rows.len()));
+        for Link { earlier, later, is_next_version } in links.into_iter().flatten() {
             (previous[later as usize], next[earlier as usize]) = (earlier + 1, later + 1);
+            if is_next_version {
+                continues.insert(later as usize);
+            }
         }
-        Self { rows, by_key, previous, next, ..Self::default() }
+        Self { rows, by_key, previous, next, continues, ..Self::default() }
     }
 
     #[inline]
@@ -166,6 +170,12 @@ impl<'a> History<'a> {
     #[inline]
     pub fn next(&self, position: usize) -> Option<usize> {
         (*self.next.get(position)? as usize).checked_sub(1)
+    }
+
+    /// Whether this row is the next version of the put before it: one higher, and created at the same revision.
+    #[inline]
+    pub fn is_next_version(&self, position: usize) -> bool {
+        self.continues.contains(position)
     }
 
     /// Whether this row is the current value of its key.
@@ -224,6 +234,34 @@ impl<'a> History<'a> {
             by_lease.sort_unstable();
             by_lease
         })
+    }
+}
+
+struct Link {
+    earlier: u32,
+    later: u32,
+    is_next_version: bool,
+}
+
+/// Joins the rows of each key. They lie far apart in the file, so all that is needed of them is taken in one visit.
+fn link(rows: &[StoredRow<'_>], same_hash: &[u64], links: &mut Vec<Link>) {
+    const BATCH: usize = 16;
+    let stored = |item: &u64| &rows[*item as u32 as usize];
+    // Nearly always a single key; a few more where hashes collide.
+    let mut newest: Vec<(u32, Row<'_>)> = Vec::with_capacity(1);
+    for batch in same_hash.chunks(BATCH) {
+        warm(batch.iter().map(|item| stored(item).stored));
+        for item in batch {
+            let (later, row) = (*item as u32, stored(item).row());
+            match newest.iter_mut().find(|(_, old)| old.key == row.key) {
+                Some((earlier, old)) => {
+                    let is_next_version = row.create_revision == old.create_revision && Some(row.version) == old.version.checked_add(1);
+                    links.push(Link { earlier: *earlier, later, is_next_version });
+                    (*earlier, *old) = (later, row);
+                }
+                None => newest.push((later, row)),
+            }
+        }
     }
 }
 

@@ -108,6 +108,12 @@ fn is_below(left: &[u8], right: &[u8]) -> bool {
     }
 }
 
+/// Reads the first byte of each part with nothing in between, so that their cache misses overlap.
+#[inline]
+pub(super) fn warm<'b>(parts: impl Iterator<Item = &'b [u8]>) {
+    std::hint::black_box(parts.fold(0, |sum, part| sum ^ part.first().unwrap_or(&0)));
+}
+
 pub(super) struct Walker<'a> {
     pub file: &'a [u8],
     pub geometry: Geometry,
@@ -157,7 +163,12 @@ impl<'a> Walker<'a> {
     }
 
     fn visit(&mut self, bucket: &'a [u8], level: &[(u64, Bounds<'a>)], depth: usize) -> Vec<Node<'a>> {
-        let pages: Vec<_> = level.par_iter().with_min_len(1024).map(|(id, _)| self.page(*id)).collect();
+        let start = |id: u64| self.file.get(self.geometry.offset(id) as usize..).unwrap_or_default();
+        let batches = level.par_chunks(32).with_min_len(32).flat_map_iter(|batch| {
+            warm(batch.iter().map(|(id, _)| start(*id)));
+            batch.iter().map(|(id, _)| self.page(*id))
+        });
+        let pages: Vec<_> = batches.collect();
         let mut nodes = Vec::with_capacity(level.len());
         for (&(id, bounds), page) in level.iter().zip(pages) {
             let page = page.and_then(|page| match page.kind {

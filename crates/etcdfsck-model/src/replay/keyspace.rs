@@ -7,6 +7,7 @@ use std::ops::Range;
 use etcdfsck_format::crc::Crc;
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use etcdfsck_format::schema::bucket;
+use rayon::prelude::*;
 
 use crate::backend::History;
 
@@ -85,6 +86,15 @@ impl<'a> Keyspace<'a> {
             .map(|position| self.base.row(position));
         let untouched = stored.filter(|row| !self.written_by_key.contains_key(row.key)).filter(is_value);
         untouched.chain(self.written_by_key.keys().filter_map(|key| self.get(key)))
+    }
+
+    /// The current keys that pass a test, in no particular order. It looks at names alone, on all cores.
+    pub fn live_where(&self, test: impl Fn(&[u8]) -> bool + Sync) -> Vec<Row<'a>> {
+        let passes = |position: &usize| self.is_newest_stored(*position) && test(self.base.rows()[*position].key());
+        let stored = (0..self.cursor).into_par_iter().filter(passes).map(|position| self.base.row(position));
+        let mut rows: Vec<_> = stored.filter(|row| is_value(row) && !self.written_by_key.contains_key(row.key)).collect();
+        rows.extend(self.written_by_key.keys().filter(|key| test(key)).filter_map(|key| self.get(key)));
+        rows
     }
 
     /// How many keys there are, without touching a value.
