@@ -115,7 +115,9 @@ impl<'a> Member<'a> {
         let backend = self.backend_membership();
         // An uncertain picture needs the backend to agree, since the lost entries may have added a voter.
         let is_confirmed = self.cluster_is_certain && self.backend.records.consistent_index <= self.log.last_index()
-            || backend.voters().all(|id| self.cluster.conf_state.voters.contains(&id));
+            // Some releases never record a promotion there, so a learner's row may be a voter's.
+            || (self.backend.has_all_records() && backend.members.keys().all(|id| self.cluster.conf_state.voters.contains(id)))
+            || (!self.version.has_backend() && self.snapshots().next().is_some());
         self.is_last_survivor || (is_alone(&voters(&self.cluster)) && is_alone(&voters(&pending)) && is_confirmed)
     }
 

@@ -1,8 +1,8 @@
 //! A backup's length and its SHA-256: truncated, without a trailer and corrupt are three different things.
 
+use aws_lc_rs::digest::{Context, Digest, SHA256};
 use etcdfsck_format::bolt::Metas;
 use etcdfsck_source::{Files, progress};
-use sha2::{Digest, Sha256};
 
 use crate::Finding;
 use crate::catalogue::backend as codes;
@@ -23,7 +23,8 @@ pub fn check(files: &Files) -> Option<Finding> {
         let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
         let finding =
             Finding::new(&codes::BACKUP_CHECKSUM, "The content does not match the SHA-256 at the end of the file");
-        (computed != *stored).then(|| finding.at(body.len() as u64).expected(hex(stored), hex(&computed)))?
+        (computed.as_ref() != stored)
+            .then(|| finding.at(body.len() as u64).expected(hex(stored), hex(computed.as_ref())))?
     } else if file.len() % 512 == 0 {
         Finding::new(&codes::BACKUP_NO_CHECKSUM, "The file ends without a SHA-256")
     } else if length - pages < TRAILER as u64 {
@@ -38,12 +39,13 @@ pub fn check(files: &Files) -> Option<Finding> {
     Some(finding.in_file(files.relative(blob.path())))
 }
 
-fn digest(body: &[u8]) -> [u8; TRAILER] {
-    let mut hasher = Sha256::new();
+/// Not `sha2`: on a processor without SHA instructions it takes twice as long, and this is most of a backup's check.
+fn digest(body: &[u8]) -> Digest {
+    let mut hasher = Context::new(&SHA256);
     progress::expect(body.len() as u64);
     for chunk in body.chunks(4 << 20) {
         hasher.update(chunk);
         progress::advance(chunk.len() as u64);
     }
-    hasher.finalize().into()
+    hasher.finish()
 }

@@ -30,28 +30,28 @@ pub enum End {
 
 /// The dangerous decision: is the end of the log harmless?
 ///
-/// | Last fault                                 | Anything known beyond it?      | End          |
-/// |--------------------------------------------|--------------------------------|--------------|
-/// | none                                       | no                             | Clean        |
-/// | none                                       | only the index, and disproved  | IndexTooHigh |
-/// | zeros in the last segment, as a tear makes | no                             | Torn         |
-/// | cut, in a file that was not preallocated   | no                             | Torn         |
-/// | any other, with no entry after it          | either                         | Lost         |
-/// | any                                        | yes                            | Lost         |
+/// | Last fault                                   | Anything known beyond it?     | End          |
+/// |----------------------------------------------|-------------------------------|--------------|
+/// | none, or one with entries after it           | no                            | Clean        |
+/// | none, or one with entries after it           | only the index, and disproved | IndexTooHigh |
+/// | zeros as a tear makes, and no record after   | no                            | Torn         |
+/// | cut, in a file that was not preallocated     | no                            | Torn         |
+/// | any other                                    | no                            | Lost         |
+/// | any                                          | yes                           | Lost         |
 pub fn end_of(member: &Member<'_>, replay: Option<&Replay<'_>>) -> End {
-    let (log, applied) = (&member.log, member.backend.records.consistent_index);
+    let log = &member.log;
     let Some((segment, scan)) = log.scans.iter().enumerate().rfind(|(_, scan)| !scan.events.is_empty()) else {
         return End::Lost;
     };
     let unmended = || scan.faults().filter(|(_, fault)| fault.mended.is_none());
-    let known = log.state.commit.max(applied).max(
-        member.snapshots().next().map_or(0, |snapshot| if snapshot.index <= applied { snapshot.index } else { 0 }),
-    );
+    let known = known_index(member);
     let has_successor = segment + 1 < log.scans.len();
     if has_successor && is_closed(scan) {
         return End::Lost;
     }
-    if let Some((offset, fault)) = unmended().find(|(offset, _)| known <= last_index_before(member, scan, *offset)) {
+    if let Some((offset, fault)) =
+        unmended().find(|(offset, fault)| fault.resumes.is_none() && known <= last_index_before(member, scan, *offset))
+    {
         let looks_torn = match fault.cause {
             // Room is reserved in advance, so a torn write does not shorten the file.
             Cause::Cut => {
@@ -63,7 +63,9 @@ pub fn end_of(member: &Member<'_>, replay: Option<&Replay<'_>>) -> End {
         let is_readable = scan.segment.blob.unreadable().iter().all(|range| range.end <= offset);
         return if looks_torn && is_readable { End::Torn { segment, offset } } else { End::Lost };
     }
-    let ends_in_damage = unmended().last().is_some_and(|(_, fault)| fault.resumes.is_none());
+    let ends_in_damage = unmended()
+        .last()
+        .is_some_and(|(offset, fault)| fault.resumes.is_none() || first_index_after(member, scan, offset).is_none());
     if ends_in_damage || log.state.commit > log.last_index() {
         End::Lost
     } else if known <= log.last_index() {
@@ -75,9 +77,24 @@ pub fn end_of(member: &Member<'_>, replay: Option<&Replay<'_>>) -> End {
     }
 }
 
+/// The highest index that the log must once have reached. A sole voter only ever has snapshots of its own log.
+fn known_index(member: &Member<'_>) -> u64 {
+    let own = member.snapshots().find(|snapshot| member.id().is_some_and(|id| snapshot.conf_state.voters == [id]));
+    member.log.state.commit.max(member.backend.records.consistent_index).max(own.map_or(0, |snapshot| snapshot.index))
+}
+
+/// Whether the last segment has a shape that etcd does not leave one in: full, or without its reserved room. A backend
+/// can vouch for such a log, but nothing else can.
+pub fn may_have_gone_on(member: &Member<'_>) -> bool {
+    member.log.scans.last().is_some_and(|scan| {
+        let is_short = scan.padded && !scan.events.is_empty() && (scan.segment.blob.len() as u64) < SEGMENT_SIZE;
+        is_closed(scan) || (is_short && !was_cut_by_etcd(member, scan))
+    })
+}
+
 /// The backend cannot have applied entries beyond the log if it lacks a write that the log has. Failing that, it
-/// takes three signs together: its last row is the log's last write, all of the log is committed, and etcd was stopped
-/// cleanly (it removes its spare segment then), so that every acknowledged write is in the backend.
+/// takes three signs together: it holds exactly what the log leads to, all of the log is committed, and etcd was
+/// stopped cleanly (it removes its spare segment then), so that every acknowledged write is in the backend.
 fn disproves_index(member: &Member<'_>, replay: &Replay<'_>) -> bool {
     let has_spare = member.files.others.iter().any(|path| path.ends_with("0.tmp") || path.ends_with("1.tmp"));
     let is_explained = replay.beyond.is_empty() && replay.last_stored_write.is_some() && member.backend.is_whole();
@@ -85,7 +102,16 @@ fn disproves_index(member: &Member<'_>, replay: &Replay<'_>) -> bool {
         && !has_spare
         && !member.log.scans.last().is_some_and(is_closed);
     let same_term = member.backend.records.term.is_none_or(|term| term <= member.log.state.term);
-    is_explained && (replay.first_unstored_write.is_some() || (is_settled && same_term))
+    let (stored, logged) = (&member.backend.records, &replay.state);
+    let same_records = stored.leases.keys().eq(logged.leases.keys())
+        && stored.alarms == logged.alarms
+        && stored.compacted() == logged.keys.compacted()
+        && stored
+            .membership
+            .members
+            .keys()
+            .all(|id| member.cluster.membership.members.contains_key(id) || member.log.is_born_from_restore());
+    is_explained && (replay.first_unstored_write.is_some() || (is_settled && same_term && same_records))
 }
 
 /// Full, and cut to its content: etcd has gone on in a further segment.
@@ -177,7 +203,7 @@ fn check_start(member: &Member<'_>, findings: &mut Findings) {
 
 fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
     let (log, applied) = (&member.log, member.backend.records.consistent_index);
-    let (last, known) = (log.last_index(), log.state.commit.max(applied));
+    let (last, known) = (log.last_index(), known_index(member));
     let Some(scan) = log.scans.last() else { return };
     if end == End::IndexTooHigh {
         let message = format!(
@@ -186,7 +212,11 @@ fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
         let finding = in_backend(member, &backend::DB_CONSISTENT_INDEX, message).expected(last, applied);
         findings.push(finding.detail("etcd would skip every entry up to that index, new writes included."));
     } else if known > last {
-        let witness = if applied > last { "the backend has applied" } else { "the commit index is" };
+        let witness = match known {
+            _ if known == applied => "the backend has applied",
+            _ if known == log.state.commit => "the commit index is",
+            _ => "there is a snapshot at",
+        };
         let message = format!("The log ends at entry {last}, but {witness} {known}");
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_ENTRIES_LOST, message).at(scan.end as u64);
         let finding = finding.raft_index(last + 1).expected(known, last);

@@ -9,7 +9,10 @@ use etcdfsck_model::replay::{Discrepancy, Origin, Replay, State};
 use super::{at_row, in_backend, in_blob};
 use crate::catalogue::{backend as codes, log};
 use crate::words::{count, escape, quote};
-use crate::{Finding, Findings};
+use crate::{Finding, Findings, Severity};
+
+/// Fewer than this can all have failed in the ordinary course of things.
+const UNMATCHED_PUTS: usize = 64;
 
 pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings) {
     let is_whole = member.backend.is_whole();
@@ -33,6 +36,17 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
             count(replay.undecided.len(), "entry")
         );
         findings.push(Finding::new(&codes::REPLAY_UNDECIDED, message).raft_index(*first));
+    }
+    let puts = replay.unmatched_puts(&member.log);
+    if is_whole && puts >= UNMATCHED_PUTS && member.backend.revision() > member.backend.records.compacted() {
+        let message = format!("None of the {puts} applied entries that put keys matches any row");
+        let finding = in_backend(member, &codes::DB_WRITE_MISSING, message)
+            .detail("Either all were refused, or this backend belongs to another log.");
+        findings.push(finding.severity(if member.backend.revision() == 1 {
+            Severity::Error
+        } else {
+            Severity::Warning
+        }));
     }
     let applied = member.backend.records.consistent_index;
     if is_whole && applied <= replay.state.index && applied <= member.log.last_index() {

@@ -1,6 +1,7 @@
 //! The rows among themselves: no revision missing since the compaction, and each key's versions in step.
 
 use etcdfsck_format::mvcc::Revision;
+use etcdfsck_format::request::{Request, Topic};
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::{History, Records};
 use rayon::prelude::*;
@@ -83,6 +84,25 @@ fn follows_its_key(history: &History<'_>, position: usize, compacted: i64) -> bo
     }
 }
 
+/// An unfinished compaction still has rows up to its point, and its entry is newer than the last finished one's.
+pub fn is_schedule_wrong(member: &Member<'_>) -> bool {
+    let (log, records) = (&member.log, &member.backend.records);
+    let Some(scheduled) =
+        records.scheduled_compaction.filter(|scheduled| Some(*scheduled) > records.finished_compaction)
+    else {
+        return false;
+    };
+    let is_logged = |point: i64| {
+        let mut compactions = log.entries(1..=u64::MAX).filter(|logged| logged.topic == Topic::Compaction);
+        compactions.any(|logged| logged.request().is_ok_and(|envelope| envelope.request == Request::Compact(point)))
+    };
+    let is_unbroken =
+        log.runs().len() == 1 && records.consistent_index <= log.last_index() && !log.is_born_from_restore();
+    let has_rows = member.backend.history.rows().last().is_some_and(|last| last.main() >= scheduled);
+    let would_be_logged = || is_unbroken && records.finished_compaction.is_some_and(is_logged);
+    member.backend.is_whole() && !is_logged(scheduled) && (would_be_logged() || (!has_rows && records.term.is_some()))
+}
+
 pub(crate) fn check(member: &Member<'_>, faults: &[RowFault], findings: &mut Findings) {
     let (history, records) = (&member.backend.history, &member.backend.records);
     // What follows from a bad page is told with that page.
@@ -130,6 +150,12 @@ pub(crate) fn check(member: &Member<'_>, faults: &[RowFault], findings: &mut Fin
         });
     }
     match (records.finished_compaction, records.scheduled_compaction) {
+        (_, Some(scheduled)) if is_schedule_wrong(member) => {
+            let message = format!("A compaction up to revision {scheduled} is scheduled that nobody asked for");
+            findings.push(
+                in_backend(member, &codes::DB_STATE_DIFFERS, message).detail("etcd would drop that history at start."),
+            );
+        }
         (finished, Some(scheduled)) if finished < Some(scheduled) => {
             findings.push(in_backend(
                 member,

@@ -141,7 +141,8 @@ impl<'a> History<'a> {
                 links
             })
             .collect();
-        let (mut previous, mut next, mut continues) = (vec![0; rows.len()], vec![0; rows.len()], Bitmap::new(rows.len()));
+        let (mut previous, mut next, mut continues) =
+            (vec![0; rows.len()], vec![0; rows.len()], Bitmap::new(rows.len()));
         for Link { earlier, later, is_next_version } in links.into_iter().flatten() {
             (previous[later as usize], next[earlier as usize]) = (earlier + 1, later + 1);
             if is_next_version {
@@ -255,7 +256,8 @@ fn link(rows: &[StoredRow<'_>], same_hash: &[u64], links: &mut Vec<Link>) {
             let (later, row) = (*item as u32, stored(item).row());
             match newest.iter_mut().find(|(_, old)| old.key == row.key) {
                 Some((earlier, old)) => {
-                    let is_next_version = row.create_revision == old.create_revision && Some(row.version) == old.version.checked_add(1);
+                    let is_next_version =
+                        row.create_revision == old.create_revision && Some(row.version) == old.version.checked_add(1);
                     links.push(Link { earlier: *earlier, later, is_next_version });
                     (*earlier, *old) = (later, row);
                 }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 pub use assemble::{Breach, Irregularity};
 use etcdfsck_format::proto::Malformed;
 use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity, SnapshotMark};
-use etcdfsck_format::request::{Envelope, Topic};
+use etcdfsck_format::request::{Envelope, Request, Topic};
 use etcdfsck_format::wal::Frame;
 use etcdfsck_source::Segment;
 pub use joint::{EntryId, Fork, JointLog};
@@ -52,6 +52,12 @@ impl<'a> Logged<'a> {
         // It decoded during the scan; it can only fail now if someone else has written to the file.
         let entry = frame.and_then(|frame| Entry::decode(Frame::decode(frame).ok()?.record.data).ok());
         entry.unwrap_or(Entry { index: self.index, term: self.term, ..Entry::default() })
+    }
+
+    /// Whether it is a client's v2 request, and not a member announcing itself.
+    pub fn writes_v2_key(&self) -> bool {
+        self.topic == Topic::V2
+            && matches!(self.request().unwrap_or_default().request, Request::V2(request) if request.path.starts_with(b"/1/"))
     }
 
     /// The request of a normal entry; an empty one for a configuration change.

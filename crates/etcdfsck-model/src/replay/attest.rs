@@ -31,7 +31,10 @@ pub(super) fn attest<'a>(
     verified: &mut Bitmap,
 ) -> Vec<Discrepancy<'a>> {
     let end = guide.history.end_of(revision);
-    let unbroken_from = log.runs().into_iter().find(|run| run.contains(&index)).map_or(u64::MAX, |run| *run.start());
+    // The first record behind damage has no checksum to continue, so it may confirm a row but not contradict one.
+    let unproven = u64::from(log.faults().any(|(.., fault)| fault.mended.is_none() && fault.resumes.is_some()));
+    let run = log.runs().into_iter().find(|run| run.contains(&index));
+    let unbroken_from = run.map_or(u64::MAX, |run| run.start().saturating_add(unproven));
     let entries = || log.entries(1..=index).rev().filter(|logged| logged.topic.may_write_rows());
     let has_no_gates = has_no_gates(log, guide);
     let mut pass = Pass { guide, end, verified, oldest_possible: revision, has_no_gates, seen: Seen::default() };

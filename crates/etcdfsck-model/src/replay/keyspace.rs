@@ -92,7 +92,8 @@ impl<'a> Keyspace<'a> {
     pub fn live_where(&self, test: impl Fn(&[u8]) -> bool + Sync) -> Vec<Row<'a>> {
         let passes = |position: &usize| self.is_newest_stored(*position) && test(self.base.rows()[*position].key());
         let stored = (0..self.cursor).into_par_iter().filter(passes).map(|position| self.base.row(position));
-        let mut rows: Vec<_> = stored.filter(|row| is_value(row) && !self.written_by_key.contains_key(row.key)).collect();
+        let mut rows: Vec<_> =
+            stored.filter(|row| is_value(row) && !self.written_by_key.contains_key(row.key)).collect();
         rows.extend(self.written_by_key.keys().filter(|key| test(key)).filter_map(|key| self.get(key)));
         rows
     }

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_format::request::{Envelope, Request, Topic};
+use etcdfsck_format::request::{Envelope, Operation, Request, Topic};
 
 use super::align::{self, Anchor, could_write};
 use super::{Doubt, Effect, Refusal, State, attest};
@@ -114,7 +114,7 @@ impl<'a> Replay<'a> {
         let whole = Self::from(log, guide, Origin::Beginning, &mut |_, _, _| {});
         // Under the compaction point a wrong guess cannot be caught at once, and `migrate` wrote rows without entries.
         let may_be_our_fault =
-            || whole.has_taken_chances || log.entries(run.clone()).any(|logged| writes_v2_key(&logged));
+            || whole.has_taken_chances || log.entries(run.clone()).any(|logged| logged.writes_v2_key());
         if (whole.has_drifted || !whole.beyond.is_empty()) && !guide.has_holes && may_be_our_fault() {
             return Some(Self::anchored(log, guide, run.clone()))
                 .filter(|replay| replay.is_clean(&guide))
@@ -180,6 +180,25 @@ impl<'a> Replay<'a> {
         self.discrepancies.is_empty() && self.beyond.is_empty() && self.fits_index(guide.records.consistent_index)
     }
 
+    /// How many applied entries put keys, if none of them could be matched to a row. The backend is then simply trusted.
+    pub fn unmatched_puts(&self, log: &Log<'_>) -> usize {
+        let Origin::Anchor { index, .. } = self.origin else { return 0 };
+        let puts = |logged: &Logged<'_>| {
+            let mut has_put = false;
+            logged
+                .request()
+                .unwrap_or_default()
+                .request
+                .for_each_operation(|operation| has_put |= matches!(operation, Operation::Put(_)));
+            has_put
+        };
+        if self.verified.count() > 0 {
+            0
+        } else {
+            log.entries(1..=index).filter(|logged| logged.topic == Topic::Keys).filter(puts).count()
+        }
+    }
+
     /// Whether no lease was granted or revoked under an alarm or a user that had to be guessed.
     pub fn is_certain_of_leases(&self) -> bool {
         !self.state.guessed.grants
@@ -190,11 +209,6 @@ impl<'a> Replay<'a> {
         self.last_stored_write.is_none_or(|last| last <= index)
             && self.first_unstored_write.is_none_or(|first| first > index)
     }
-}
-
-fn writes_v2_key(logged: &Logged<'_>) -> bool {
-    logged.topic == Topic::V2
-        && matches!(logged.request().unwrap_or_default().request, Request::V2(request) if request.path.starts_with(b"/1/"))
 }
 
 struct Walk<'a> {

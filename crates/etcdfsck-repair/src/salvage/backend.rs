@@ -55,12 +55,12 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
             if is_complete(case, &candidate)
                 && is_newest
                 && agrees
-                && (is_related || candidate.confirmed > 0 || is_vouched_for(case, source, &backend))
+                && (is_related || candidate.confirmed > 0 || is_vouched_for(case, source))
             {
                 return Some(accept(case, &source.name, candidate, account));
             }
         }
-        if is_related || (own.draft.history.rows().is_empty() && is_vouched_for(case, source, &backend)) {
+        if is_related || (own.draft.history.rows().is_empty() && is_vouched_for(case, source)) {
             relatives.push((source, backend));
         }
     }
@@ -97,10 +97,19 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
         RowFault::Gap { first, position } => Some(first..=draft.history.rows()[position].revision().before()),
         _ => None,
     }));
-    if !backend.buckets.contains_key(bucket::KEY) {
+    let (log, is_own) = (&case.member.log, std::ptr::eq(backend.file, case.member.backend.file));
+    // etcd makes a blank backend where there is none. That is the true start only of a log that begins with nothing.
+    let is_blank = backend.history.rows().is_empty()
+        && backend.records.consistent_index == 0
+        && (log.is_born_from_restore() || log.first_index() != Some(1));
+    if is_own && rows::is_schedule_wrong(case.member) {
+        draft.records.scheduled_compaction = draft.records.finished_compaction;
+    }
+    if is_blank || !backend.buckets.contains_key(bucket::KEY) {
         holes.push(Revision::default()..=Revision::LAST);
     }
-    let has_records = backend.has_all_records()
+    let has_records = !is_blank
+        && backend.has_all_records()
         && backend.buckets.contains_key(bucket::META)
         && !case.findings.iter().any(|finding| {
             std::ptr::eq(backend, &case.member.backend)
@@ -110,7 +119,7 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
         // It will have been about as far as the log.
         draft.records.consistent_index = case.member.committed();
     }
-    Damaged { draft, holes: merge_holes(holes), has_records, is_last_resort: false }
+    Damaged { draft, holes: merge_holes(holes), has_records, is_own, is_last_resort: false }
 }
 
 /// Whether the log leads from `index` to its end without a gap.
@@ -135,10 +144,9 @@ fn fits_the_log(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -> 
 }
 
 /// With no row to compare, a copy counts as this member's if the operator says so and it knows the member.
-fn is_vouched_for(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -> bool {
+fn is_vouched_for(case: &Case<'_>, source: &Source<'_>) -> bool {
     let is_leaders = source.name.ends_with(".snap.db");
-    (source.origin == Provenance::Named || is_leaders)
-        && case.member.id().is_some_and(|id| backend.records.membership.members.contains_key(&id))
+    (source.origin == Provenance::Named || is_leaders) && sources::knows_member(source, case.member)
 }
 
 fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {
@@ -164,15 +172,22 @@ fn patch_together<'a>(
     let fits = |(source, backend): &&(&Source<'a>, Backend<'a>)| fits_the_log(case, source, backend);
     // The newest copy becomes the base if ours has lost its list of buckets, or is older.
     if let Some((source, backend)) = relatives.iter().find(fits)
-        && (!case.member.backend.buckets.contains_key(bucket::META) || source.consistent_index > applied)
+        && (!damaged.has_records && damaged.draft.history.rows().is_empty()
+            || !case.member.backend.buckets.contains_key(bucket::META)
+            || source.consistent_index > applied)
     {
         steps.push(format!("Take leases, users, members and what rows it has from {}.", source.name));
         damaged = assess(case, backend);
     }
     let mut others = vec![];
     for (source, backend) in relatives {
+        // A copy from before a restore shares the early rows and then goes another way.
+        if !fits_the_log(case, source, &backend) && source.origin != Provenance::OwnFile {
+            continue;
+        }
         if backend.is_whole()
             && backend.page_faults.is_empty()
+            && compare_rows(&damaged.draft.history, &backend.history).1.is_empty()
             && rows::faults(&backend.history, &backend.records).is_empty()
         {
             patchwork::fill_from(&mut damaged, &backend, &source.name, &mut steps);

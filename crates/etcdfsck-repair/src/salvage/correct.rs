@@ -7,6 +7,8 @@ use etcdfsck_check::passes::log::End;
 use etcdfsck_check::words::count;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::Topic;
+use etcdfsck_model::Member;
+use etcdfsck_model::log::Logged;
 use etcdfsck_model::replay::{Discrepancy, Guide, Origin, Replay, State};
 
 use super::Case;
@@ -24,6 +26,8 @@ pub(super) struct Damaged<'a> {
     pub holes: Holes,
     /// Whether its leases, users and members could all be read.
     pub has_records: bool,
+    /// From the member's own file. Another's consistent index may count the entries of another log.
+    pub is_own: bool,
     /// No copy is left to try, so a row with a guessed revision is better than none.
     pub is_last_resort: bool,
 }
@@ -44,7 +48,11 @@ pub(super) struct Corrected<'a> {
 
 impl Corrected<'_> {
     pub fn is_proven(&self) -> bool {
-        self.left.holes.is_empty() && self.left.has_records && self.homeless.is_empty() && self.doubtful.is_empty()
+        self.is_aligned
+            && self.left.holes.is_empty()
+            && self.left.has_records
+            && self.homeless.is_empty()
+            && self.doubtful.is_empty()
     }
 }
 
@@ -186,15 +194,16 @@ fn conclude<'a>(
 ) -> Corrected<'a> {
     let (draft, member) = (&damaged.draft, case.member);
     let applied = draft.records.consistent_index;
+    let is_misplaced =
+        !damaged.is_own && replay.unmatched_puts(&member.log) > 0 && draft.revision() > draft.records.compacted();
     let Replay { origin, mut state, discrepancies, beyond, undecided, has_drifted, verified, .. } = replay;
     let (from_index, from_revision) = match origin {
         Origin::Beginning => (0, 0),
         Origin::Anchor { index, revision } => (index, revision),
     };
     let (reached, reaches_applied) = (state.keys.revision(), state.index >= applied);
-    let is_aligned = origin == Origin::Beginning
-        || from_index < applied
-        || damaged.holes.last().is_none_or(|hole| hole.end().main < i64::MAX);
+    let has_top = damaged.holes.last().is_none_or(|hole| hole.end().main < i64::MAX);
+    let is_aligned = (origin == Origin::Beginning || from_index < applied || has_top) && !is_misplaced;
 
     let (mut homeless, mut differing) = (Vec::new(), 0);
     for discrepancy in &discrepancies {
@@ -227,8 +236,8 @@ fn conclude<'a>(
     }
 
     // With rows missing before its origin, a replay can take other branches than etcd did, and so proves nothing.
-    let starts_whole =
-        origin == Origin::Beginning || damaged.holes.iter().all(|hole| hole.start().main > from_revision);
+    let starts_whole = (origin == Origin::Beginning && (verified.count() > 0 || !may_predate_the_log(member)))
+        || damaged.holes.iter().all(|hole| hole.start().main > from_revision);
     let is_closed = |hole: &RangeInclusive<Revision>| {
         starts_whole && is_aligned && (hole.end().main <= reached || (reaches_applied && reached >= draft.revision()))
     };
@@ -255,6 +264,15 @@ fn conclude<'a>(
         is_aligned,
         confirmed: verified.count(),
     }
+}
+
+/// Whether there may have been rows that no entry wrote: restored ones, or v2 keys that `etcdctl migrate` converted.
+fn may_predate_the_log(member: &Member<'_>) -> bool {
+    let first_v3_write =
+        member.log.entries(1..=u64::MAX).find(|logged| logged.topic == Topic::Keys).map(|logged| logged.index);
+    let last_v2_write = member.log.entries(1..=u64::MAX).rfind(Logged::writes_v2_key).map(|logged| logged.index);
+    member.snapshots().any(|snapshot| snapshot.term == 1)
+        || last_v2_write.is_some_and(|v2| first_v3_write.is_none_or(|v3| v2 < v3))
 }
 
 /// The log ends before the backend does, so all but the rows stay as stored.

@@ -10,7 +10,7 @@ use etcdfsck_check::passes::log::End;
 use etcdfsck_check::words::count;
 use etcdfsck_format::ids;
 use etcdfsck_format::raft::{HardState, Identity};
-use etcdfsck_format::request::{Request, Topic};
+use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::Records;
 use etcdfsck_model::cluster::Cluster;
@@ -137,16 +137,16 @@ fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut 
         return Err(refusal.instead("Restore from a backup with `etcdfsck restore`."));
     }
     let stored = &member.backend.records.membership.members;
-    if !is_sole && account.losses.is_empty() && !stored.keys().eq(cluster.membership.members.keys()) {
+    let role = |record: &MemberRecord| (record.id, record.is_learner, record.peer_urls.clone());
+    if !is_sole
+        && account.losses.is_empty()
+        && !stored.values().map(role).eq(cluster.membership.members.values().map(role))
+    {
         return Err(unsafe_for_cluster("The lost entries may have changed the membership."));
     }
-    let writes_v2 = |logged: etcdfsck_model::log::Logged<'_>| {
-        logged.topic == Topic::V2
-            && matches!(logged.request().unwrap_or_default().request, Request::V2(request) if request.path.starts_with(b"/1/"))
-    };
     if cluster.store.has_custom_content()
         || !member.version.has_backend()
-        || member.log.entries(1..=u64::MAX).any(writes_v2)
+        || member.log.entries(1..=u64::MAX).any(|logged| logged.writes_v2_key())
     {
         account.losses.push(Loss::new(
             "v2 keys live only in the .snap file and the log. Writes to them in the lost entries are gone.",

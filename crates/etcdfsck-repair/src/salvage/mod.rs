@@ -14,7 +14,7 @@ mod snaps;
 mod sources;
 
 use etcdfsck_check::catalogue::{backend as backend_codes, directory};
-use etcdfsck_check::passes::log::{End, end_of};
+use etcdfsck_check::passes::log::{End, end_of, may_have_gone_on};
 use etcdfsck_check::words::shell_path;
 use etcdfsck_check::{Finding, Findings, Severity};
 use etcdfsck_model::Member;
@@ -100,8 +100,31 @@ impl<'a> Case<'a> {
     fn open(member: &'a Member<'a>, options: Options<'a>, arena: &'a Arena) -> Self {
         let findings = etcdfsck_check::examine(member, &etcdfsck_check::Options::default()).findings;
         let is_index_beyond = member.backend.records.consistent_index > member.log.last_index();
-        let end = end_of(member, is_index_beyond.then(|| member.replay()).as_ref());
-        Self { member, options, arena, findings, end }
+        let replay = is_index_beyond.then(|| member.replay());
+        let mut case = Self { member, options, arena, findings, end: end_of(member, replay.as_ref()) };
+        // Peers may count on entries that left no trace in the backend, unless the index is plainly not its own.
+        let may_forget = case.end == End::IndexTooHigh
+            && !member.is_sole_voter()
+            && replay.is_none_or(|replay| replay.first_unstored_write.is_none());
+        if may_forget || (case.end != End::IndexTooHigh && case.log_may_have_gone_on()) {
+            case.end = End::Lost;
+        }
+        case
+    }
+
+    /// Without a sound backend to show it, a log that has lost its end looks whole.
+    fn log_may_have_gone_on(&self) -> bool {
+        let member = self.member;
+        let is_ahead = |source: &sources::Source<'_>| {
+            source.consistent_index > member.log.last_index()
+                && (source.origin == sources::Provenance::OwnFile || member.is_sole_voter())
+        };
+        let has_lost_its_index = !member.backend.has_all_records() || member.backend.metas.previous().is_none();
+        let is_stale = self.findings.has(&backend_codes::DB_BEHIND_SNAPSHOT);
+        member.version.has_backend()
+            && (has_lost_its_index || is_stale)
+            && (may_have_gone_on(member)
+                || sources::gather(self).iter().any(|source| is_ahead(source) && sources::knows_member(source, member)))
     }
 
     fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Refusal> {
@@ -142,6 +165,11 @@ impl<'a> Case<'a> {
             let bumped = backend::bump(self, draft.take(), by, &mut account);
             treatment = log::treat(self, bumped.records.consistent_index, true, &mut Account::default())?;
             draft = Some(bumped);
+        }
+        // A rebase takes the leader's backend away, so that has to be installed first.
+        let is_installing = member.backend_file.is_some_and(|blob| blob.name() != "db");
+        if is_installing && matches!(treatment, log::Treatment::Rebase(_)) {
+            draft.get_or_insert_with(|| Draft::of(&member.backend));
         }
         if let Some(mut draft) = draft {
             treatment.align(&mut draft.records);

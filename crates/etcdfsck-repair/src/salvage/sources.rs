@@ -86,6 +86,11 @@ pub(super) fn gather<'a>(case: &Case<'a>) -> Vec<Source<'a>> {
     sources
 }
 
+pub(super) fn knows_member(source: &Source<'_>, member: &Member<'_>) -> bool {
+    let members = Backend::read_records(source.file, source.meta).records.membership.members;
+    source.origin == Provenance::OwnFile || member.id().is_some_and(|id| members.contains_key(&id))
+}
+
 /// bbolt never overwrites in place, so old roots lie in the file until their pages are reused.
 fn earlier_commits<'a>(member: &Member<'a>) -> Vec<Source<'a>> {
     let (backend, geometry) = (&member.backend, member.backend.geometry());

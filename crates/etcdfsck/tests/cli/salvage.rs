@@ -229,3 +229,66 @@ fn what_a_failed_first_start_leaves_counts_as_empty() -> Result<()> {
     etcdfsck!("check", dir, "--allow-empty", "--fail-on", "restart").exits(0);
     Ok(())
 }
+
+#[test]
+fn a_lost_backend_does_not_hide_a_lost_end_of_the_log() -> Result<()> {
+    for is_cut in [false, true] {
+        let fixture = Fixture::whole_log(SERIES)?;
+        let dir = &fixture.data_dir;
+        let records = survey_log(dir)?;
+        let kept = records.iter().rev().filter(|record| record.is_hard_state).nth(5).unwrap();
+        files::truncate(&kept.segment, kept.frame.end)?;
+        fs::remove_file(files::db(dir))?;
+        if is_cut {
+            etcdfsck!("repair", dir).exits(1).says("The end of the log is missing");
+        } else {
+            // Zeros leave no trace, but a newer backup shows that there was more.
+            files::truncate(&kept.segment, 64_000_000)?;
+            etcdfsck!("repair", dir, "--from", fixture.backup)
+                .exits(1)
+                .says("backup.db")
+                .says("The end of the log is missing");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backup_is_not_placed_in_the_log_of_its_own_restore_by_its_old_index() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let (dir, backup) = (scratch.path().join("data"), scratch.path().join("backup.db"));
+    let member = Member::new(SERIES, &dir)?;
+    let server = member.start()?;
+    (0..8).try_for_each(|number| server.client().put(format!("/old/{number}"), "x").map(drop))?;
+    server.client().save_backup(&backup)?;
+    server.stop()?;
+    fs::remove_dir_all(&dir)?;
+    member.restore(&backup, &[])?;
+    let server = member.start()?;
+    server.client().delete("/old/3")?;
+    let lease = server.client().grant(100_000)?;
+    (0..20).try_for_each(|number| server.client().put_leased(format!("/new/{number}"), "y", lease).map(drop))?;
+    let before = Served::read(server.client())?;
+    server.stop()?;
+    fs::remove_file(files::db(&dir))?;
+
+    etcdfsck!("repair", dir, "--apply", "--from", backup).exits(1);
+    etcdfsck!("repair", dir, "--apply", "--accept-loss", "--from", backup).exits(0);
+    assert_eq!(served_by(&dir)?.keys, before.keys);
+    Ok(())
+}
+
+#[test]
+fn sound_entries_behind_zeros_are_no_torn_write() -> Result<()> {
+    let sample = sample("bootstrap")?;
+    let dir = sample.path().join("bootstrap/master-0");
+    let records = survey_log(&dir)?;
+    let (last, entry) = (records.last().unwrap(), records.iter().rfind(|record| record.entry.is_some()).unwrap());
+    let frame = files::read_range(&entry.segment, entry.frame.start, entry.frame.end - entry.frame.start)?;
+    files::overwrite(&last.segment, last.frame.end + 1024, &frame)?;
+    assert!(etcdfsck_json!("check", dir).exits(1).codes("error").contains(&"wal-unreadable".into()));
+    Ok(())
+}
