@@ -7,6 +7,7 @@ mod files;
 mod layout;
 mod locks;
 pub mod membership;
+pub mod migrate;
 mod plan;
 pub mod prune;
 mod record;

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use etcdfsck_check::as_backup::corruption;
+use etcdfsck_check::catalogue::backend::ALARM_ACTIVE;
 use etcdfsck_check::catalogue::log::WAL_ENTRIES_LOST;
-use etcdfsck_model::Member;
+use etcdfsck_model::{Member, Version};
+use etcdfsck_repair::migrate::{self, Edits};
 use etcdfsck_repair::salvage::{self, Arena, Options};
 use etcdfsck_repair::{Plan, Refusal, RefusalKind};
 use etcdfsck_source::Files;
@@ -22,7 +24,15 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
-    /// Raise the revision by this much after a loss; 0 for never [default: 1000000000 on Kubernetes data]
+    /// Remove what stops this etcd from starting: v2 content and stale member rows
+    #[arg(long, value_name = "X.Y[.Z]")]
+    upgrade_to: Option<Version>,
+
+    /// Give Kubernetes' events and API server records a lease again
+    #[arg(long)]
+    reattach_leases: bool,
+
+    /// Raise the revision by this much; 0 for never [default: 1000000000 after a loss on Kubernetes data]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..1 << 60))]
     bump_revision: Option<i64>,
 
@@ -58,5 +68,15 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     };
     let plan = with_progress(|| salvage::plan(&member, options, &arena));
     session.tolerated.extend(args.rewind_voter.then_some(&WAL_ENTRIES_LOST));
+    let edits = Edits {
+        upgrade_to: args.upgrade_to,
+        reattach_leases: args.reattach_leases,
+        bump_revision: args.bump_revision.filter(|by| *by > 0),
+        save_beside: session.layout().data(),
+    };
+    let plan = with_progress(|| migrate::after(plan, &member, edits));
+    if args.upgrade_to.is_some() || args.reattach_leases || args.bump_revision.is_some() {
+        session.tolerated.push(&ALARM_ACTIVE);
+    }
     session.finish(plan, out)
 }

@@ -1,0 +1,200 @@
+//! Identity, directories, the quota, and the addresses that etcd listens on.
+
+use std::fs;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::time::Duration;
+
+use etcdfsck_testkit::{Alarm, Boot, Cluster, Port, Result, Series, scratch, wait_until};
+
+use super::{Host, finds, refuses, series};
+use crate::etcdfsck_json;
+
+/// The first member of a stopped cluster of two.
+fn one_of_two(series: Series) -> Result<(Host, Cluster)> {
+    let tree = scratch()?;
+    let mut cluster = Cluster::new(series, tree.path(), 2, &["--heartbeat-interval=20", "--election-timeout=300"])?;
+    cluster.start_all()?;
+    cluster.client(0).put("/kept", "value")?;
+    cluster.settle()?;
+    cluster.kill_all();
+    Ok((Host::around(tree, cluster.members[0].clone())?, cluster))
+}
+
+#[test]
+fn settings_that_etcd_rejects() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        finds(host.check()?, &[]);
+        let (sound, port) = (host.settings.clone(), host.client_port.number());
+        let mistakes = [
+            ("LISTEN_CLIENT_URLS", format!("http://etcd.invalid:{port}"), "expected IP in URL for binding"),
+            ("LISTEN_CLIENT_URLS", format!("http://127.0.0.1:{port}/"), "must not contain a path"),
+            ("LISTEN_CLIENT_URLS", format!("https://127.0.0.1:{port}"), "must be provided for client url"),
+            ("ADVERTISE_CLIENT_URLS", String::new(), "--advertise-client-urls is required"),
+            ("QUOTA_BACKEND_BYTES", "8G".to_owned(), "ETCD_QUOTA_BACKEND_BYTES"),
+            ("FORCE_NEW_CLUSTER", "no".to_owned(), "ETCD_FORCE_NEW_CLUSTER"),
+        ];
+        // 3.2 passes over a variable that it cannot parse, and would listen on its default address.
+        for (name, value, says) in mistakes.into_iter().filter(|_| series > Series::V3_2) {
+            refuses(host.set(name, value).check()?, "config-invalid");
+            host.exits_with(&[], says)?;
+            host.settings = sound.clone();
+        }
+
+        let exports: String = sound.iter().map(|(name, value)| format!("export ETCD_{name}={value}\n")).collect();
+        let script = |arguments: &str| host.check_file(&format!("{exports}etcd {arguments}"));
+        refuses(script("--debug true")?, "config-invalid");
+        host.exits_with(&["--auto-tls", "true"], "is not a valid flag")?;
+        refuses(script("'--snapshot-count 5'")?, "config-invalid");
+        host.exits_with(&["--snapshot-count 5"], "flag provided but not defined")?;
+        if series >= Series::V3_4 {
+            refuses(script("--name member-0")?, "config-invalid");
+            host.exits_with(&["--name", "member-0"], "conflicting environment variable")?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wrong_data_directory_serves_nothing() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        let inside = host.path("data/member");
+        finds(host.set("DATA_DIR", inside).check()?, &["error config-data-dir"]).says("There is a member in");
+        let file = host.path("etcd.conf");
+        etcdfsck_json!("check", "--config", file, "--allow-empty").exits(0);
+        let (_etcd, client) = host.start()?;
+        assert_eq!(client.get("/kept")?, None);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wrong_wal_directory_starts_a_new_log() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        let wal = host.path("elsewhere");
+        let run = host.set("WAL_DIR", &wal).check()?.exits(1).says("There is a log in");
+        assert!(
+            run.codes("error").contains(&"config-wal-dir".to_owned()) && run.target()["restart"] != "starts",
+            "{run}"
+        );
+        let _etcd = host.spawn(&[])?;
+        wait_until("etcd begins a second log", || Ok(wal.join("0000000000000000-0000000000000000.wal").exists()))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn name_and_initial_cluster_do_not_change_who_the_member_is() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        let elsewhere = Port::reserve()?;
+        let initial = format!("renamed={},second={}", host.member.peer_url, elsewhere.url());
+        host.set("NAME", "renamed").set("INITIAL_CLUSTER", initial);
+        finds(host.check()?, &["warning config-name", "warning config-initial-cluster"]);
+        let (_etcd, client) = host.start()?;
+        let names: Vec<_> = client.members()?.into_iter().map(|member| member.name).collect();
+        assert_eq!(names, ["renamed"]);
+        assert!(client.get("/kept")?.is_some());
+    }
+    Ok(())
+}
+
+#[test]
+fn members_that_have_all_moved_find_no_leader() -> Result<()> {
+    for series in series() {
+        let (mut host, cluster) = one_of_two(series)?;
+        finds(host.check()?, &[]);
+        finds(host.set("NAME", "member-1").check()?, &["error config-name"]);
+        let moved = [Port::reserve()?, Port::reserve()?];
+        host.set("NAME", "member-0").set("INITIAL_CLUSTER", "");
+        host.set("LISTEN_PEER_URLS", moved[0].url()).set("INITIAL_ADVERTISE_PEER_URLS", moved[0].url());
+        finds(host.check()?, &["error config-peer-url"]);
+
+        let first = host.spawn(&[])?;
+        let mut second = cluster.members[1].clone();
+        second.peer_url = moved[1].url();
+        assert!(
+            matches!(second.boot_within(Duration::from_secs(2))?, Boot::Refuses(refusal) if refusal.line == "hangs")
+        );
+        let old_address = cluster.members[1].peer_url.trim_start_matches("http://");
+        super::wait_for_log(&first, &[&format!("dial tcp {old_address}")])?;
+        assert!(!first.log().contains("ready to serve client requests"));
+    }
+    Ok(())
+}
+
+#[test]
+fn force_new_cluster_evicts_the_others() -> Result<()> {
+    for series in series() {
+        let (mut host, _cluster) = one_of_two(series)?;
+        finds(host.set("FORCE_NEW_CLUSTER", "true").check()?, &["error config-force-new-cluster"]);
+        let (mut etcd, client) = host.start()?;
+        assert_eq!(client.members()?.len(), 1);
+        etcd.terminate()?;
+        assert!(host.check()?.codes("warning").contains(&"config-force-new-cluster".to_owned()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backend_over_its_quota_raises_nospace() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        finds(host.set("QUOTA_BACKEND_BYTES", "1048576").check()?, &[]);
+        finds(host.set("QUOTA_BACKEND_BYTES", "8192").check()?, &["error config-quota"]);
+        let (_etcd, client) = host.start()?;
+        assert!(format!("{:#}", client.put("/more", "value").unwrap_err()).contains("database space exceeded"));
+        assert!(client.alarms()?.iter().any(|&(_, alarm)| alarm == Alarm::NoSpace));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_client_name_that_leads_to_the_other_loopback() -> Result<()> {
+    for series in series() {
+        let host = Host::new(series)?;
+        let port = host.client_port.number();
+        fs::create_dir(host.path("etc"))?;
+        fs::write(host.path("etc/hosts"), "::1 master-1 both # installer\n127.0.0.1 right both\n")?;
+        let config = format!("ETCD_DATA_DIR=/data\nETCD_LISTEN_PEER_URLS={}\n", host.member.peer_url)
+            + &format!("ETCD_LISTEN_CLIENT_URLS={0}\nETCD_ADVERTISE_CLIENT_URLS={0}\n", host.client_port.url());
+        fs::write(host.path("etc/etcd.conf"), config)?;
+        let check = |url: String| etcdfsck_json!("check", "--config", host.path("etc/etcd.conf"), "--client-url", url);
+        finds(check(format!("http://right:{port}")), &[]);
+        finds(check(format!("http://both:{port}")), &["warning client-url"]);
+        finds(check(format!("https://right:{port}")), &["error client-url"]);
+        finds(check(format!("http://master-1:{port}")), &["error client-url"]).says("which is ::1");
+
+        // An address that can still be bound is one that etcd does not listen on.
+        let (_etcd, client) = host.start()?;
+        client.revision()?;
+        assert!(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_err());
+        if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {
+            TcpListener::bind((Ipv6Addr::LOCALHOST, port))?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn probes_of_a_port_or_path_that_is_not_served() -> Result<()> {
+    for series in [Series::V3_4, Series::V3_5].into_iter().filter(|series| series.available()) {
+        let host = Host::new(series)?;
+        let (port, unused) = (host.client_port.number(), Port::reserve()?);
+        let probe = |target: String| host.check_pod(&format!("livenessProbe: {{httpGet: {{{target}}}}}"));
+        finds(probe(format!("host: 127.0.0.1, port: {port}, path: /health"))?, &[]);
+        finds(probe(format!("host: 127.0.0.1, port: {}, path: /health", unused.number()))?, &["error config-probe"]);
+        finds(probe(format!("port: {port}, path: /health"))?, &["error config-probe"]);
+        let livez = probe(format!("host: 127.0.0.1, port: {port}, path: /livez"))?;
+
+        let (_etcd, client) = host.start()?;
+        client.http_get("/health")?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, unused.number()))?;
+        let is_absent = client.http_get("/livez").is_err_and(|error| error.to_string().contains("404"));
+        assert_eq!(is_absent, series == Series::V3_4);
+        finds(livez, if is_absent { &["error config-probe"] } else { &[] });
+    }
+    Ok(())
+}

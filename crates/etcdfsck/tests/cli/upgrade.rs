@@ -1,0 +1,241 @@
+//! `check --etcd-version` against what that etcd really does, and the `repair` flags that prepare or mend a move.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use etcdfsck_testkit::fixtures::{Fixture, sample};
+use etcdfsck_testkit::{
+    Cluster, Member, Port, Result, Series, Served, files, for_each_case, scratch, sweep_size, wait_until,
+};
+
+use crate::run::Run;
+use crate::{etcdfsck, etcdfsck_json};
+
+use Series::{V3_4, V3_5, V3_6, V3_7};
+
+fn have(all: &[Series]) -> bool {
+    all.iter().all(|series| series.available())
+}
+
+/// Asserts that the verdict is `expected`, and that `series` does just that on a copy, in the predicted words.
+fn confirm(dir: &Path, series: Series, expected: &str) -> Result<Run> {
+    let run = etcdfsck_json!("check", dir, "--etcd-version", series.release()?);
+    assert!(run.target()["restart"] == expected, "expected {expected} on {series}\n{run}");
+    let copy = scratch()?;
+    let member = Member::new(series, copy.path().join("data"))?;
+    files::sparse_copy(dir, &member.data_dir)?;
+    if expected != "refuses" {
+        member.start()?.client().probe_write()?;
+        return Ok(run);
+    }
+    let predicted = run.target()["restart_message"].as_str().unwrap_or_default().to_owned();
+    let mut server = member.spawn()?;
+    let serves = |log: &str| log.contains("ready to serve client requests");
+    wait_until("etcd gives up", || {
+        Ok(server.process().exit_status()?.is_some() || server.log().contains(&predicted) || serves(&server.log()))
+    })?;
+    let log = server.log();
+    assert!(log.contains(&predicted) && !serves(&log), "etcd {series} does not refuse with {predicted:?}:\n{log}");
+    Ok(run.exits(1))
+}
+
+/// Repairs for `series`, which must then serve `served`.
+fn upgrade(dir: &Path, series: Series, served: &Served) -> Result<()> {
+    etcdfsck!("repair", dir, "--upgrade-to", series.name(), "--apply", "--accept-loss").exits(0);
+    confirm(dir, series, "starts")?.exits(0);
+    let again = etcdfsck_json!("repair", dir, "--upgrade-to", series.name()).exits(0);
+    assert_eq!(again.json()["steps"], serde_json::json!([]));
+    let server = Member::new(series, dir)?.start()?;
+    assert_eq!(Served::read(server.client())?.keys, served.keys);
+    assert_eq!(server.client().members()?.len(), 1);
+    Ok(())
+}
+
+/// Neighbouring series, or with `ETCDFSCK_ALL_SERIES=1` every pair.
+#[test]
+fn newer_releases_start_and_older_ones_refuse() -> Result<()> {
+    let all: Vec<_> = Series::all_available().collect();
+    let reach = if sweep_size("ETCDFSCK_ALL_SERIES", 0) > 0 { all.len() } else { 1 };
+    let pairs = all.iter().flat_map(|&from| all.iter().map(move |&to| (from, to)));
+    let pairs: Vec<_> =
+        pairs.filter(|&(from, to)| (1..=reach).contains(&(from as usize).abs_diff(to as usize))).collect();
+    for_each_case(&pairs, |&(from, to)| {
+        let fixture = Fixture::whole_log(from)?;
+        if to < from {
+            assert!(confirm(&fixture.data_dir, to, "refuses")?.codes("error").contains(&"version-too-old".into()));
+            etcdfsck!("repair", fixture.data_dir, "--upgrade-to", to.name(), "--apply").exits(1);
+        } else {
+            confirm(&fixture.data_dir, to, "starts")?.exits(0);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn v2_keys_in_the_log_or_the_snapshot() -> Result<()> {
+    if !have(&[V3_5, V3_6, V3_7]) {
+        return Ok(());
+    }
+    for (writes_after, on_3_7) in [(0, "refuses"), (30, "wrong-data")] {
+        let scratch = scratch()?;
+        let dir = scratch.path().join("data");
+        let server = Member::new(V3_5, &dir)?.flag("--enable-v2").flag("--snapshot-count=20").start()?;
+        server.client().put("/v3", "kept")?;
+        server.client().put_v2("/coreos.com/network/config", "made-up")?;
+        (0..writes_after).try_for_each(|_| server.client().put("/v3", "kept").map(drop))?;
+        let served = Served::read(server.client())?;
+        server.stop()?;
+        assert_eq!(files::snaps(&dir)?.is_empty(), writes_after == 0);
+
+        confirm(&dir, V3_5, "starts")?.exits(0);
+        assert_eq!(confirm(&dir, V3_6, "refuses")?.says("--upgrade-to 3.6").codes("error"), ["v2-content"]);
+        confirm(&dir, V3_7, on_3_7)?.exits(1);
+
+        let before = files::fingerprint(scratch.path())?;
+        let refused = etcdfsck_json!("repair", dir, "--upgrade-to", "3.6", "--apply").exits(1);
+        assert!(refused.json()["refusal"] == "needs-accept-loss" && !refused.stdout.contains("made-up"), "{refused}");
+        assert_eq!(files::fingerprint(scratch.path())?, before);
+
+        upgrade(&dir, if writes_after == 0 { V3_7 } else { V3_6 }, &served)?;
+        let mut beside = fs::read_dir(scratch.path())?.map(|entry| entry.unwrap().path());
+        let saved = beside.find(|path| path.extension().is_some_and(|end| end == "v2-keys")).expect("a saved file");
+        let keys = serde_json::from_slice::<serde_json::Value>(&fs::read(&saved)?)?["keys"].take();
+        assert_eq!(
+            keys,
+            serde_json::json!([{"key": "/coreos.com/network/config", "value": "made-up", "expires": null}])
+        );
+        assert_eq!(saved.metadata()?.permissions().mode() & 0o777, 0o600);
+    }
+    Ok(())
+}
+
+#[test]
+fn zombies_of_a_restore_by_3_4() -> Result<()> {
+    if !have(&[V3_4, V3_5, V3_6, V3_7]) {
+        return Ok(());
+    }
+    let fixture = Fixture::whole_log(V3_4)?;
+    let restored = Member::new(V3_4, fixture.beside("restored"))?;
+    restored.restore(&fixture.backup, &[])?;
+    let dir = &restored.data_dir;
+    let server = restored.on(V3_5).start()?;
+    let served = Served::read(server.client())?;
+    server.stop()?;
+
+    assert_eq!(confirm(dir, V3_5, "starts")?.exits(0).codes("warning"), ["membership-differs"]);
+    confirm(dir, V3_6, "starts")?.exits(1);
+    confirm(dir, V3_7, "refuses")?.says("no quorum");
+    let on_3_6 = restored.on(V3_6).in_dir(fixture.beside("on-3.6"));
+    files::sparse_copy(dir, &on_3_6.data_dir)?;
+    assert_eq!(on_3_6.start()?.client().members()?.len(), 2);
+    upgrade(dir, V3_7, &served)
+}
+
+/// 3.5.1 to 3.5.19 leave a promoted member's row as it was.
+#[test]
+fn learners_that_were_promoted_long_ago() -> Result<()> {
+    if !have(&[V3_5, V3_6, V3_7]) {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let mut cluster = Cluster::new(V3_5, scratch.path(), 1, &["--heartbeat-interval=20", "--election-timeout=400"])?;
+    cluster.start_all()?;
+    for _ in 0..2 {
+        cluster.add(true)?;
+        let learner = cluster.client(0).members()?.into_iter().find(|member| member.learner).expect("a learner");
+        cluster.client(cluster.leader()?).promote_member(learner.id)?;
+        cluster.settle()?;
+    }
+    cluster.client(0).put("/kept", "value")?;
+    cluster.settle()?;
+    cluster.stop_all()?;
+    for series in [V3_6, V3_7] {
+        confirm(&cluster.members[0].data_dir, series, "refuses")?.says("2 learners");
+    }
+
+    for member in &mut cluster.members {
+        etcdfsck!("repair", member.data_dir, "--upgrade-to", "3.6", "--apply").exits(0);
+        etcdfsck!("check", member.data_dir, "--etcd-version", "3.6").exits(0);
+        let unsafe_here = etcdfsck_json!("repair", member.data_dir, "--bump-revision", "5", "--apply").exits(1);
+        assert_eq!(unsafe_here.json()["refusal"], "unsafe-for-cluster");
+        member.series = V3_6;
+    }
+    cluster.start_all()?;
+    let members = cluster.client(0).members()?;
+    assert!(members.len() == 3 && members.iter().all(|member| !member.learner));
+    assert!(cluster.client(1).get("/kept")?.is_some());
+    cluster.client(2).probe_write()
+}
+
+#[test]
+fn a_downgrade_that_etcd_has_prepared() -> Result<()> {
+    if !have(&[V3_4, V3_5, V3_6]) {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let dir = scratch.path().join("data");
+    let member = Member::new(V3_6, &dir)?;
+    let server = member.start()?;
+    server.client().put("/kept", "value")?;
+    server.stop()?;
+    // With no snapshot yet, nothing that 3.4 reads names a version.
+    confirm(&dir, V3_4, "starts")?.exits(1).says("will not notice");
+    confirm(&dir, V3_5, "refuses")?;
+
+    let server = member.start()?;
+    server.client().etcdctl(&["downgrade", "enable", "3.5"])?;
+    wait_until("the storage is downgraded", || Ok(server.client().http_get("/version")?["storage"] == "3.5.0"))?;
+    wait_until("etcd takes a snapshot", || {
+        server.client().put("/kept", "value").and_then(|_| Ok(!files::snaps(&dir)?.is_empty()))
+    })?;
+    server.stop()?;
+    confirm(&dir, V3_5, "starts")?.exits(0);
+    confirm(&dir, V3_6, "starts")?.exits(0);
+    confirm(&dir, V3_4, "refuses").map(drop)
+}
+
+#[test]
+fn leases_and_revision_are_given_back_to_a_copy() -> Result<()> {
+    if !have(&[Series::V3_2, V3_5]) {
+        return Ok(());
+    }
+    let sample = sample("migration")?;
+    let [before, copy] = ["before", "key-copy"].map(|name| sample.path().join("migration").join(name));
+    etcdfsck!("repair", copy, "--reattach-leases", "--apply").exits(0).says("2 API server records");
+    assert_eq!(etcdfsck_json!("diff", before, copy).codes("error"), ["diff-revision-back"]);
+    etcdfsck!("repair", copy, "--reattach-leases", "--bump-revision", "1000", "--apply").exits(0);
+    etcdfsck!("check", copy, "--fail-on", "warning").exits(0);
+    etcdfsck!("diff", before, copy).exits(0);
+
+    for series in [Series::V3_2, V3_5] {
+        let server = Member::new(series, &copy)?.start()?;
+        let client = server.client();
+        assert!(client.revision()? >= 1045 && client.keys_at(43).is_err());
+        let event = client.get("/registry/events/app/e1")?.expect("the event");
+        assert!(client.time_to_live(event.lease)?.is_some_and(|ttl| ttl > 3000));
+        if series == V3_5 {
+            wait_until("the dead API servers expire", || Ok(client.keys_at(0)?.len() == 40))?;
+            client.probe_write()?;
+        }
+        server.stop()?;
+    }
+    etcdfsck!("check", copy).exits(0);
+    Ok(())
+}
+
+#[test]
+fn a_learner_is_enough_to_forbid_an_edit_of_the_keys() -> Result<()> {
+    if !have(&[V3_5]) {
+        return Ok(());
+    }
+    let (scratch, never_started) = (scratch()?, Port::reserve()?);
+    let dir = scratch.path().join("data");
+    let server = Member::new(V3_5, &dir)?.start()?;
+    server.client().put("/registry/masterleases/192.0.2.1", "x")?;
+    server.client().add_member(&never_started.url(), true)?;
+    server.stop()?;
+    let run = etcdfsck_json!("repair", dir, "--reattach-leases", "--apply").exits(1);
+    assert_eq!(run.json()["refusal"], "unsafe-for-cluster");
+    Ok(())
+}
