@@ -252,3 +252,47 @@ fn is_same(left: &Logged<'_>, right: &Logged<'_>) -> bool {
     (left.term, left.kind) == (right.term, right.kind)
         && (left.kind == EntryType::ConfChange || std::ptr::eq(left.data, right.data) || left.data == right.data)
 }
+
+#[cfg(test)]
+mod tests {
+    use etcdfsck_format::raft::{Entry, HardState, Identity};
+    use etcdfsck_format::wal::Encoder;
+    use etcdfsck_source::Files;
+    use etcdfsck_source::scratch::Scratch;
+
+    use super::*;
+
+    /// A log with entries of these terms from index 1, and then a hard state. The record of `destroyed` is zeroed.
+    fn segment(terms: &[u64], term: u64, commit: u64, destroyed: u64) -> (Scratch, Files) {
+        let (mut bytes, scratch) = (Vec::new(), Scratch::new().unwrap());
+        let mut encoder = Encoder::begin(&mut bytes, Identity { member_id: 1, cluster_id: 1 }, true).unwrap();
+        for (index, &term) in (1..).zip(terms) {
+            let data = [if index == destroyed { 0xee } else { 1 }; 16];
+            encoder.entry(&Entry { term, index, data: &data, ..Entry::default() }).unwrap();
+        }
+        encoder.state(HardState { term, vote: 0, commit }).unwrap();
+        if let Some(start) = bytes.windows(16).position(|data| data == [0xee; 16]) {
+            bytes[start..start + 16].fill(0);
+        }
+        let path = scratch.path().join("0000000000000000-0000000000000000.wal");
+        std::fs::write(&path, bytes).unwrap();
+        (scratch, Files::open(&path, None).unwrap())
+    }
+
+    #[test]
+    fn a_deposed_leaders_entry_never_fills_a_gap() {
+        let segments = [segment(&[1, 3, 3, 3], 3, 4, 3), segment(&[1, 2, 2], 2, 1, 0), segment(&[1, 3, 3], 3, 1, 0)];
+        let [damaged, deposed, follower] = segments.each_ref().map(|(_, files)| Log::read(&files.segments));
+
+        let without_a_copy = JointLog::new(&[&damaged, &deposed], None);
+        assert_eq!((without_a_copy.gaps(1..=4), without_a_copy.term_at(3)), (vec![3..=3], Some(3)));
+        assert!(without_a_copy.fork().is_none());
+
+        // The follower has not heard that its copy is committed; its index and term prove that.
+        let whole = JointLog::new(&[&damaged, &deposed, &follower], None);
+        assert_eq!((whole.leads(0, 4), whole.source_of(3)), (true, Some(2)));
+
+        let stale = JointLog::new(&[&damaged, &deposed], Some(EntryId { term: 2, index: 3 }));
+        assert_eq!(stale.fork().map(|fork| fork.index), Some(2));
+    }
+}

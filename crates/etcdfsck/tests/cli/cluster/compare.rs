@@ -7,7 +7,7 @@ use crate::{etcdfsck, etcdfsck_json};
 
 #[test]
 fn lag_across_compactions_is_not_divergence() -> Result<()> {
-    for_each_case(&some_series(&[Series::V3_2, Series::V3_7]), |&series| {
+    for_each_case(&some_series(&[Series::V3_4, Series::V3_7]), |&series| {
         let (root, mut workload) = (scratch()?, Workload::new(5));
         let mut cluster = running(series, root.path(), 3)?;
         workload.run_eventful(cluster.client(1), 60)?;
