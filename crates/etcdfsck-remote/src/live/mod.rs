@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use auth::Auth;
 pub use connect::{Connection, Credentials, is_endpoint};
 pub use error::LiveError;
-pub use state::{KeyspaceHash, Status};
+pub use state::Status;
 
 /// A connection to one member. Every call blocks until it is answered or times out.
 pub struct Endpoint {

@@ -20,20 +20,7 @@ pub struct Status {
     pub cluster_id: u64,
     pub member_id: u64,
     pub leader: Option<u64>,
-    pub is_learner: bool,
-    pub revision: i64,
-    pub raft_term: u64,
     pub commit_index: u64,
-    /// Reported from 3.4.
-    pub applied_index: Option<u64>,
-    pub db_size: i64,
-}
-
-/// The answer to HashKV.
-#[derive(Debug, Clone, Copy)]
-pub struct KeyspaceHash {
-    pub hash: u32,
-    pub compact_revision: i64,
 }
 
 impl Endpoint {
@@ -45,12 +32,7 @@ impl Endpoint {
             cluster_id: header.cluster_id(),
             member_id: header.member_id(),
             leader: Some(status.leader()).filter(|&id| id != 0),
-            is_learner: status.is_learner(),
-            revision: header.revision(),
-            raft_term: status.raft_term(),
             commit_index: status.raft_index(),
-            applied_index: Some(status.raft_applied_index()).filter(|&index| index != 0),
-            db_size: status.db_size(),
         })
     }
 
@@ -89,12 +71,6 @@ impl Endpoint {
         // A lease that expired between the two requests answers with no TTL.
         leases.retain(|_, ttl| *ttl > 0);
         Ok(Some(leases))
-    }
-
-    /// `None` before 3.3, which has no HashKV.
-    pub fn hash_kv(&self, revision: i64) -> Result<Option<KeyspaceHash>, LiveError> {
-        let answer = if_supported(self.call(self.client.maintenance_client().hash_kv(revision)))?;
-        Ok(answer.map(|answer| KeyspaceHash { hash: answer.hash(), compact_revision: answer.compact_version() }))
     }
 
     /// Copies the member's backend as `etcdctl snapshot save` does. The time-out applies to each piece.
