@@ -154,14 +154,17 @@ impl<'a> Pass<'_, 'a> {
     fn follow_swaps(&mut self, index: u64, request: &Request<'a>) {
         let (Request::Txn(txn), seen) = (request, &mut self.seen) else { return };
         match (&txn.compares[..], &txn.success[..]) {
-            ([compare], [Operation::Put(put)]) if compare.range == KeyRange::single(put.key) && !put.ignore_value => {
-                if self.guide.history.newest_before(put.key, self.end).is_none() && !seen.may_be_deleted(put.key) {
-                    let creates = matches!(
-                        compare.operand,
-                        Operand::ModRevision(0) | Operand::CreateRevision(0) | Operand::Version(0)
-                    );
-                    seen.likely_missing.entry(put.key).or_insert((index, *put, false)).2 |= creates;
-                }
+            ([compare], [Operation::Put(put)])
+                if compare.range == KeyRange::single(put.key)
+                    && !put.ignore_value
+                    && self.guide.history.newest_before(put.key, self.end).is_none()
+                    && !seen.may_be_deleted(put.key) =>
+            {
+                let creates = matches!(
+                    compare.operand,
+                    Operand::ModRevision(0) | Operand::CreateRevision(0) | Operand::Version(0)
+                );
+                seen.likely_missing.entry(put.key).or_insert((index, *put, false)).2 |= creates;
             }
             (_, [Operation::Delete(Delete { range, .. })])
                 if seen.likely_missing.get(range.key).is_some_and(|put| !put.2) =>
