@@ -40,6 +40,7 @@ pub(super) fn attest<'a>(
     let mut pass = Pass { guide, end, verified, oldest_possible: revision, has_no_gates, seen: Seen::default() };
     entries().for_each(|logged| pass.visit(&logged, logged.index >= unbroken_from));
     let seen = pass.seen;
+    seen.confirm_valueless(guide, end, verified);
 
     let witness = |count: usize| seen.witnesses.len().checked_sub(count).map_or(i64::MAX, |at| seen.witnesses[at]);
     let certain_from = seen.covered_from.unwrap_or(i64::MAX);
@@ -112,6 +113,9 @@ struct Seen<'a> {
     covered_from: Option<i64>,
     /// Keys with a put that takes its value from an earlier one.
     copies_value: HashSet<&'a [u8]>,
+    /// Rows of such puts, newest first, each with the row that it took its value from.
+    copies: Vec<(usize, usize)>,
+    revoked: HashSet<i64>,
     leases_of_copies: HashSet<(&'a [u8], i64)>,
     /// Keys that may have been deleted, and ranges by their start.
     deleted: HashSet<&'a [u8]>,
@@ -143,6 +147,9 @@ impl<'a> Pass<'_, 'a> {
             Operation::Delete(delete) => self.seen.delete(delete.range),
             _ => {}
         });
+        if let Request::LeaseRevoke(lease) = request {
+            self.seen.revoked.insert(lease);
+        }
         if is_unbroken {
             self.follow_swaps(logged.index, &request);
         }
@@ -177,6 +184,8 @@ impl<'a> Pass<'_, 'a> {
 
     fn put(&mut self, index: u64, put: &Put<'a>, is_unbroken: bool, is_certain: bool) {
         let (history, seen) = (self.guide.history, &mut self.seen);
+        let is_value = |position: &usize| !history.rows()[*position].is_tombstone();
+        let value_from = |from: Option<usize>| std::iter::successors(from, |at| history.previous(*at)).find(is_value);
         let newest = history.newest_before(put.key, self.end);
         if newest.is_none() && put.lease != 0 {
             seen.deleted.insert(put.key);
@@ -184,6 +193,15 @@ impl<'a> Pass<'_, 'a> {
         if put.ignore_value {
             seen.copies_value.insert(put.key);
             seen.leases_of_copies.insert((put.key, put.lease));
+            // Where the row before it survives, the copy is checked against that, and that against its own put.
+            if let Some(newest) = newest
+                && let Some(copy) = seen.awaited.get(&newest).copied().unwrap_or_else(|| value_from(Some(newest)))
+                && let Some(original) = history.previous(copy).filter(is_value)
+                && history.row(original).value == history.row(copy).value
+            {
+                seen.copies.push((copy, original));
+                seen.awaited.insert(newest, Some(original));
+            }
             return;
         }
         let Some(newest) = newest else {
@@ -202,8 +220,6 @@ impl<'a> Pass<'_, 'a> {
             }
             return;
         };
-        let is_value = |position: &usize| !history.rows()[*position].is_tombstone();
-        let value_from = |from: Option<usize>| std::iter::successors(from, |at| history.previous(*at)).find(is_value);
         let Some(position) = seen.awaited.get(&newest).copied().unwrap_or_else(|| value_from(Some(newest))) else {
             return;
         };
@@ -233,6 +249,25 @@ impl<'a> Pass<'_, 'a> {
 }
 
 impl<'a> Seen<'a> {
+    /// Confirms the rows whose entry holds no value: copies of a confirmed row, and deletes within the log's reach.
+    /// An unfinished compaction leaves many of them.
+    fn confirm_valueless(&self, guide: &Guide<'a>, end: usize, verified: &mut Bitmap) {
+        let history = guide.history;
+        for &(copy, original) in self.copies.iter().rev() {
+            if verified.contains(original) {
+                verified.insert(copy);
+            }
+        }
+        let oldest = (0..end).find(|position| verified.contains(*position)).unwrap_or(end);
+        for position in (oldest..end).filter(|position| history.rows()[*position].is_tombstone()) {
+            let was_revoked =
+                || history.previous(position).is_some_and(|put| self.revoked.contains(&history.row(put).lease));
+            if self.may_be_deleted(history.rows()[position].key()) || was_revoked() {
+                verified.insert(position);
+            }
+        }
+    }
+
     fn delete(&mut self, range: KeyRange<'a>) {
         if range.end.is_empty() {
             self.deleted.insert(range.key);

@@ -163,6 +163,16 @@ fn coverage(member: &Member<'_>, dir: &Path) -> Result<Option<Coverage>> {
     let is_tagged = |&position: &usize| history.row(position).value.first_chunk().is_some_and(|tag| tags.contains(tag));
     let Some(oldest) = (0..history.rows().len()).find(is_tagged) else { return Ok(None) };
     let logged = oldest..history.rows().len();
+    let unverified: Vec<_> = logged.clone().filter(|&row| !replay.verified.contains(row)).collect();
+    if unverified.len() > 3 {
+        let revisions: Vec<_> = unverified.iter().map(|&row| history.row(row).revision.to_string()).collect();
+        let Records { scheduled_compaction: scheduled, finished_compaction: finished, .. } = member.backend.records;
+        println!(
+            "{}: from {:?}, compaction {finished:?} to {scheduled:?}, unverified {revisions:?}",
+            dir.display(),
+            replay.origin
+        );
+    }
     Ok(Some(Coverage { logged: logged.len(), verified: logged.filter(|&row| replay.verified.contains(row)).count() }))
 }
 
