@@ -1,6 +1,6 @@
 //! How etcd opens its backend, loads the rows, and matches it with the snapshot.
 
-use etcdfsck_format::bolt::{Page, PageError};
+use etcdfsck_format::bolt::{Page, PageError, PageKind};
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::backend::{Backend, FREELIST, PageFault, Problem, RowFlaw, StoredRow};
 use etcdfsck_model::{Member, Version};
@@ -14,7 +14,9 @@ pub(super) fn open(member: &Member<'_>, version: Version) -> Gate {
     }
     for fault in &backend.page_faults {
         match fault.problem {
-            Problem::LooseBound | Problem::WrongLevel => {}
+            Problem::LooseBound => {}
+            // bbolt does not mind the depth of a page, only that it leads to none that another does.
+            Problem::WrongLevel if !shares_a_child(backend, fault) => {}
             Problem::Page(PageError::BeyondFile) => return refuses("fatal error: fault"),
             _ if fault.bucket == FREELIST => return refuses("invalid freelist page"),
             Problem::Order if !version.checks_key_order_at_start() => {
@@ -35,6 +37,16 @@ pub(super) fn open(member: &Member<'_>, version: Version) -> Gate {
     Ok(())
 }
 
+fn shares_a_child(backend: &Backend<'_>, fault: &PageFault<'_>) -> bool {
+    let branch =
+        Page::at(backend.geometry(), backend.file, fault.page).ok().filter(|page| page.kind == PageKind::Branch);
+    branch.is_some_and(|page| {
+        (0..page.count())
+            .filter_map(|at| page.branch_element(at))
+            .any(|(_, child)| backend.used.contains(child as usize))
+    })
+}
+
 /// etcd indexes rows in page order, and stops when a key's revision does not rise.
 fn puts_a_key_out_of_order(backend: &Backend<'_>, fault: &PageFault<'_>) -> bool {
     let Ok(page) = Page::at(backend.geometry(), backend.file, fault.page) else { return true };
@@ -44,7 +56,7 @@ fn puts_a_key_out_of_order(backend: &Backend<'_>, fault: &PageFault<'_>) -> bool
         (0..page.count()).filter_map(|at| page.leaf_element(at)).filter(|element| !fault.bounds.contains(element.key));
     let mut strays = elements.filter_map(|element| StoredRow::new(element.key, element.value).ok());
     fault.bucket != bucket::KEY
-        || page.kind != etcdfsck_format::bolt::PageKind::Leaf
+        || page.kind != PageKind::Leaf
         || strays.any(|stray| {
             let up_to = history.rows().partition_point(|row| row.revision() <= stray.revision());
             let earlier_is_newer = history
