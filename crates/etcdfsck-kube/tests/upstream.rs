@@ -1,5 +1,6 @@
 //! `k8s.io/api` ships one object of every kind, with every field set, as both protobuf and JSON.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -7,9 +8,19 @@ use std::{env, fs};
 use etcdfsck_kube::{Coverage, Encoding, Keyring, decode, verify};
 use serde_json::Value;
 
+fn has_go(test: &str) -> bool {
+    let found = Command::new("go").arg("version").output().is_ok();
+    if !found {
+        assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "this test needs Go");
+        // Not `eprintln!`, which the test runner hides.
+        let _ = writeln!(std::io::stderr(), "LEFT OUT: {test}, for want of Go");
+    }
+    found
+}
+
 fn samples(version: &str) -> Vec<PathBuf> {
     let module = format!("k8s.io/api@{version}");
-    let output = Command::new("go").args(["mod", "download", "-json", &module]).output().expect("this test needs Go");
+    let output = Command::new("go").args(["mod", "download", "-json", &module]).output().unwrap();
     let download: Value = serde_json::from_slice(&output.stdout).unwrap();
     let directory = download["Dir"].as_str().unwrap_or_else(|| panic!("{download}"));
     let files = fs::read_dir(format!("{directory}/testdata/HEAD")).unwrap().map(|entry| entry.unwrap().path());
@@ -18,6 +29,9 @@ fn samples(version: &str) -> Vec<PathBuf> {
 
 #[test]
 fn every_kind_decodes_to_upstreams_json() {
+    if !has_go("every_kind_decodes_to_upstreams_json") {
+        return;
+    }
     let versions = env::var("ETCDFSCK_KUBE_API_VERSIONS").unwrap_or_else(|_| "v0.34.13 v0.37.4".into());
     for version in versions.split(' ') {
         let mut compared = 0;
@@ -41,6 +55,9 @@ fn every_kind_decodes_to_upstreams_json() {
 
 #[test]
 fn damaged_objects_are_noticed_and_never_panic() {
+    if !has_go("damaged_objects_are_noticed_and_never_panic") {
+        return;
+    }
     let path = samples("v0.34.13").into_iter().find(|path| path.ends_with("core.v1.Service.pb")).unwrap();
     let stored = fs::read(path).unwrap();
     // The envelope ends in two empty fields that nothing needs.
