@@ -1,0 +1,1 @@
+//! What scripts rely on: the JSON Schema, command lines, exit codes, finding codes and stored formats.

@@ -1,0 +1,1 @@
+//! Hostile conditions and input past the limits.
