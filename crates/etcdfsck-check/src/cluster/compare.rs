@@ -47,7 +47,7 @@ pub struct Standing {
     pub cluster_id: Option<Hex>,
     pub learner: bool,
     pub term: u64,
-    pub applied_index: u64,
+    pub consistent_index: u64,
     pub commit_index: u64,
     pub last_index: u64,
     pub last_term: u64,
@@ -65,7 +65,7 @@ impl Standing {
             member_id: member.id().map(Hex),
             cluster_id: cluster_id.map(Hex),
             term: log.state.term,
-            applied_index: records.consistent_index,
+            consistent_index: records.consistent_index,
             commit_index: member.committed(),
             last_index: log.last_index(),
             last_term: log.term_at(log.last_index()).unwrap_or(0),
@@ -317,7 +317,7 @@ impl Group<'_, '_> {
                 end,
                 !standing.learner,
                 standing.commit_index,
-                standing.applied_index,
+                standing.consistent_index,
                 Reverse(*member),
             )
         };

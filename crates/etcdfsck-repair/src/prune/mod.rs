@@ -59,6 +59,7 @@ pub struct Leftover {
     pub age: Option<i64>,
     pub data: Option<Data>,
     pub fate: Fate,
+    #[serde(rename = "reason")]
     pub why: String,
     #[serde(skip)]
     lockable: Vec<PathBuf>,

@@ -14,12 +14,14 @@ pub fn write(out: &mut Output, report: &Report) -> io::Result<()> {
     let space = &report.space;
     let (backend, quota) = (space.backend_size, report.quota);
     let (colour, standing) = match quota.checked_sub(backend) {
-        Some(left) => {
-            (if report.partial { AnsiColor::Yellow } else { AnsiColor::Cyan }, format!("{} under", size(left)))
-        }
+        Some(left) => (
+            if report.missing.is_empty() { AnsiColor::Cyan } else { AnsiColor::Yellow },
+            format!("{} under", size(left)),
+        ),
         None => (AnsiColor::Red, format!("{} OVER", size(backend - quota))),
     };
-    let partial = report.partial.then(|| "Damage hides part of the backend, which counts as free pages here.".into());
+    let partial = (!report.missing.is_empty())
+        .then(|| "Damage hides part of the backend, which counts as free pages here.".into());
     page(out, "space", &report.path, |out| {
         let headline = format!("{} in all; the backend is {standing} its quota", size(report.total));
         verdict(out, colour, &report.path, &headline, partial)?;

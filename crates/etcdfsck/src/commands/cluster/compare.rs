@@ -110,7 +110,7 @@ fn document(targets: &[Target], comparison: &Comparison) -> Value {
     json!({
         "targets": targets,
         "best": comparison.best.as_ref().and_then(|(best, _)| path(best)),
-        "best_because": comparison.best.as_ref().map(|(_, why)| why),
+        "best_reason": comparison.best.as_ref().map(|(_, why)| why),
         "writes_may_be_missing": coverage.is_none_or(|coverage| !coverage.is_complete()),
         "voters": coverage.map(|coverage| coverage.voters),
         "intact_logs": coverage.map(|coverage| coverage.intact),
@@ -188,7 +188,7 @@ fn verdict(targets: &[Target]) -> (AnsiColor, String) {
 }
 
 fn row(Target { report, standing }: &Target) -> Vec<String> {
-    let Standing { term, applied_index, commit_index, last_index, revision, compact_revision, .. } = standing;
+    let Standing { term, consistent_index, commit_index, last_index, revision, compact_revision, .. } = standing;
     let name = standing.name.clone().or(standing.member_id.map(|id| id.to_string())).unwrap_or_else(|| "-".to_owned());
     let from_log = |number: &u64| if report.log.is_some() { number.to_string() } else { "-".to_owned() };
     vec![
@@ -196,7 +196,7 @@ fn row(Target { report, standing }: &Target) -> Vec<String> {
         if standing.learner { format!("{name} (learner)") } else { name },
         standing.cluster_id.map_or_else(|| "-".to_owned(), |id| id.to_string()),
         from_log(term),
-        applied_index.to_string(),
+        consistent_index.to_string(),
         from_log(commit_index),
         from_log(last_index),
         revision.to_string(),

@@ -109,9 +109,9 @@ impl Listing<'_> {
                 "trusted": copy.gives_members,
                 "gives_quorum": copy.gives_quorum,
                 "members": members(&copy.membership),
-                "removed": ids(&Vec::from_iter(copy.membership.removed.iter().copied())),
-                "voters": copy.conf_state.as_ref().map(|state| ids(&state.voters)),
-                "learners": copy.conf_state.as_ref().map(|state| ids(&state.learners)),
+                "removed_members": ids(&Vec::from_iter(copy.membership.removed.iter().copied())),
+                "voter_ids": copy.conf_state.as_ref().map(|state| ids(&state.voters)),
+                "learner_ids": copy.conf_state.as_ref().map(|state| ids(&state.learners)),
             })
         });
         json!({
@@ -124,7 +124,7 @@ impl Listing<'_> {
             "copies": copies.collect::<Vec<_>>(),
             "findings": self.findings,
             "mentions": self.mentions,
-            "incomplete": self.obstacle(),
+            "missing": self.obstacle().as_slice(),
         })
     }
 

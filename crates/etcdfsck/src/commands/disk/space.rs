@@ -26,7 +26,7 @@ pub struct Args {
     path: PathBuf,
 
     /// The member's separate WAL directory, as given to etcd
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
     /// How many path elements make a prefix
@@ -54,8 +54,8 @@ pub struct Report {
     pub shrink: Option<Figures>,
     /// With `--delete` and its default retention. `None` for anything but a directory.
     pub prune_frees: Option<u64>,
-    /// Damage hides some of the rows.
-    pub partial: bool,
+    /// What damage hides.
+    pub missing: Vec<&'static str>,
     #[serde(skip)]
     pub page_map: Option<PageMap>,
 }
@@ -69,7 +69,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         Format::Json => out.json(&report)?,
         _ => show(&report, out)?,
     }
-    Ok(if report.partial { Exit::Problem } else { Exit::Fine })
+    Ok(if report.missing.is_empty() { Exit::Fine } else { Exit::Problem })
 }
 
 fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
@@ -103,7 +103,9 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
             .map(|shrink| shrink.figures),
         prune_frees,
         page_map: PageMap::of(&member, &[]),
-        partial: is_cut || (should_have_backend && !member.backend.is_whole()),
+        missing: Vec::from_iter(
+            (is_cut || (should_have_backend && !member.backend.is_whole())).then_some("damage hides some of the rows"),
+        ),
     })
 }
 
@@ -116,7 +118,7 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
         None => out.paint(AnsiColor::Red.on_default().bold(), format!("{} OVER", size(backend - quota))),
     };
     writeln!(out, "  The backend has {}, {distance} a quota of {}.", size(backend), size(*quota))?;
-    if report.partial {
+    if !report.missing.is_empty() {
         writeln!(out, "  Damage hides part of the backend, which counts as free pages here: run etcdfsck check.")?;
     }
 

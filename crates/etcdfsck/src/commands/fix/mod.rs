@@ -41,7 +41,7 @@ pub struct FixArgs {
     pub no_undo: bool,
 
     /// The member's separate WAL directory, as given to etcd
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "DIR")]
     pub wal_dir: Option<PathBuf>,
 }
 

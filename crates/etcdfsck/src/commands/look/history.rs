@@ -128,7 +128,7 @@ pub(super) fn source_json(source: &Source) -> Value {
         Source::Backend => json!({"source": "backend"}),
         Source::Log(index) => json!({"source": "log", "index": index}),
         Source::FreedPage(page) => json!({"source": "freed-page", "page": page}),
-        Source::Snapshot(index) => json!({"source": "snapshot", "index": index}),
+        Source::Snapshot(index) => json!({"source": "snap", "index": index}),
     }
 }
 

@@ -55,7 +55,8 @@ struct MetaFacts {
 struct Element<'a> {
     /// put, delete, record, bucket, child or unreadable.
     kind: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// `MAIN` or `MAIN.SUB`, so not the number that `revision` is everywhere else.
+    #[serde(rename = "row_revision", skip_serializing_if = "Option::is_none")]
     revision: Option<String>,
     #[serde(flatten)]
     key: Option<Bytes<'a>>,

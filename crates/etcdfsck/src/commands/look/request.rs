@@ -49,6 +49,7 @@ enum Detail<'a> {
     Value(&'a [u8]),
     Number(i64),
     Text(String),
+    Urls(Vec<String>),
     Flag,
     List(Vec<Description<'a>>),
 }
@@ -150,9 +151,9 @@ impl<'a> Description<'a> {
                 Self::new(Kind::Member, "cluster-version").name("version", version)
             }
             (_, Request::MemberAttributes(set)) => Self::new(Kind::Member, "member-publish")
-                .id("member", set.member_id)
+                .id("member_id", set.member_id)
                 .name("name", set.attributes.name.as_bytes())
-                .text("client_urls", set.attributes.client_urls.join(",")),
+                .with("client_urls", Detail::Urls(set.attributes.client_urls.clone())),
             (_, Request::Downgrade(downgrade)) => Self::new(Kind::Member, "downgrade")
                 .text("version", &downgrade.target_version)
                 .flag("enabled", downgrade.enabled),
@@ -212,7 +213,7 @@ fn compare<'a>(compare: &Compare<'a>, values: bool) -> Description<'a> {
 }
 
 fn alarm(operation: &'static str, alarm: &Alarm) -> Description<'static> {
-    Description::new(Kind::Alarm, operation).text("alarm", alarm.name()).id("member", alarm.member_id)
+    Description::new(Kind::Alarm, operation).text("alarm", alarm.name()).id("member_id", alarm.member_id)
 }
 
 fn auth<'a>(change: &'a AuthChange<'a>) -> Description<'a> {
@@ -255,9 +256,9 @@ fn conf_change(change: &ConfChange) -> Description<'static> {
         Err(_) => return Description::unknown(),
     };
     Description::new(Kind::Member, operation)
-        .id("member", change.node_id)
+        .id("member_id", change.node_id)
         .with_if(!member.name.is_empty(), "name", || Detail::Text(member.name))
-        .with_if(!member.peer_urls.is_empty(), "peer_urls", || Detail::Text(member.peer_urls.join(",")))
+        .with_if(!member.peer_urls.is_empty(), "peer_urls", || Detail::Urls(member.peer_urls))
 }
 
 /// Clients' keys lie under `/1`. etcd keeps the membership under `/0`, and v2 users with their passwords under `/2`.
@@ -301,6 +302,7 @@ impl fmt::Display for Description<'_> {
                 Detail::Value(bytes) => write!(formatter, " {name}=\"{}\"", escape(bytes))?,
                 Detail::Number(number) => write!(formatter, " {name}={number}")?,
                 Detail::Text(text) => write!(formatter, " {name}={}", defuse(text))?,
+                Detail::Urls(urls) => write!(formatter, " {name}={}", defuse(&urls.join(",")))?,
                 Detail::Flag => write!(formatter, " {name}")?,
                 Detail::List(list) => {
                     for (position, inner) in list.iter().enumerate() {
@@ -327,6 +329,7 @@ impl Serialize for Description<'_> {
                 Detail::Name(bytes) | Detail::Value(bytes) => Bytes(name, bytes).add_to(&mut map)?,
                 Detail::Number(number) => map.serialize_entry(name, number)?,
                 Detail::Text(text) => map.serialize_entry(name, text)?,
+                Detail::Urls(urls) => map.serialize_entry(name, urls)?,
                 Detail::Flag => map.serialize_entry(name, &true)?,
                 Detail::List(list) => map.serialize_entry(name, list)?,
             }

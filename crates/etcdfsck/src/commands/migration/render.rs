@@ -36,6 +36,7 @@ pub struct Document<'a> {
 pub struct Described {
     path: String,
     kind: Kind,
+    #[serde(rename = "etcd_version")]
     version: String,
     cluster_id: Option<Hex>,
     revision: i64,
