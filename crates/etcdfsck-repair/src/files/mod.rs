@@ -40,7 +40,8 @@ pub fn children(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+    // The parent of a bare name is the empty path, which cannot be opened.
+    path.parent().map_or(path, |parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
 }
 
 pub fn name(path: &Path) -> &Path {
