@@ -6,6 +6,8 @@ mod html;
 mod live;
 mod output;
 mod render;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod static_glibc;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -13,27 +15,12 @@ use std::process::ExitCode;
 use clap::Parser;
 use etcdfsck_check::words::defuse;
 
-use crate::commands::{Command, Exit};
-use crate::output::{Format, Output};
-
-const EXIT_CODES: &str = "Exit status:
-  0  sound, done, or shown
-  1  damage or a difference found, a change refused, or something not found
-  2  could not run: usage, no such path, not etcd data, no permission, or in use by a running etcd";
-
-/// Checks and repairs etcd data directories and backups, offline.
-#[derive(Parser)]
-#[command(version, after_help = EXIT_CODES)]
-struct Cli {
-    /// Output format
-    #[arg(long, short = 'w', visible_alias = "write-out", global = true, value_enum, default_value_t = Format::Text)]
-    format: Format,
-
-    #[command(subcommand)]
-    command: Command,
-}
+use crate::commands::{Cli, Exit};
+use crate::output::Output;
 
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    static_glibc::use_built_in_name_services();
     etcdfsck_source::exit_on_bus_error();
     etcdfsck_source::scratch::remove_on_interrupt();
     etcdfsck_source::store::set_connector(etcdfsck_remote::store::connect);

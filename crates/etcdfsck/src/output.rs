@@ -17,7 +17,7 @@ pub enum Format {
     Text,
     /// One document
     Json,
-    /// One object a line (listings)
+    /// One object a line (keys, history, wal, undelete)
     Jsonl,
     /// A self-contained page without values (check, space, audit)
     Html,

@@ -3,13 +3,32 @@
 pub mod backups;
 mod check;
 mod cluster;
+mod completions;
 pub mod disk;
 mod explain;
 mod fix;
 mod look;
+mod man_pages;
 mod migration;
 
-use crate::output::Output;
+use crate::output::{Format, Output};
+
+const EXIT_CODES: &str = "Exit status:
+  0  sound, done, or shown
+  1  damage or a difference found, a change refused, or something not found
+  2  could not run: usage, no such path, not etcd data, no permission, or in use by a running etcd";
+
+/// Checks and repairs etcd data directories and backups, offline.
+#[derive(clap::Parser)]
+#[command(version, after_help = EXIT_CODES)]
+pub struct Cli {
+    /// Output format
+    #[arg(long, short = 'w', visible_alias = "write-out", global = true, value_enum, default_value_t = Format::Text)]
+    pub format: Format,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,6 +71,11 @@ pub enum Command {
     History(look::history::Args),
     /// List deleted keys, and write their last values
     Undelete(look::undelete::Args),
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Args),
+    /// Write a manual page for each command; for packaging
+    #[command(hide = true)]
+    ManPages(man_pages::Args),
 }
 
 /// The exit status. Any `Err` is `CouldNotRun` too.
@@ -85,6 +109,8 @@ impl Command {
             Self::Get(args) => look::get::run(&args, out),
             Self::History(args) => look::history::run(&args, out),
             Self::Undelete(args) => look::undelete::run(&args, out),
+            Self::Completions(args) => completions::run(&args, out),
+            Self::ManPages(args) => man_pages::run(&args),
         }
     }
 }
