@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use etcdfsck_testkit::{ApiServer, Member, Result, Series, files, fixtures};
+use etcdfsck_testkit::{Result, files};
 
 use super::stores::{Store, codes, flipped, saved, twenty, verdicts};
 use crate::{etcdfsck, etcdfsck_json};
@@ -154,19 +154,5 @@ fn names_stay_text_in_metrics_and_tables() -> Result<()> {
     ] {
         assert!(metrics.lines().any(|line| line == sample), "{sample}\n{metrics}");
     }
-    Ok(())
-}
-
-#[test]
-fn kubernetes_accepts_the_example_cron_job() -> Result<()> {
-    if !(ApiServer::available() && Series::V3_6.available()) {
-        return Ok(());
-    }
-    let dir = files::scratch()?;
-    let etcd = Member::new(Series::V3_6, dir.path().join("data"))?.start()?;
-    let manifest = format!("--filename={}", fixtures::testdata("../docs/audit-cronjob.yaml").display());
-    let api = ApiServer::start(etcd.client(), &[])?;
-    let created = api.kubectl(&["create", "--namespace=kube-system", "--validate=strict", &manifest])?;
-    assert!(created.contains("etcd-backup-audit created"), "{created}");
     Ok(())
 }

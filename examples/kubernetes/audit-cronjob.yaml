@@ -1,5 +1,6 @@
 # Audits a fleet's backup store every hour, in four pods. A pod that finds a fault fails the Job.
-# Build the image yourself: it needs only the etcdfsck binary and CA certificates.
+# Each logs its report and pushes its metrics to a Pushgateway, for ../prometheus/alerts.yaml.
+# The image is the target with-shell of ../Containerfile.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -25,10 +26,27 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: audit
-              image: registry.example.com/etcdfsck:0.1.0
-              command: [etcdfsck, audit, "s3://etcd-backups/fleet", --max-age=2h, --jobs=2]
-              args: ["--shard=$(JOB_COMPLETION_INDEX)/4"]
+              image: registry.example.com/etcdfsck:0.1.0-shell
+              command: [sh, -c]
+              args:
+                - |
+                  audit() {
+                    etcdfsck audit "$STORE" --max-age=2h --jobs=2 --shard="$JOB_COMPLETION_INDEX/4" \
+                      --cache="$TMPDIR/cache" "$@"
+                  }
+                  audit
+                  status=$?
+                  # Without a verdict nothing is pushed, and the last metrics grow old.
+                  [ "$status" -le 1 ] || exit "$status"
+                  # The cache spares this second run the downloads.
+                  audit --format=prometheus >"$TMPDIR/metrics"
+                  [ $? -le 1 ] || exit 2
+                  wget -q -O - --header="Content-Type: text/plain" --post-file="$TMPDIR/metrics" \
+                    "$PUSHGATEWAY/metrics/job/etcd-backup-audit/shard/$JOB_COMPLETION_INDEX" || exit 2
+                  exit "$status"
               env:
+                - {name: STORE, value: "s3://etcd-backups/fleet"}
+                - {name: PUSHGATEWAY, value: "http://pushgateway.monitoring:9091"}
                 - {name: TMPDIR, value: /scratch}
               envFrom:
                 # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, allowed only to list and read.

@@ -1,0 +1,36 @@
+# Alerts on the metrics of an hourly `etcdfsck audit --format prometheus`, from a Pushgateway or the node exporter.
+# Test a change with `promtool test rules alerts.test.yaml`.
+groups:
+  - name: etcd-backups
+    rules:
+      - alert: EtcdHasNoUsableBackup
+        expr: etcdfsck_audit_usable_backups == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "No backup in {{ $labels.set }} would restore. Take one now."
+
+      - alert: EtcdBackupIsStale
+        expr: etcdfsck_audit_stale == 1 and etcdfsck_audit_usable_backups > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The newest usable backup in {{ $labels.set }} is older than --max-age."
+
+      # A Pushgateway keeps the findings of an earlier run when a later one has none, hence the second condition.
+      - alert: EtcdBackupAuditFoundErrors
+        expr: etcdfsck_audit_findings{severity="error"} > 0 and on (store, shard) etcdfsck_audit_success == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of {{ $labels.code }} in {{ $labels.store }}. See `etcdfsck explain {{ $labels.code }}`."
+
+      - alert: EtcdBackupAuditIsOverdue
+        expr: time() - etcdfsck_audit_timestamp_seconds > 3 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "No audit of {{ $labels.store }} has finished for three hours."
+
+      - alert: EtcdBackupAuditIsAbsent
+        expr: absent(etcdfsck_audit_success)
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: No audit has reported for three hours.
