@@ -1,10 +1,10 @@
 //! Reports and findings as text for a tired person: verdict, cause, what is at stake, a command to paste.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
-use etcdfsck_check::catalogue::{REPAIR, config};
+use etcdfsck_check::catalogue::{REPAIR, backend, config};
 use etcdfsck_check::words::{count, defuse, shell_path};
 use etcdfsck_check::{Coverage, Finding, Findings, Report, Restart, Severity};
 use etcdfsck_source::Kind;
@@ -14,7 +14,12 @@ use crate::output::Output;
 /// How many findings of one code the text shows.
 const SHOWN_PER_CODE: usize = 3;
 
-pub fn report(out: &mut Output, report: &Report, wal_dir: Option<&Path>) -> io::Result<()> {
+/// The commands that a finding's advice names without their directory.
+const TAKE_THE_DIRECTORY: [&str; 6] =
+    ["repair", "prune", "shrink", "member solo", "member readdress", "member reconcile"];
+
+/// `wal_dir` and `from` are what `check` was given, and go into the next command.
+pub fn report(out: &mut Output, report: &Report, wal_dir: Option<&Path>, from: &[PathBuf]) -> io::Result<()> {
     let (colour, verdict) = verdict(report);
     let verdict = out.paint(colour.on_default().bold(), verdict);
     let message = match (report.restart, &report.restart_message) {
@@ -27,15 +32,45 @@ pub fn report(out: &mut Output, report: &Report, wal_dir: Option<&Path>) -> io::
     findings(out, &report.findings)?;
 
     writeln!(out, "\n{}Nothing was modified.", report.coverage.map(coverage).unwrap_or_default())?;
-    let Some(worst) = report.findings.first().filter(|worst| worst.severity > Severity::Note) else { return Ok(()) };
+    let Some(worst) = report.findings.first().filter(|worst| worst.severity > Severity::Note) else {
+        return quorum_needed(out, report);
+    };
     let wal_dir = wal_dir.map(|path| format!(" --wal-dir {}", shell_path(path))).unwrap_or_default();
+    let dir = shell_path(&report.path) + &wal_dir;
     match (worst.next_step == REPAIR, report.kind) {
         (true, Kind::DataDir) => {
-            writeln!(out, "Next, shows the plan and any loss:  etcdfsck repair {}{wal_dir}", shell_path(&report.path))
+            let from: String = from.iter().map(|path| format!(" --from {}", shell_path(path))).collect();
+            writeln!(out, "Next, to see the plan and any loss:  etcdfsck repair {dir}{from}")
         }
+        (false, Kind::DataDir) => writeln!(out, "Next: {}", with_directory(&defuse(&worst.next_step), &dir)),
         (true, Kind::Backup) => writeln!(out, "Next: use another backup."),
         _ => writeln!(out, "Next: {}", defuse(&worst.next_step)),
     }
+}
+
+/// Makes the commands in a piece of advice ready to paste.
+fn with_directory(advice: &str, dir: &str) -> String {
+    let complete = |part: &str| {
+        let rest = |command: &&str| {
+            let rest = part.strip_prefix("etcdfsck ")?.strip_prefix(command)?;
+            (rest.is_empty() || rest.starts_with(" --")).then(|| format!("etcdfsck {command} {dir}{rest}"))
+        };
+        TAKE_THE_DIRECTORY.iter().find_map(rest).unwrap_or_else(|| part.to_owned())
+    };
+    advice.split('`').map(complete).collect::<Vec<_>>().join("`")
+}
+
+/// "Will start" alone would mislead the operator of a last survivor.
+fn quorum_needed(out: &mut Output, report: &Report) -> io::Result<()> {
+    let voters = report.member.as_ref().map_or(0, |member| member.voters);
+    if report.kind != Kind::DataDir || voters < 2 {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "It serves only while {} of its {voters} voters run. If too many are gone for good, see `etcdfsck member --help`.",
+        voters / 2 + 1
+    )
 }
 
 /// Each finding after a blank line, worst first, with repeats folded.
@@ -70,6 +105,16 @@ pub fn style(severity: Severity) -> Style {
 }
 
 pub fn verdict(report: &Report) -> (AnsiColor, String) {
+    match verdict_on_damage(report) {
+        // A sound member that refuses writes is no all-clear.
+        (AnsiColor::Green, text) if report.findings.has(&backend::ALARM_ACTIVE) => {
+            (AnsiColor::Yellow, format!("{text}, but an ALARM is raised"))
+        }
+        verdict => verdict,
+    }
+}
+
+fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
     let is_damaged = report.findings.has_errors();
     let series = report.assumed_version.rsplit_once('.').map_or(&*report.assumed_version, |(series, _)| series);
     let noun = match report.kind {

@@ -61,7 +61,7 @@ codes! { "The backend and backups":
     ALARM_ACTIVE = "alarm-active", Warning, "An alarm is raised",
         "Alarms are stored, and outlast restarts and restores. etcd starts, but refuses puts under NOSPACE and all \
          writes under CORRUPT.",
-        "For NOSPACE run `etcdfsck shrink`. For CORRUPT run `etcdfsck compare` on the members before you disarm it.";
+        "For NOSPACE, stop a sole member and run `etcdfsck shrink`; in a cluster, run etcdctl's compact, defrag and alarm disarm. For CORRUPT run `etcdfsck compare` on the members before you disarm it.";
     AUTH_INCONSISTENT = "auth-inconsistent", Warning, "Users and roles do not fit together",
         "A user has a role that does not exist, or authentication is on without a `root` user who could manage it.",
         "Correct the user with etcdctl, or restore from a backup.";

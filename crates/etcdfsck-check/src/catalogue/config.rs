@@ -19,7 +19,7 @@ codes! { "Configuration":
     PEER_URL = "config-peer-url", Error, "The member does not listen where its peers dial it",
         "After the first start the stored peer URLs count, and --initial-advertise-peer-urls is ignored. Once all \
          members have moved, none finds another and there is no leader. A sole voter runs, so there it is a warning.",
-        "Restore the old address, or run `etcdfsck member readdress` on every member.";
+        "If the stored address is the right one, correct the setting. If the members have moved, run `etcdfsck member readdress --map OLD=NEW` on each.";
     INITIAL_CLUSTER = "config-initial-cluster", Warning, "--initial-cluster disagrees with the stored membership",
         "etcd ignores the flag once it has a log, so editing it adds, moves or removes no member. It counts again if the \
          directory is ever emptied.", "Change members with `etcdctl member` or `etcdfsck member`, and make the flag agree.";

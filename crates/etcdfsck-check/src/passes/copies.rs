@@ -13,6 +13,10 @@ pub(crate) fn check(member: &Member<'_>, copy: &Member<'_>, verified: &mut Bitma
         return findings.push(Finding::new(&codes::COPY_UNRELATED, format!("{name} is this very backend")));
     }
     let (history, compacted) = (&backend.history, backend.records.compacted());
+    // With its own rows gone, this member says nothing about the copy, which may be just what repairs it.
+    if history.rows().is_empty() && findings.has_errors() {
+        return;
+    }
     let (mut equal, mut differing, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
     for row in theirs.rows().take_while(|row| row.revision.main <= backend.revision()) {
         // The copy shows that a row outlasted our compaction only if it reaches that far itself.

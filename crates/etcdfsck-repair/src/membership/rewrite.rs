@@ -109,8 +109,14 @@ impl<'a> Rewrite<'a> {
         let is_alone = self.outcome().voters().eq([self.log.identity.member_id]);
         plan.voters = if is_alone { Voters::Sole } else { Voters::Several };
         let Self { member, log, backend } = self;
-        let (index, kept) = (log.cluster.index, count(log.entries.len(), "entry"));
-        plan.step(format!("Write these members into the backend, and into a new .snap file and log that begin at entry {index}, with the {kept} after it."));
+        let kept = match log.entries.len() {
+            0 => String::new(),
+            entries => format!(", with the {} after it", count(entries, "entry")),
+        };
+        let index = log.cluster.index;
+        plan.step(format!(
+            "Write these members into the backend, and into a new .snap file and log that begin at entry {index}{kept}."
+        ));
         if member.version.has_backend() {
             let mut backend = backend.unwrap_or_else(|| Draft::of(&member.backend));
             reconcile::store(&log.cluster, &mut backend.records);

@@ -106,7 +106,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             if !targets.is_empty() {
                 writeln!(out)?;
             }
-            render::report(out, &report, wal_dir.as_deref())?;
+            render::report(out, &report, wal_dir.as_deref(), &args.from)?;
         }
         targets.push(report);
     }

@@ -28,7 +28,7 @@ pub struct FixArgs {
     #[arg(long)]
     pub accept_loss: bool,
 
-    /// Write the result to this new directory, and leave DIR alone
+    /// Write the result to this new directory, and leave DIR alone; needs no --apply
     #[arg(long, value_name = "NEW", conflicts_with_all = ["undo_dir", "no_undo"])]
     pub out: Option<PathBuf>,
 
@@ -60,6 +60,8 @@ pub struct Session {
     recovered: Option<String>,
     /// Errors that the result may have, since the command does not set out to mend them.
     pub tolerated: Vec<&'static Code>,
+    /// What to try before accepting a loss.
+    pub instead_of_loss: Option<&'static str>,
     /// Lines of text to go before the steps.
     pub listing: Vec<String>,
     /// Further fields of the JSON document.
@@ -102,8 +104,8 @@ pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> any
     } else if args.apply && args.out.is_none() {
         directory.recover()?;
     }
-    let (tolerated, listing, json) = Default::default();
-    Ok(Some(Session { directory, args: args.clone(), request, recovered, tolerated, listing, json }))
+    let (tolerated, instead_of_loss, listing, json) = Default::default();
+    Ok(Some(Session { directory, args: args.clone(), request, recovered, tolerated, instead_of_loss, listing, json }))
 }
 
 /// The data directory that `dir` stands for: itself, its parent if it is `member`, or a volume's live one.
@@ -134,7 +136,7 @@ impl Session {
     /// Prints the plan, carries it out if that was asked for and nothing speaks against it, and prints the outcome.
     pub fn finish(self, mut plan: Plan, out: &mut Output) -> anyhow::Result<Exit> {
         let destination = self.destination()?;
-        let Self { directory, args, request, recovered, tolerated, listing, json } = self;
+        let Self { directory, args, request, recovered, tolerated, instead_of_loss, listing, json } = self;
         let (command, data) = (request.command.clone(), directory.layout().data().to_owned());
         let has_work = plan.refusal.is_none() && (!plan.changes.is_empty() || args.out.is_some());
         let planned = destination.as_ref().unwrap_or(&Destination::InPlaceWithoutUndo);
@@ -142,7 +144,9 @@ impl Session {
 
         if plan.refusal.is_none() && !plan.losses.is_empty() && !args.accept_loss {
             let reason = "This plan loses data, and so needs --accept-loss.";
-            plan.refusal = Some(Refusal::new(RefusalKind::NeedsAcceptLoss, reason));
+            let mut refusal = Refusal::new(RefusalKind::NeedsAcceptLoss, reason);
+            refusal.safe_steps.extend(instead_of_loss.map(str::to_owned));
+            plan.refusal = Some(refusal);
         }
         if let Some(job) = &job {
             plan.notes.extend(job.notes());

@@ -67,6 +67,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         rewind_voter: args.rewind_voter,
     };
     let plan = with_progress(|| salvage::plan(&member, options, &arena));
+    if !plan.losses.is_empty() {
+        session.instead_of_loss =
+            Some("First try another copy, even an old one: add --from with a backup or a peer's directory.");
+    }
     session.tolerated.extend(args.rewind_voter.then_some(&WAL_ENTRIES_LOST));
     let edits = Edits {
         upgrade_to: args.upgrade_to,

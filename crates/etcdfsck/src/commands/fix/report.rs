@@ -131,6 +131,10 @@ impl Report {
                 shell_path(record)
             )?;
         }
+        if self.command == "repair" {
+            let place = args.out.as_ref().map(|new| format!(" with --data-dir {}", shell_path(new)));
+            writeln!(out, "Next: start etcd{}", place.as_deref().unwrap_or(" as usual."))?;
+        }
         Ok(())
     }
 

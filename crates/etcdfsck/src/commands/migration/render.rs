@@ -186,7 +186,13 @@ impl<'a> Document<'a> {
         for Prefix { prefix: Key(prefix), counts } in worst_first.iter().take(PREFIXES_SHOWN) {
             table.add_row(row(if prefix.is_empty() { "(other)".into() } else { escape(prefix) }, counts));
         }
-        table.add_row(row(format!("all {} prefixes", self.prefixes.len()), self.totals));
+        table.add_row(row(
+            match self.prefixes.len() {
+                1 => "all".to_owned(),
+                several => format!("all {several} prefixes"),
+            },
+            self.totals,
+        ));
         table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
         writeln!(out, "\n{}", table.trim_fmt())
     }
