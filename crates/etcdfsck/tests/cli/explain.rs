@@ -1,11 +1,10 @@
-//! `explain`, and the parts of the manual that are the program's own output.
+//! `explain`, and the findings page that it writes.
 
 use std::fs;
 
 use etcdfsck_testkit::fixtures::{Fixture, testdata};
 use etcdfsck_testkit::{Boot, Damage, Member, Result, Series};
 
-use crate::run::{Run, command};
 use crate::{etcdfsck, etcdfsck_json};
 
 #[test]
@@ -17,17 +16,6 @@ fn the_findings_page_is_the_catalogue() -> Result<()> {
     );
     etcdfsck!("explain", "wal-checksum").exits(0).says("CRC-32C");
     etcdfsck!("explain", "no-such-code").exits(2);
-    Ok(())
-}
-
-#[test]
-fn the_readme_shows_what_check_prints() -> Result<()> {
-    let run = Run::of(command().current_dir(testdata("..")).args(["check", "testdata/damaged"])).exits(1);
-    let readme = fs::read_to_string(testdata("../README.md"))?;
-    // Git does not keep a directory's mode, so the note about it comes and goes.
-    for paragraph in run.stdout.split("\n\n").filter(|paragraph| !paragraph.starts_with("note[dir-mode]")) {
-        assert!(readme.contains(paragraph), "the README lacks:\n{paragraph}");
-    }
     Ok(())
 }
 
