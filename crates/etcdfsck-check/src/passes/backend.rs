@@ -27,7 +27,11 @@ pub(crate) fn check(
     let backend = &member.backend;
     if backend.file.is_empty() {
         if member.files.kind == Kind::Db || (member.files.kind == Kind::DataDir && member.version.has_backend()) {
-            let problem = if member.backend_file.is_some() { "The file is empty" } else { "The file does not exist" };
+            let problem = if member.backend_file.is_some() {
+                "The backend file is empty"
+            } else {
+                "The backend file does not exist"
+            };
             findings.push(in_backend(member, &codes::DB_MISSING, problem));
         }
         return;

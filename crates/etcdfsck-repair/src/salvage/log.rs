@@ -152,7 +152,7 @@ fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut 
             "v2 keys live only in the .snap file and the log. Writes to them in the lost entries are gone.",
         ));
     } else if member.version.has_v2_store() && !has_snapshot {
-        account.losses.push(Loss::new("v2 keys live only in the .snap file, which is gone. Nothing shows that there were any; all v3 keys are kept."));
+        account.losses.push(Loss::new("v2 keys live only in the .snap file, which is gone. Nothing shows that there were any, and no v3 key depends on it."));
     }
     Ok(cluster)
 }

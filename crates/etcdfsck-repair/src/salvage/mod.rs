@@ -245,4 +245,5 @@ fn unsafe_for_cluster(reason: &str) -> Refusal {
         .instead("Or have them commit a write without it (`etcdctl put`), and then repair with --rewind-voter.")
         .instead("If they have none: stop them all, and repair with --from for the directory of each.")
         .instead("If they are gone for good: `etcdfsck member solo` repairs this one and makes it the only member.")
+        .instead("If no member has data worth keeping: `etcdfsck restore` a backup on each.")
 }

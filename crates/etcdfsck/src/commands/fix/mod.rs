@@ -110,7 +110,8 @@ pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> any
 
 /// The data directory that `dir` stands for: itself, its parent if it is `member`, or a volume's live one.
 pub fn locate(dir: &Path, wal_dir: Option<&Path>) -> anyhow::Result<Layout> {
-    ensure!(!dir.exists() || dir.is_dir(), "{}: not a data directory", dir.display());
+    let hint = "if it is a backup, `etcdfsck restore` makes one from it";
+    ensure!(!dir.exists() || dir.is_dir(), "{}: not a data directory; {hint}", dir.display());
     let files = Files::open(dir, wal_dir)?;
     let is_data_dir = matches!(files.kind, Kind::DataDir | Kind::Empty | Kind::Proxy) && files.unpacked.is_none();
     ensure!(is_data_dir, "{}: not a data directory", dir.display());

@@ -9,7 +9,7 @@ use etcdfsck_model::{Member, Version};
 use etcdfsck_repair::migrate::{self, Edits};
 use etcdfsck_repair::salvage::{self, Arena, Options};
 use etcdfsck_repair::{Plan, Refusal, RefusalKind};
-use etcdfsck_source::Files;
+use etcdfsck_source::{Files, Kind};
 
 use super::FixArgs;
 use crate::commands::Exit;
@@ -78,7 +78,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         bump_revision: args.bump_revision.filter(|by| *by > 0),
         save_beside: session.layout().data(),
     };
-    let plan = with_progress(|| migrate::after(plan, &member, edits));
+    let mut plan = with_progress(|| migrate::after(plan, &member, edits));
+    if files.kind == Kind::Empty {
+        plan.note("There is no member here. Mount its volume, or make one from a backup with `etcdfsck restore`.");
+    }
     if args.upgrade_to.is_some() || args.reattach_leases || args.bump_revision.is_some() {
         session.tolerated.push(&ALARM_ACTIVE);
     }

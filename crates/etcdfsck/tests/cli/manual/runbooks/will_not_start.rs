@@ -55,6 +55,11 @@ fn a_wrong_setting(book: &Runbook) -> Result<()> {
     scene.host(1).write_config()?;
     book.step(scene, "2")?.exits(0).says_quoted("no damage found");
     book.step(scene, "2.2")?.exits(1).says("config-data-dir");
+
+    fs::remove_dir_all(scene.path(1, "/var/lib/etcd/member"))?;
+    book.step(scene, "2")?.exits(1).says_quoted("dir-empty");
+    book.step(scene, "3")?.exits(0).says_quoted("There is no member here");
+    scene.run(1, "etcdfsck repair /etc/etcd/etcd.conf")?.exits(2).says("`etcdfsck restore`");
     Ok(())
 }
 
