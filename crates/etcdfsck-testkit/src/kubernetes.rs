@@ -57,10 +57,16 @@ impl ApiServer {
 
     /// Runs kubectl as an administrator and gives what it prints.
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        output(self.kubectl_command()?.args(arguments))
+    }
+
+    /// kubectl, with the flags that make it an administrator of this server.
+    pub fn kubectl_command(&self) -> Result<Command> {
         let mut command = Command::new(programs::path(PACKAGE, "kubectl")?);
         command.env_clear().env("HOME", self.home.path()).current_dir(self.home.path());
         command.arg(format!("--server=https://127.0.0.1:{}", self.port.number()));
-        output(command.args(["--certificate-authority=apiserver.crt", "--token", TOKEN]).args(arguments))
+        command.args(["--token", TOKEN, "--certificate-authority"]).arg(self.home.path().join("apiserver.crt"));
+        Ok(command)
     }
 
     /// Creates or updates objects, in one run of kubectl.

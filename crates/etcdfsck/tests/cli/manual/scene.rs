@@ -175,6 +175,13 @@ impl Scene {
         Ok(local)
     }
 
+    /// Makes the program of `command`, with its arguments, available under `name`.
+    pub fn install(&self, name: &str, command: &Command) -> Result<()> {
+        let words = std::iter::once(command.get_program()).chain(command.get_args());
+        let line: String = words.map(|word| format!("{word:?} ")).collect();
+        script(&self.dir.path().join("bin").join(name), &format!("exec {line}\"$@\""))
+    }
+
     fn install_tools(&self) -> Result<()> {
         let (bin, path) = (self.dir.path().join("bin"), std::env::var_os("PATH").unwrap_or_default());
         fs::create_dir(&bin)?;
@@ -183,9 +190,8 @@ impl Scene {
             symlink(found.context(tool)?, bin.join(tool))?;
         }
         symlink(env!("CARGO_BIN_EXE_etcdfsck"), bin.join("etcdfsck"))?;
-        let etcdctl = SERIES.program("etcdctl")?;
-        script(&bin.join("etcdctl"), &format!("exec {etcdctl:?} --dial-timeout=2m --command-timeout=2m \"$@\""))?;
-        script(&bin.join("scp"), "exec cp --sparse=always \"$@\"")?;
+        self.install("etcdctl", SERIES.etcdctl()?.args(["--dial-timeout=2m", "--command-timeout=2m"]))?;
+        self.install("scp", Command::new("cp").arg("--sparse=always"))?;
         script(&bin.join("journalctl"), "exec cat \"$HOME/../var/log/etcd\"")
     }
 }
