@@ -252,8 +252,5 @@ fn read_freelist(walker: &mut Walker<'_>, id: u64) -> Option<Vec<u64>> {
         PageKind::Freelist => Err(Problem::ReachedTwice),
         _ => Err(PageError::WrongType(page.header.flags).into()),
     });
-    free.inspect_err(|&problem| {
-        walker.faults.push(PageFault { bucket: FREELIST, page: id, problem, bounds: Bounds::default() })
-    })
-    .ok()
+    free.inspect_err(|&problem| walker.faults.push(PageFault::new(FREELIST, id, problem, Bounds::default()))).ok()
 }

@@ -31,6 +31,14 @@ pub struct PageFault<'a> {
     pub problem: Problem,
     /// The keys that may be lost with it.
     pub bounds: Bounds<'a>,
+    /// Whether the other pages of its level show that it was a branch. The leaves under it may then be unharmed.
+    pub was_branch: bool,
+}
+
+impl<'a> PageFault<'a> {
+    pub(super) fn new(bucket: &'a [u8], page: u64, problem: Problem, bounds: Bounds<'a>) -> Self {
+        Self { bucket, page, problem, bounds, was_branch: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -134,6 +142,7 @@ impl<'a> Walker<'a> {
             BucketValue::Root(root) => vec![(root, Bounds::default())],
         };
         for depth in 0.. {
+            let earlier_faults = self.faults.len();
             let mut nodes = self.visit(bucket, &level, depth);
             // All pages of a level are of one kind; the majority says which.
             let is_bottom = depth == MAX_DEPTH
@@ -154,12 +163,13 @@ impl<'a> Walker<'a> {
                     self.report(bucket, node, problem);
                 }
             }
+            self.faults[earlier_faults..].iter_mut().for_each(|fault| fault.was_branch = true);
         }
         Vec::new()
     }
 
     pub fn report(&mut self, bucket: &'a [u8], node: &Node<'a>, problem: Problem) {
-        self.faults.push(PageFault { bucket, page: node.id, problem, bounds: node.bounds });
+        self.faults.push(PageFault::new(bucket, node.id, problem, node.bounds));
     }
 
     fn visit(&mut self, bucket: &'a [u8], level: &[(u64, Bounds<'a>)], depth: usize) -> Vec<Node<'a>> {
@@ -187,7 +197,7 @@ impl<'a> Walker<'a> {
                         nodes.push(node);
                     }
                 }
-                Err(problem) => self.faults.push(PageFault { bucket, page: id, problem, bounds }),
+                Err(problem) => self.faults.push(PageFault::new(bucket, id, problem, bounds)),
             }
         }
         nodes

@@ -13,7 +13,7 @@ use etcdfsck_model::backend::{Backend, StoredRow, merge_holes};
 use super::correct::{Corrected, Damaged, correct};
 use super::draft::Draft;
 use super::sources::{self, Provenance, Source, compare_rows};
-use super::{Account, Case, guess, patchwork};
+use super::{Account, Case, guess, patchwork, remains};
 
 /// `None`: the file stays as it is.
 pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'a>> {
@@ -197,9 +197,10 @@ fn patch_together<'a>(
         }
         others.push(backend);
     }
+    let mut maybe_deleted = Vec::new();
     if !damaged.holes.is_empty() {
         others.push(Backend::read(case.member.backend.file));
-        patchwork::fill_from_remains(case, &mut damaged, &others, &mut steps);
+        maybe_deleted = remains::fill_from_remains(case, &mut damaged, &others, &mut steps);
     }
     let mut corrected = correct(case, Damaged { is_last_resort: true, ..damaged });
     corrected.steps.splice(..0, steps);
@@ -208,5 +209,7 @@ fn patch_together<'a>(
     }
     announce(case, "all that survives", account);
     account.steps.append(&mut corrected.steps);
-    guess::make_do(case, corrected, account)
+    let draft = guess::make_do(case, corrected, account);
+    account.losses.extend(guess::name_revived(&draft, &maybe_deleted));
+    draft
 }

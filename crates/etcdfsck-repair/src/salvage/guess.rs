@@ -8,7 +8,7 @@ use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::{Envelope, Operand, Operation, Put, Relation, Request, Topic};
 use etcdfsck_format::schema::Lease;
 use etcdfsck_model::Member;
-use etcdfsck_model::backend::Records;
+use etcdfsck_model::backend::{Records, StoredRow};
 use etcdfsck_model::replay::State;
 
 use super::correct::Corrected;
@@ -112,6 +112,17 @@ fn name_holes(case: &Case<'_>, draft: &Draft<'_>, holes: &super::correct::Holes)
     };
     let keys = remains.filter(is_not_made_up_for).map(|(_, key)| lost_key(draft, key.to_vec())).collect();
     Loss { message, keys, revisions: holes.iter().map(range).collect() }
+}
+
+/// Those of the salvaged `rows` that have ended up as the value of their key.
+pub(super) fn name_revived(draft: &Draft<'_>, rows: &[StoredRow<'_>]) -> Option<Loss> {
+    let is_live = |row: &&StoredRow<'_>| {
+        draft.history.position_of(row.revision()).is_some_and(|position| draft.history.is_live(position))
+    };
+    let keys: Vec<_> = rows.iter().filter(is_live).map(|row| lost_key(draft, row.key().to_vec())).collect();
+    let message = "These keys come from pages that nothing points to, which may be older than the last compaction. If one \
+                   was changed or deleted since, that is undone.";
+    (!keys.is_empty()).then(|| Loss { keys, ..Loss::new(message) })
 }
 
 fn lost_key(draft: &Draft<'_>, key: Vec<u8>) -> LostKey {

@@ -10,6 +10,7 @@ mod guess;
 mod log;
 mod patchwork;
 mod peers;
+mod remains;
 mod snaps;
 mod sources;
 
@@ -118,13 +119,13 @@ impl<'a> Case<'a> {
         let is_ahead = |source: &sources::Source<'_>| {
             source.consistent_index > member.log.last_index()
                 && (source.origin == sources::Provenance::OwnFile || member.is_sole_voter())
+                && sources::knows_member(source, member)
         };
         let has_lost_its_index = !member.backend.has_all_records() || member.backend.metas.previous().is_none();
         let is_stale = self.findings.has(&backend_codes::DB_BEHIND_SNAPSHOT);
         member.version.has_backend()
             && (has_lost_its_index || is_stale)
-            && (may_have_gone_on(member)
-                || sources::gather(self).iter().any(|source| is_ahead(source) && sources::knows_member(source, member)))
+            && (may_have_gone_on(member) || sources::gather(self).iter().any(is_ahead))
     }
 
     fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Refusal> {

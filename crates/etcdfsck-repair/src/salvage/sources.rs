@@ -88,7 +88,9 @@ pub(super) fn gather<'a>(case: &Case<'a>) -> Vec<Source<'a>> {
 
 pub(super) fn knows_member(source: &Source<'_>, member: &Member<'_>) -> bool {
     let members = Backend::read_records(source.file, source.meta).records.membership.members;
-    source.origin == Provenance::OwnFile || member.id().is_some_and(|id| members.contains_key(&id))
+    // A restored file still holds commits of the cluster that it came from, whose indexes count another log.
+    let may_predate_it = member.log.is_born_from_restore() && !members.is_empty();
+    (source.origin == Provenance::OwnFile && !may_predate_it) || member.id().is_some_and(|id| members.contains_key(&id))
 }
 
 /// bbolt never overwrites in place, so old roots lie in the file until their pages are reused.

@@ -1,5 +1,7 @@
 //! `repair` takes what is missing from each kind of surviving copy, and says so when there is none.
 
+mod remains;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
