@@ -25,6 +25,30 @@ const fn v3(minor: u8, patch: u16) -> Version {
     Version { major: 3, minor, patch }
 }
 
+const DROPPED_FLAGS: [(Version, &str); 4] = [
+    (v3(4, 0), "ca-file peer-ca-file"),
+    (v3(5, 0), "debug log-output log-package-levels experimental-backend-bbolt-freelist-type"),
+    (
+        v3(6, 0),
+        "enable-v2 experimental-enable-v2v3 proxy proxy-dial-timeout proxy-failure-wait proxy-read-timeout \
+         proxy-refresh-interval proxy-write-timeout",
+    ),
+    (
+        v3(7, 0),
+        "discovery discovery-proxy experimental-bootstrap-defrag-threshold-megabytes \
+         experimental-compact-hash-check-enabled experimental-compact-hash-check-time \
+         experimental-compaction-batch-limit experimental-compaction-sleep-interval experimental-corrupt-check-time \
+         experimental-distributed-tracing-address experimental-distributed-tracing-instance-id \
+         experimental-distributed-tracing-sampling-rate experimental-distributed-tracing-service-name \
+         experimental-downgrade-check-time experimental-enable-distributed-tracing \
+         experimental-enable-lease-checkpoint experimental-enable-lease-checkpoint-persist \
+         experimental-initial-corrupt-check experimental-memory-mlock experimental-peer-skip-client-san-verification \
+         experimental-snapshot-catchup-entries experimental-stop-grpc-service-on-defrag \
+         experimental-txn-mode-write-with-shared-buffer experimental-warning-apply-duration \
+         experimental-warning-unary-request-duration experimental-watch-progress-notify-interval",
+    ),
+];
+
 impl Version {
     /// The newest known release of each series.
     pub const NEWEST: [Self; 9] = [
@@ -171,6 +195,21 @@ impl Version {
     /// Raft's voters are the backend's members, not the snapshot's.
     pub fn takes_voters_from_backend(self) -> bool {
         self >= v3(7, 0)
+    }
+
+    /// A follower that is catching up applies committed entries while it is still writing them to its log.
+    pub fn applies_before_logging(self) -> bool {
+        self >= v3(6, 0) || !self.since(&[v3(4, 21), v3(5, 5)])
+    }
+
+    /// It announces itself with a v3 request, on which members of 3.4 and older panic.
+    pub fn announces_itself_in_v3(self) -> bool {
+        self >= v3(6, 0)
+    }
+
+    /// The flags that an earlier series took, and this one no longer does.
+    pub fn dropped_flags(self) -> impl Iterator<Item = &'static str> {
+        DROPPED_FLAGS.iter().filter(move |(since, _)| self >= *since).flat_map(|(_, flags)| flags.split(' '))
     }
 
     pub fn refuses_unparsable_variables(self) -> bool {

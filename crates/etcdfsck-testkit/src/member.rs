@@ -61,7 +61,8 @@ impl Member {
         self.spawn_by(Command::new(self.series.program("etcd")?))
     }
 
-    fn spawn_by(&self, mut command: Command) -> Result<Server> {
+    /// As [`Self::spawn`], with another build of etcd or a wrapper around it. The flags are added to `command`.
+    pub fn spawn_by(&self, mut command: Command) -> Result<Server> {
         let client_url = self.client_url();
         self.add_identity(command.env_clear());
         command.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);

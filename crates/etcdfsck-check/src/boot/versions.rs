@@ -13,7 +13,7 @@ use super::{Gate, refuses, wrong_data};
 use crate::catalogue::directory::{MEMBERSHIP_DIFFERS, V2_CONTENT, VERSION_TOO_OLD};
 use crate::catalogue::migration::{DOWNGRADE_ENABLED, VERSION_SKIPPED};
 use crate::words::{count, quote, shell_path};
-use crate::{Finding, Findings};
+use crate::{Finding, Findings, Severity};
 
 /// `--max-learners`, unless it is set.
 const MAX_LEARNERS: usize = 1;
@@ -129,7 +129,7 @@ impl<'a> Admission<'a> {
         } else {
             self.fixable(finding)
         };
-        Some((finding.severity(crate::Severity::Error), refuses("too many learner members in cluster")))
+        Some((finding.severity(Severity::Error), refuses("too many learner members in cluster")))
     }
 
     fn v2_requests(&self) -> Blocker {
@@ -161,7 +161,7 @@ impl<'a> Admission<'a> {
         let alive = rows.voters().filter(|id| real.contains(id)).count();
         (alive * 2 <= listed).then_some(())?;
         let message = format!("The backend lists {}, of which {alive} can vote: no quorum", count(listed, "voter"));
-        let finding = self.fixable(Finding::new(&MEMBERSHIP_DIFFERS, message)).severity(crate::Severity::Error);
+        let finding = self.fixable(Finding::new(&MEMBERSHIP_DIFFERS, message)).severity(Severity::Error);
         Some((finding, refuses("failed to publish local member")))
     }
 
@@ -178,10 +178,15 @@ impl<'a> Admission<'a> {
         let ((major, minor), target) = (self.member.version.series(), self.version.series());
         (target > (major, minor.saturating_add(1)) && target != (3, 0) && !self.member.is_sole_voter()).then_some(())?;
         let message = format!("The cluster runs {major}.{minor}, more than one series before etcd {}", self.version);
-        Some((Finding::new(&VERSION_SKIPPED, message), Ok(())))
+        let finding = Finding::new(&VERSION_SKIPPED, message);
+        if !self.version.announces_itself_in_v3() || self.member.version.stores_term() {
+            return Some((finding, Ok(())));
+        }
+        let harm = format!("it makes every member that still runs {major}.{minor} panic");
+        let finding = finding.detail("The older members cannot apply its first request, and the cluster stops.");
+        Some((finding.severity(Severity::Error), wrong_data(harm)))
     }
 
-    /// Up to 3.4 an applied v3 request is skipped unread, so a young directory of 3.6 gets past every check.
     fn announced_version(&self, request: &Request<'_>) -> Option<Version> {
         let text: &[u8] = match request {
             Request::ClusterVersion(text) if self.version.stores_term() => text,
@@ -191,6 +196,7 @@ impl<'a> Admission<'a> {
         str::from_utf8(text).ok()?.parse().ok()
     }
 
+    /// Up to 3.4 an applied v3 request is skipped unread, so a young directory of 3.6 gets past every check.
     fn unnoticed_downgrade(&self) -> Blocker {
         let cluster =
             self.member.membership().cluster_version.filter(|cluster| cluster.series() > self.version.series())?;

@@ -33,7 +33,8 @@ codes! { "The log and its snapshots":
     WAL_ENTRIES_LOST = "wal-entries-lost", Error, "Committed entries are missing from the log",
         "The commit index, a snapshot or the backend shows that the log once reached further. A sole voter then reuses \
          those indexes, and the backend skips the new writes as already applied. One of several voters has forgotten \
-         entries that it acknowledged: it panics under its old leader, and can help to elect one that lacks them.", REPAIR;
+         entries that it acknowledged: it panics under its old leader, and can help to elect one that lacks them. \
+         Some releases leave a sound follower like this if it is killed while it catches up; there it is a warning.", REPAIR;
     WAL_ENTRY_UNDECODABLE = "wal-entry-undecodable", Error, "A log entry holds no request that etcd knows",
         "The record passes its checksum, but its content is not a request of etcd 2.3 to 3.7. It was damaged in memory \
          before it was written, or a newer etcd wrote it.", "Compare with another member, and check the machine's memory.";

@@ -54,8 +54,9 @@ codes! { "Migrations":
         "Until it is finished or cancelled, etcd 3.5 starts only if it is the target.",
         "Start the target version, or run `etcdctl downgrade cancel` on the newer one.";
     VERSION_SKIPPED = "version-skipped", Warning, "The upgrade skips a series",
-        "etcd opens the directory, but members work together only with the series next to their own, so this one cannot \
-         be upgraded while the others run.", "Upgrade one series at a time.";
+        "etcd opens the directory, but supports a mix only of neighbouring series. A member of 3.6 or later makes those \
+         of 3.4 or older panic, which takes the cluster down; there this is an error.",
+        "Upgrade one series at a time.";
     NO_LEADER = "endpoint-no-leader", Error, "The running member has no leader",
         "It cannot reach a majority of the voters, so it takes no writes and its data may be stale.",
         "Start the other members. If they are gone for good, stop this one and run `etcdfsck member list`.";

@@ -3,16 +3,17 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 
 use etcdfsck_testkit::fixtures::{Fixture, sample};
 use etcdfsck_testkit::{
-    Cluster, Member, Port, Result, Series, Served, files, for_each_case, scratch, sweep_size, wait_until,
+    Cluster, Member, Port, Result, Series, Served, files, for_each_case, programs, scratch, sweep_size, wait_until,
 };
 
 use crate::run::Run;
 use crate::{etcdfsck, etcdfsck_json};
 
-use Series::{V3_4, V3_5, V3_6, V3_7};
+use Series::{V3_3, V3_4, V3_5, V3_6, V3_7};
 
 fn have(all: &[Series]) -> bool {
     all.iter().all(|series| series.available())
@@ -20,23 +21,27 @@ fn have(all: &[Series]) -> bool {
 
 /// Asserts that the verdict is `expected`, and that `series` does just that on a copy, in the predicted words.
 fn confirm(dir: &Path, series: Series, expected: &str) -> Result<Run> {
-    let run = etcdfsck_json!("check", dir, "--etcd-version", series.release()?);
-    assert!(run.target()["restart"] == expected, "expected {expected} on {series}\n{run}");
+    confirm_on(dir, series, (&series.release()?, &series.program("etcd")?), expected)
+}
+
+fn confirm_on(dir: &Path, series: Series, (release, etcd): (&str, &Path), expected: &str) -> Result<Run> {
+    let run = etcdfsck_json!("check", dir, "--etcd-version", release);
+    assert!(run.target()["restart"] == expected, "expected {expected} on {release}\n{run}");
     let copy = scratch()?;
     let member = Member::new(series, copy.path().join("data"))?;
     files::sparse_copy(dir, &member.data_dir)?;
+    let mut server = member.spawn_by(Command::new(etcd))?;
     if expected != "refuses" {
-        member.start()?.client().probe_write()?;
+        server.ready()?.client().probe_write()?;
         return Ok(run);
     }
     let predicted = run.target()["restart_message"].as_str().unwrap_or_default().to_owned();
-    let mut server = member.spawn()?;
     let serves = |log: &str| log.contains("ready to serve client requests");
     wait_until("etcd gives up", || {
         Ok(server.process().exit_status()?.is_some() || server.log().contains(&predicted) || serves(&server.log()))
     })?;
     let log = server.log();
-    assert!(log.contains(&predicted) && !serves(&log), "etcd {series} does not refuse with {predicted:?}:\n{log}");
+    assert!(log.contains(&predicted) && !serves(&log), "etcd {release} does not refuse with {predicted:?}:\n{log}");
     Ok(run.exits(1))
 }
 
@@ -193,6 +198,71 @@ fn a_downgrade_that_etcd_has_prepared() -> Result<()> {
     confirm(&dir, V3_5, "starts")?.exits(0);
     confirm(&dir, V3_6, "starts")?.exits(0);
     confirm(&dir, V3_4, "refuses").map(drop)
+}
+
+#[test]
+fn a_downgrade_shuts_out_the_release_that_it_leaves() -> Result<()> {
+    if !have(&[V3_5]) {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let dir = scratch.path().join("data");
+    let server = Member::new(V3_5, &dir)?.start()?;
+    server.client().put("/kept", "value")?;
+    // 3.5 applies this request, but never answers it.
+    let _ = server.client().call("maintenance/downgrade", &serde_json::json!({"action": "ENABLE", "version": "3.4.0"}));
+    server.stop()?;
+    assert_eq!(confirm(&dir, V3_5, "refuses")?.codes("error"), ["downgrade-enabled"]);
+    etcdfsck!("repair", dir, "--upgrade-to", "3.5", "--apply").exits(1).says("downgrade");
+    Ok(())
+}
+
+#[test]
+fn early_3_7_cannot_read_the_announcements_of_3_5() -> Result<()> {
+    const EARLY: &str = "3.7.3";
+    if !(have(&[V3_5, V3_6, V3_7]) && programs::available(EARLY)) {
+        return Ok(());
+    }
+    let (scratch, early) = (scratch()?, programs::path(EARLY, "etcd")?);
+    let dir = &scratch.path().join("data");
+    // The way that upstream prescribes, but too quick for a snapshot.
+    for series in [V3_5, V3_6] {
+        let server = Member::new(series, dir)?.start()?;
+        server.client().put("/kept", "value")?;
+        server.stop()?;
+    }
+    confirm(dir, V3_7, "starts")?.exits(0);
+    assert_eq!(confirm_on(dir, V3_7, (EARLY, &early), "refuses")?.codes("error"), ["v2-content"]);
+    etcdfsck!("repair", dir, "--upgrade-to", EARLY, "--apply").exits(0);
+    confirm_on(dir, V3_7, (EARLY, &early), "starts")?.exits(0);
+    Ok(())
+}
+
+#[test]
+fn one_member_skips_a_series_while_the_others_run() -> Result<()> {
+    let cases = [(V3_3, V3_5, true), (V3_4, V3_6, false), (V3_5, V3_7, true)];
+    for_each_case(
+        &Vec::from_iter(cases.into_iter().filter(|&(from, to, _)| have(&[from, to]))),
+        |&(from, to, works)| {
+            let scratch = scratch()?;
+            let mut cluster = Cluster::new(from, scratch.path(), 3, &[])?;
+            cluster.start_all()?;
+            cluster.client(0).put("/kept", "value")?;
+            cluster.settle()?;
+            cluster.stop(0)?;
+            let run = etcdfsck_json!("check", cluster.members[0].data_dir, "--etcd-version", to.release()?);
+            let (severity, verdict) = if works { ("warning", "starts") } else { ("error", "wrong-data") };
+            assert!(run.codes(severity) == ["version-skipped"] && run.target()["restart"] == verdict, "{run}");
+
+            cluster.leader()?;
+            let skipper = cluster.members[0].on(to).spawn()?;
+            if works {
+                return skipper.ready()?.client().probe_write();
+            }
+            let has_panicked = |peer| cluster.server(peer).log().contains("panic: not implemented");
+            wait_until("both peers panic", || Ok(has_panicked(1) && has_panicked(2)))
+        },
+    )
 }
 
 #[test]
