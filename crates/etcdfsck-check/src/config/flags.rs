@@ -8,6 +8,7 @@ use crate::catalogue::config::{INVALID, QUOTA, UNKNOWN_VALUE};
 use crate::words::size;
 
 const DEFAULT_QUOTA: u64 = 2 << 30;
+const MAX_ELECTION_TIMEOUT: u64 = 50_000;
 const URL_FLAGS: [&str; 6] = [
     "listen-client-urls",
     "listen-client-http-urls",
@@ -30,7 +31,8 @@ impl Reviewer<'_> {
             }
         }
         let is_strict = self.version.refuses_unparsable_variables();
-        for (flag, setting) in config.switches() {
+        let is_read = |flag: &str| self.version.dropped_flags().all(|dropped| dropped != flag);
+        for (flag, setting) in Vec::from_iter(config.switches().filter(|(flag, _)| is_read(flag))) {
             if is_strict && setting.is_known() && setting.as_bool().is_none() {
                 self.invalid(flag, format!("{flag} must be true or false, not {}", setting.value));
             }
@@ -41,7 +43,39 @@ impl Reviewer<'_> {
         if lacks_advertised && !is_proxy && !config.is_yaml {
             self.invalid("listen-client-urls", "listen-client-urls needs advertise-client-urls beside it".into());
         }
+        self.dropped_flags();
+        self.timing();
         self.quota();
+    }
+
+    /// A flag that etcd does not know is fatal. A variable or a line of YAML is passed over.
+    fn dropped_flags(&mut self) {
+        let (config, version) = (self.config, self.version);
+        for flag in version.dropped_flags().filter(|flag| config.get(flag).is_some()) {
+            let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
+            let advice = "Remove it, or use what the upgrade notes of that release put in its place.";
+            if config.is_yaml || config.exported.contains(&variable) {
+                let finding =
+                    self.about(flag, &INVALID, format!("etcd {version} no longer has {flag}, and ignores it"));
+                self.report(finding.severity(Severity::Note).next_step(advice));
+            } else {
+                let finding = self.about(flag, &INVALID, format!("etcd {version} no longer has the flag --{flag}"));
+                self.report_fatal(finding.next_step(advice));
+            }
+        }
+    }
+
+    fn timing(&mut self) {
+        let milliseconds = |flag, default| self.config.get(flag).map_or(Some(default), |set| set.value.parse().ok());
+        let both: Option<(u64, u64)> =
+            milliseconds("heartbeat-interval", 100).zip(milliseconds("election-timeout", 1000));
+        let Some((heartbeat, election)) = both else { return };
+        if !(heartbeat.saturating_mul(5)..=MAX_ELECTION_TIMEOUT).contains(&election) {
+            let flag =
+                if self.config.get("election-timeout").is_some() { "election-timeout" } else { "heartbeat-interval" };
+            let rule = format!("from 5 heartbeats of {heartbeat} ms to {MAX_ELECTION_TIMEOUT} ms");
+            self.invalid(flag, format!("The election timeout is {election} ms, but must be {rule}"));
+        }
     }
 
     pub(super) fn unknown(&mut self, flag: &str) {

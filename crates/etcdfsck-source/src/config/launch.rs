@@ -161,6 +161,15 @@ impl Launch {
             self.objections.retain(|objection| !matches!(objection, Objection::Shadowed { .. }));
         }
         let Self { paths, probes, image_tag, objections, is_yaml, .. } = self;
-        Ok(Config { file: file.to_owned(), is_yaml, objections, probes, image_tag, settings, paths })
+        Ok(Config {
+            file: file.to_owned(),
+            is_yaml,
+            objections,
+            probes,
+            image_tag,
+            exported: self.exported,
+            settings,
+            paths,
+        })
     }
 }

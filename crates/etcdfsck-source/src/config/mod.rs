@@ -111,6 +111,8 @@ pub struct Config {
     pub probes: Vec<Probe>,
     /// The tag of a pod's image, which usually names the etcd release.
     pub image_tag: Option<String>,
+    /// The names of the variables in etcd's environment.
+    pub exported: std::collections::BTreeSet<String>,
     settings: BTreeMap<String, Setting>,
     paths: PathMap,
 }

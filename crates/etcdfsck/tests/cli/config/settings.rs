@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
+use etcdfsck_model::Version;
 use etcdfsck_testkit::{Alarm, Boot, Cluster, Port, Result, Series, scratch, wait_until};
 
 use super::{Host, finds, refuses, series};
@@ -33,6 +36,8 @@ fn settings_that_etcd_rejects() -> Result<()> {
             ("ADVERTISE_CLIENT_URLS", String::new(), "--advertise-client-urls is required"),
             ("QUOTA_BACKEND_BYTES", "8G".to_owned(), "ETCD_QUOTA_BACKEND_BYTES"),
             ("FORCE_NEW_CLUSTER", "no".to_owned(), "ETCD_FORCE_NEW_CLUSTER"),
+            ("HEARTBEAT_INTERVAL", "21".to_owned(), "at least as 5 times"),
+            ("ELECTION_TIMEOUT", "50001".to_owned(), "is too long"),
         ];
         // 3.2 passes over a variable that it cannot parse, and would listen on its default address.
         for (name, value, says) in mistakes.into_iter().filter(|_| series > Series::V3_2) {
@@ -43,7 +48,7 @@ fn settings_that_etcd_rejects() -> Result<()> {
 
         let exports: String = sound.iter().map(|(name, value)| format!("export ETCD_{name}={value}\n")).collect();
         let script = |arguments: &str| host.check_file(&format!("{exports}etcd {arguments}"));
-        refuses(script("--debug true")?, "config-invalid");
+        refuses(script("--auto-tls true")?, "config-invalid");
         host.exits_with(&["--auto-tls", "true"], "is not a valid flag")?;
         refuses(script("'--snapshot-count 5'")?, "config-invalid");
         host.exits_with(&["--snapshot-count 5"], "flag provided but not defined")?;
@@ -53,6 +58,40 @@ fn settings_that_etcd_rejects() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn flags_that_a_series_has_dropped() -> Result<()> {
+    let ever_dropped = Version::newest_of(3, 7).dropped_flags().collect::<Vec<_>>();
+    for series in Series::all_available() {
+        let (etcd, release) = (series.program("etcd")?, series.release()?.parse::<Version>()?);
+        let is_known = |etcd: &Path, flag: &str| -> Result<bool> {
+            // The second flag stops it in any case.
+            let said = Command::new(etcd).args([&format!("--{flag}=1"), "--no-such-flag"]).output()?.stderr;
+            Ok(!String::from_utf8_lossy(&said).contains(&format!("not defined: -{flag}\n")))
+        };
+        let previous = Series::ALL.into_iter().rfind(|other| *other < series).filter(|other| other.available());
+        for flag in &ever_dropped {
+            let is_dropped = release.dropped_flags().any(|dropped| dropped == *flag);
+            let was_known = previous.map(|previous| is_known(&previous.program("etcd")?, flag)).transpose()?;
+            let is_known = is_known(&etcd, flag)?;
+            assert!(if is_known { !is_dropped } else { is_dropped || was_known != Some(true) }, "{flag} on {series}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_dropped_setting_is_fatal_only_as_a_flag() -> Result<()> {
+    if !Series::V3_7.available() {
+        return Ok(());
+    }
+    let mut host = Host::new(Series::V3_7)?;
+    host.set("EXPERIMENTAL_INITIAL_CORRUPT_CHECK", "true");
+    refuses(host.check_pod("")?, "config-invalid");
+    host.exits_with(&["--experimental-initial-corrupt-check=true"], "flag provided but not defined")?;
+    finds(host.check()?, &[]).says("ignores it");
+    host.start()?.1.probe_write()
 }
 
 #[test]
