@@ -123,3 +123,53 @@ fn a_copy_that_stopped_half_way_and_data_left_in_v2() -> Result<()> {
     finds(&volume(scratch.path(), "left", Some(&state), &[("data/new", "v2")])?, &["manager-v2"], &[]);
     Ok(())
 }
+
+#[test]
+fn a_marker_that_asks_for_a_new_cluster() -> Result<()> {
+    let sample = sample("migration")?;
+    let root =
+        volume(&sample.path().join("migration"), "marked", Some(&state("t", "3.5.16")), &[("data/t", "in-place")])?;
+    finds(&root, &[], &[]);
+    fs::write(root.join("please-create-new-cluster"), "")?;
+    assert_eq!(finds(&root, &[], &["manager-unfinished"]).findings()[0]["file"], "please-create-new-cluster");
+    Ok(())
+}
+
+#[test]
+fn a_legacy_member_that_ran_on_after_it_was_copied() -> Result<()> {
+    let series = Series::V3_5;
+    if !series.available() {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let mut legacy = Member::new(series, scratch.path().join("legacy"))?;
+    legacy.name = "etcd-a".into();
+    let mut state = state("t", "3.5.16");
+    state.cluster.as_mut().unwrap().nodes[0].peer_urls = vec![legacy.peer_url.clone()];
+    let run = |member: &Member, key: Option<&str>| {
+        let server = member.start()?;
+        key.map(|key| server.client().put(key, "value")).transpose()?;
+        server.stop()
+    };
+    let copy = |name: &str| {
+        let copy = legacy.in_dir(scratch.path().join(name));
+        files::sparse_copy(&legacy.data_dir, &copy.data_dir).map(|()| copy)
+    };
+    let beside_adopted =
+        |name, place| volume(scratch.path(), name, Some(&state), &[("data/t", "adopted"), (place, "legacy")]);
+    run(&legacy, Some("/before"))?;
+    run(&copy("adopted")?, Some("/after"))?;
+    finds(&beside_adopted("sound", "data-trashcan/t")?, &[], &[]);
+    finds(&beside_adopted("kept", "var/etcd/data")?, &[], &["manager-leftover"]).says("legacy pod has run again");
+
+    // With no write of a key, only the logs tell that the two have parted.
+    run(&legacy, None)?;
+    finds(&beside_adopted("parted", "data-trashcan/t")?, &["manager-loss"], &[]).says("which was copied from here");
+
+    run(&legacy, Some("/only-here"))?;
+    let root = beside_adopted("written", "var/etcd/data")?;
+    let found = finds(&root, &["manager-loss"], &["manager-leftover", "manager-loss"]).findings();
+    assert_eq!(found[0]["evidence"]["keys"][0]["key"], "/only-here");
+    assert_eq!(legacy.in_dir(root.join("data/t")).start()?.client().get("/only-here")?, None);
+    Ok(())
+}
