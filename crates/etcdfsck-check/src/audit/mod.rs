@@ -22,9 +22,8 @@ use sha2::{Digest, Sha256};
 pub use self::cache::Cache;
 use self::examine::{Outcome, examine};
 use self::layout::{Examined, Layout};
-use self::report::Doubt;
 pub use self::report::{Audit, Backup, BackupKind, OtherFile, Set, Summary};
-use crate::catalogue::store::{NONE_USABLE, STALE, UNREADABLE};
+use crate::catalogue::store::{BACKWARDS, NONE_USABLE, STALE, STUCK, UNREADABLE};
 use crate::words::{count, duration};
 use crate::{Finding, Findings, Severity};
 
@@ -187,7 +186,8 @@ fn judge_set(path: String, backups: &mut [Backup], options: &Options) -> Set {
         newest: None,
         stale: false,
     };
-    let fresh = backups.iter_mut().filter(|backup| backup.usable && backup.doubt != Some(Doubt::NotNewer));
+    let is_newer = |backup: &Backup| !backup.findings.has(&STUCK) && !backup.findings.has(&BACKWARDS);
+    let fresh = backups.iter_mut().filter(|backup| backup.usable && is_newer(backup));
     if let Some(newest) = fresh.max_by_key(|backup| saved_at(backup, options.now)) {
         let time = *set.newest.insert(saved_at(newest, options.now));
         let age = time.duration_until(options.now);

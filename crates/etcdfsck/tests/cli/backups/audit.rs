@@ -5,7 +5,7 @@ use std::fs;
 
 use etcdfsck_testkit::{Result, files};
 
-use super::stores::{Store, codes, flipped, saved, twenty, verdicts};
+use super::stores::{MAX_AGE, Store, codes, flipped, saved, twenty, verdicts};
 use crate::{etcdfsck, etcdfsck_json};
 
 const STAMP: &str = "%FT%TZ";
@@ -15,14 +15,17 @@ fn twenty_backups_get_exactly_the_right_verdicts() -> Result<()> {
     let Some(saved) = saved() else { return Ok(()) };
     let (store, best) = twenty(saved)?;
     let before = files::fingerprint(&store.root())?;
-    let run = etcdfsck_json!("audit", store.root(), "--max-age", "2h").exits(1);
+    let run = etcdfsck_json!("audit", store.root(), MAX_AGE).exits(1);
     assert_eq!(store.expected.len(), 20);
     store.assert_verdicts(&run, store.root(), &best);
     assert_eq!(run.json()["encryption_keys"], serde_json::json!(["aescbc:key-2031"]));
-    assert_eq!((run.json()["other_files"].as_array().unwrap().len(), codes(&run.json()["findings"])), (3, vec![]));
+    assert_eq!(
+        run.json()["other_files"].as_array().unwrap().iter().filter(|file| file["expected"] == false).count(),
+        3
+    );
     let text = etcdfsck!("audit", store.root())
         .exits(1)
-        .says("DAMAGE found; 13 of 20 backups usable")
+        .says("DAMAGE found; 12 of 20 backups usable")
         .says("README.md (text)");
     assert!(!text.says(&format!("{best} --out DIR")).says("aescbc:key-2031").stdout.contains("value 3"));
     assert_eq!(files::fingerprint(&store.root())?, before);
@@ -44,6 +47,18 @@ fn only_fresh_data_counts_against_the_age_limit() -> Result<()> {
     etcdfsck!("audit", store.root(), "--fail-on", "warning").exits(1);
     etcdfsck!("audit", store.root(), "--max-age", "1d").exits(1).says("STALE");
     etcdfsck!("audit", store.root(), "--max-age", "1d", "--allow-idle").exits(0);
+    Ok(())
+}
+
+#[test]
+fn copies_of_a_collapsed_backup_are_not_fresh_either() -> Result<()> {
+    let Some(saved) = saved() else { return Ok(()) };
+    let store = Store::new()?;
+    let backups = [(33, &saved.growing[11]), (32, &saved.growing[12]), (31, &saved.growing[13])];
+    for (hours, bytes) in backups.into_iter().chain([(30, &saved.collapsed), (0, &saved.collapsed)]) {
+        store.write(&format!("{}.db", store.time(hours, STAMP)), bytes)?;
+    }
+    assert_eq!(etcdfsck_json!("audit", store.root(), "--max-age", "1d").exits(1).codes("error"), ["backup-stale"]);
     Ok(())
 }
 
@@ -97,7 +112,7 @@ fn the_cache_skips_only_what_has_not_changed() -> Result<()> {
     let (mut store, best) = twenty(saved)?;
     let (root, cache) = (store.root(), store.beside("cache"));
     let audit = || {
-        let run = etcdfsck_json!("audit", root, "--cache", cache).exits(1);
+        let run = etcdfsck_json!("audit", root, MAX_AGE, "--cache", cache).exits(1);
         let cached = run.json()["targets"].as_array().unwrap().iter().filter(|target| target["cached"] == true).count();
         (run, cached)
     };

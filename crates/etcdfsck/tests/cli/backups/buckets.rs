@@ -8,7 +8,7 @@ use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Port, Process, Result, Series, files, programs, wait_until};
 use serde_json::json;
 
-use super::stores::{Store, codes, saved, twenty, verdicts};
+use super::stores::{MAX_AGE, Store, codes, saved, twenty, verdicts};
 use super::{flaky_server, pack};
 use crate::run::{Run, command};
 
@@ -51,7 +51,7 @@ fn twenty_backups_get_the_same_verdicts_from_a_real_s3_server() -> Result<()> {
     let (_server, port) = serve(&store)?;
     for cached in [false, true] {
         let mut audit = client(&port.url());
-        audit.args(["audit", "s3://store", "--max-age", "2h", "-w", "json", "--cache"]).arg(store.beside("cache"));
+        audit.args(["audit", "s3://store", MAX_AGE, "-w", "json", "--cache"]).arg(store.beside("cache"));
         let run = Run::of(&mut audit).exits(1);
         store.assert_verdicts(&run, "s3://store", &best);
         assert_eq!(run.target()["cached"], cached);

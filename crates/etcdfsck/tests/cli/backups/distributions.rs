@@ -9,7 +9,7 @@ use super::pack;
 use super::stores::{Store, codes, flipped, saved, verdicts};
 use crate::{etcdfsck, etcdfsck_json};
 
-const META: &str =
+pub const META: &str =
     r#"{"etcdVersion":"3.5.16","timestamp":"1557253681","clusterSpec":{"memberCount":1,"etcdVersion":"3.5.16"}}"#;
 
 #[test]
@@ -26,9 +26,8 @@ fn etcd_manager() -> Result<()> {
     store.add(&data(2), pack::gzip(&saved.growing[2]), "usable")?;
     store.add(&data(3), pack::gzip(&saved.growing[3]), "usable backup-unfinished")?;
     store.write("main/control/etcd-cluster-spec", r#"{"memberCount":1,"etcdVersion":"3.5.16"}"#)?;
-    let run = etcdfsck_json!("audit", store.root()).exits(1);
-    store.assert_verdicts(&run, store.root(), &data(2));
-    assert_eq!(codes(&run.json()["findings"]), ["manager-control-file"]);
+    store.expected_of_store.push("manager-control-file");
+    store.assert_verdicts(&etcdfsck_json!("audit", store.root()).exits(1), store.root(), &data(2));
 
     store.write("main/control/etcd-cluster-created", r#"{"timestamp":1557253681000000000}"#)?;
     for (backup, code) in [

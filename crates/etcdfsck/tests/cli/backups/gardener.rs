@@ -11,7 +11,7 @@ use super::restore::{assert_serves, restore};
 use super::stores::{Store, verdicts};
 use crate::etcdfsck_json;
 
-fn events(client: &Client, first: i64, last: i64) -> Result<Vec<Value>> {
+pub fn events(client: &Client, first: i64, last: i64) -> Result<Vec<Value>> {
     let mut watch = client.series().etcdctl()?;
     watch.args(["--endpoints", client.url(), "watch", "", "--prefix", "-w", "json", "--rev", &first.to_string()]);
     let (watch, mut events) = (Process::spawn(&mut watch)?, Vec::new());
@@ -23,7 +23,7 @@ fn events(client: &Client, first: i64, last: i64) -> Result<Vec<Value>> {
     Ok(events)
 }
 
-fn delta(events: &[Value], first: i64, last: i64) -> Vec<u8> {
+pub fn delta(events: &[Value], first: i64, last: i64) -> Vec<u8> {
     let own = events.iter().filter(|event| (first..=last).contains(&event["kv"]["mod_revision"].as_i64().unwrap()));
     let elements: Vec<_> = own.map(|event| json!({"etcdEvent": event, "time": "2019-05-07T18:28:01Z"})).collect();
     let json = serde_json::to_vec(&elements).unwrap();

@@ -10,7 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::pack;
+use super::distributions::META;
+use super::{gardener, pack};
 use crate::run::Run;
 
 /// What `etcdctl snapshot save` gave as one cluster went through its life, and once for another cluster.
@@ -20,6 +21,8 @@ pub struct Saved {
     pub growing: Vec<Vec<u8>>,
     pub collapsed: Vec<u8>,
     pub foreign: Vec<Vec<u8>>,
+    /// The other cluster's watch events. Its backups are of revisions 2 to 4, and it went on to 5.
+    foreign_events: Vec<Value>,
 }
 
 /// `None` if the server is not to be had.
@@ -46,7 +49,8 @@ fn record() -> Result<Saved> {
     let growing = (0..14).map(|round| grow(own.client(), round)).collect::<Result<_>>()?;
     own.client().delete_range("/app/", "/app/9")?;
     let foreign = (0..3).map(|round| grow(other.client(), round)).collect::<Result<_>>()?;
-    Ok(Saved { empty, growing, collapsed: save(own.client())?, foreign })
+    let foreign_events = gardener::events(other.client(), 2, other.client().put("/app/last", "write")?)?;
+    Ok(Saved { empty, growing, collapsed: save(own.client())?, foreign, foreign_events })
 }
 
 /// A store in scratch space, with the verdict that each backup in it should get.
@@ -54,11 +58,13 @@ pub struct Store {
     dir: TempDir,
     pub now: Timestamp,
     pub expected: BTreeMap<String, String>,
+    /// The warnings and errors that are about no single backup.
+    pub expected_of_store: Vec<&'static str>,
 }
 
 impl Store {
     pub fn new() -> Result<Self> {
-        Ok(Self { dir: scratch()?, now: Timestamp::now(), expected: BTreeMap::new() })
+        Ok(Self { dir: scratch()?, now: Timestamp::now(), expected: BTreeMap::new(), expected_of_store: Vec::new() })
     }
 
     /// Its parent can be served as the top of an S3 server, where this is the bucket `store`.
@@ -97,6 +103,7 @@ impl Store {
     #[track_caller]
     pub fn assert_verdicts(&self, run: &Run, location: impl AsRef<Path>, best: &str) {
         assert_eq!(verdicts(run), self.expected, "{run}");
+        assert_eq!(codes(&run.json()["findings"]), self.expected_of_store, "{run}");
         assert_eq!(run.json()["best"], location.as_ref().join(best).to_str().unwrap(), "{run}");
     }
 }
@@ -126,23 +133,22 @@ pub fn flipped(backup: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Twenty hourly backups with one of each fault, and the key of the best.
+/// What the audit of [`twenty`] needs in order to find the stale backup.
+pub const MAX_AGE: &str = "--max-age=4h";
+
+/// Twenty backups with one of each fault, and the key of the best: an hourly job's, Gardener's and etcd-manager's.
 pub fn twenty(saved: &Saved) -> Result<(Store, String)> {
     let (mut store, good) = (Store::new()?, &saved.growing);
-    fs::write(store.beside("snapshot.db"), &good[6])?;
-    let tar = pack::tar(store.dir.path(), "snapshot.db");
+    fs::write(store.beside("snapshot.db"), &saved.empty)?;
+    let empty_tar = pack::tar(store.dir.path(), "snapshot.db");
     let cut_gzip = pack::gzip(&good[11]);
-    let backups = [
-        (22, ".db", good[0].clone(), "usable"),
-        (21, ".db.gz", pack::gzip(&good[1]), "usable"),
-        (20, ".db.zst", pack::zstd(&good[2]), "usable"),
-        (19, ".db", flipped(&good[3]), "unusable backup-checksum"),
-        (18, ".db.xz", pack::xz(&good[4]), "usable"),
-        (17, ".db", good[5][..good[5].len() - 20].to_vec(), "unusable backup-truncated"),
-        (16, ".tar", tar, "usable"),
-        (15, ".db", saved.empty.clone(), "unusable backup-empty"),
-        (14, ".zip", pack::zip(&[("snapshot", &good[7])]), "usable"),
-        (13, ".db", saved.foreign[2].clone(), "unusable backup-other-cluster"),
+    let hourly = [
+        (18, ".db", good[0].clone(), "usable"),
+        (17, ".db.zst", pack::zstd(&flipped(&good[3])), "unusable backup-checksum"),
+        (16, ".db.xz", pack::xz(&good[4]), "usable"),
+        (15, ".db", good[5][..good[5].len() - 20].to_vec(), "unusable backup-truncated"),
+        (14, ".tar", empty_tar, "unusable backup-empty"),
+        (13, ".zip", pack::zip(&[("snapshot", &saved.foreign[2])]), "unusable backup-other-cluster"),
         (12, ".db.zlib", pack::zlib(&good[8]), "usable"),
         (11, ".db", good[8].clone(), "usable backup-stuck"),
         (7, ".db", good[10].clone(), "usable backup-gap"),
@@ -154,9 +160,27 @@ pub fn twenty(saved: &Saved) -> Result<(Store, String)> {
         (1, ".db", saved.collapsed.clone(), "usable backup-keys-collapsed"),
         (0, ".db.part", good[13][..5000].to_vec(), "unusable backup-unfinished"),
     ];
-    for (hours, suffix, bytes, verdict) in backups {
+    for (hours, suffix, bytes, verdict) in hourly {
         store.add(&format!("etcd-{}{suffix}", store.time(hours, "%Y%m%dT%H%M%S")), bytes, verdict)?;
     }
+
+    let delta = |revision| gardener::delta(&saved.foreign_events, revision, revision);
+    let chain = [
+        (2, "Full-00000000-00000002", saved.foreign[0].clone(), "usable"),
+        (1, "Incr-00000003-00000003", delta(3), "usable"),
+        (0, "Incr-00000005-00000005", delta(5), "unusable delta-chain-broken"),
+    ];
+    for (hours, name, bytes, verdict) in chain {
+        store.add(&format!("gardener/v2/{name}-{}", store.time(hours, "%s")), bytes, verdict)?;
+    }
+
+    let managed = format!("kops/{}", store.time(30, "%FT%TZ-000001"));
+    store.add(&format!("{managed}/etcd.backup.gz"), pack::gzip(&saved.foreign[1]), "usable backup-stale")?;
+    store.write(&format!("{managed}/_etcd_backup.meta"), META)?;
+    let command = r#"{"timestamp":"1557253681000000000","restoreBackup":{"backup":"2019-05-07T18:28:01Z-000001"}}"#;
+    store.write("kops/control/2019-05-08T09:00:00Z-000000/_command.json", command)?;
+    store.expected_of_store.push("restore-command-dangling");
+
     store.write("README.md", "Backups of the shop cluster.\n")?;
     store.write("logs/job.log.gz", pack::gzip(b"done\n"))?;
     store.write("state.db", b"SQLite format 3\0")?;
