@@ -60,6 +60,8 @@ pub fn restore(order: &Order<'_>) -> Result<Made> {
     apply_deltas(&mut state.keys, &source.changes);
     if let Some(old) = &old {
         roll::forward(&mut state, &backup, old, order.revision, &mut plan)?;
+    } else if order.revision.is_none() {
+        plan.notes.extend(crate::backup::uncommitted_note(&backup));
     }
     if let Some(revision) = order.revision.filter(|revision| *revision != state.keys.revision()) {
         state.keys = rewind(&backup, &state.keys, revision)?;

@@ -1,6 +1,7 @@
 //! Rolling a backup forward through the log of a member that has outlived it.
 
 use etcdfsck_check::catalogue::log as codes;
+use etcdfsck_check::passes::log::{End, end_of, may_have_gone_on};
 use etcdfsck_check::words::{count, span};
 use etcdfsck_check::{Options, Severity, examine};
 use etcdfsck_model::Member;
@@ -120,5 +121,14 @@ fn lost_beyond(index: u64, old: &Member<'_>) -> Option<String> {
     let findings = examine(old, &Options::default()).findings.into_iter();
     let mut damage =
         findings.filter(|finding| finding.severity == Severity::Error && hides_entries.contains(&finding.code));
-    damage.find(|finding| finding.evidence.raft_index.is_some_and(|at| at > index)).map(|finding| finding.message)
+    if let Some(finding) = damage.find(|finding| finding.evidence.raft_index.is_some_and(|at| at > index)) {
+        Some(finding.message)
+    } else if end_of(old, None) == End::Lost {
+        Some("The log ends in damage, which may hide later entries".into())
+    } else {
+        let is_open = may_have_gone_on(old) && !old.backend.has_all_records();
+        is_open.then(|| {
+            "Its last segment is cut short or lacks its successor, and no backend shows how far it went".into()
+        })
+    }
 }

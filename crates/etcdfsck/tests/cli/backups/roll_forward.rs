@@ -107,6 +107,33 @@ fn damage_in_the_log_must_be_accepted_by_naming_the_revision() -> Result<()> {
     Ok(())
 }
 
+/// With the backend gone, nothing but the log's own shape shows that it went further.
+#[test]
+fn a_log_that_has_lost_its_end_is_not_replayed_as_if_whole() -> Result<()> {
+    for is_cut in [true, false] {
+        let fixture = Fixture::whole_log(Series::V3_5)?;
+        let (segment, out) = (files::segments(&fixture.data_dir)?.remove(0), fixture.beside("new"));
+        fs::remove_dir_all(fixture.data_dir.join("member/snap"))?;
+        let written = files::read_written(&segment)?;
+        let mut boundary = 0;
+        while boundary < written.len() * 8 / 10 {
+            let length = u64::from_le_bytes(written[boundary..][..8].try_into()?) as u32;
+            boundary += 8 + (length as usize).next_multiple_of(8);
+        }
+        if is_cut {
+            files::truncate(&segment, boundary as u64)?;
+        } else {
+            files::overwrite(&segment, boundary as u64 + 8, &vec![0x55; written.len() - boundary])?;
+        }
+        let (backup, old) = (&fixture.earlier_backup, fixture.data_dir.join("member/wal"));
+        let refusal = etcdfsck_json!("restore", backup, "--replay", old, "--out", out).exits(1).json();
+        let revision = refusal["safe_steps"][0].as_str().unwrap().trim_end_matches('.').rsplit(' ').next().unwrap();
+        assert!(revision.parse::<i64>()? < fixture.served.revision && !out.exists());
+        etcdfsck!("restore", backup, "--replay", old, "--out", out, "--rev", revision).exits(0);
+    }
+    Ok(())
+}
+
 #[test]
 fn a_log_of_another_history_is_refused_even_with_the_same_ids() -> Result<()> {
     for series in [Series::V3_4, Series::V3_6].into_iter().filter(|series| series.available()) {
