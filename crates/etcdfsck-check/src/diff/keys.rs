@@ -37,7 +37,13 @@ impl Comparison<'_> {
         let mut tally = Tally::new(self.options.limit);
         join((self.old.keys, end), (self.new.keys, counterpart), |pair| {
             let fate = match pair {
-                Pair::Both(_, new) | Pair::OnlyNew(new) if new.mod_revision > end => Fate::Later,
+                Pair::OnlyNew(new) if new.create_revision > end => Fate::Later,
+                // Compaction has taken what NEW held at `end`, but a key still tells when it was created.
+                Pair::Both(old, new) if new.create_revision > end => unexplained(&old),
+                Pair::Both(old, new) if new.mod_revision > end => {
+                    let goes_on = new.create_revision == old.create_revision && new.version > old.version;
+                    if goes_on || self.options.data_only { Fate::Later } else { Fate::Renumbered }
+                }
                 Pair::Both(old, new) => match self.content(&old, &new) {
                     Fate::Kept if !self.options.data_only && numbers(&old) != numbers(&new) => Fate::Renumbered,
                     fate => fate,
@@ -105,7 +111,9 @@ impl Comparison<'_> {
                 Pair::OnlyOld(_) if end >= self.new.revision => Fate::Missing,
                 Pair::Both(old, new) => match self.arrival(&old, Some(new.create_revision), &mut end)? {
                     // A lease that was lost on the way no longer matters once the key has been written again.
-                    Arrival::Seen | Arrival::Compacted => Fate::Later,
+                    Arrival::Seen => Fate::Later,
+                    Arrival::Compacted if new.create_revision > end => unexplained(&old),
+                    Arrival::Compacted => Fate::Later,
                     Arrival::Never => self.content(&old, &new),
                 },
                 Pair::OnlyOld(old) => match self.arrival(&old, None, &mut end)? {

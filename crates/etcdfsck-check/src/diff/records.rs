@@ -52,6 +52,13 @@ fn auth(old: &Side<'_>, new: &Side<'_>, kind: Move) -> Vec<Finding> {
     findings.extend(named("role", "permissions", [&old.roles, &new.roles], severity, |a, b| {
         a.name == b"root" || permissions(a) == permissions(b)
     }));
+    // Hashes are salted, by each member for itself up to 3.4, so one that differs counts only if NEW is behind.
+    if kind.keeps_history() && old.revision.zip(new.revision).is_some_and(|(old, new)| new < old) {
+        let differs = |user: &&User| new.users.get(&user.name).is_some_and(|now| now.password != user.password);
+        let finding =
+            |user: &User| Finding::new(&AUTH, format!("NEW has an older password for the user {}", quote(&user.name)));
+        findings.extend(old.users.values().filter(differs).map(finding));
+    }
     findings
 }
 

@@ -21,9 +21,9 @@ pub enum Fate {
     Changed,
     Extra,
     LeaseLost,
-    /// The value is the same; its revisions or lease are not.
+    /// Its revisions or lease are not OLD's, though no value is known to differ.
     Renumbered,
-    /// Gone from NEW, whose history is compacted.
+    /// Gone from NEW, or created anew there, and its history is compacted.
     Undecided,
     /// The same, but it had a lease.
     Expired,

@@ -97,6 +97,55 @@ fn later_writes_are_told_from_losses_after_a_restore() -> Result<()> {
 }
 
 #[test]
+fn writing_a_key_again_does_not_hide_what_a_restore_lost() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let old = Old::new()?;
+    let write_all_anew = |client: &Client| {
+        (0..3).try_for_each(|_| client.put("/app/c", "filler").map(drop))?;
+        ["a", "f", "gone"].iter().try_for_each(|key| client.put(format!("/app/{key}"), "anew").map(drop))?;
+        client.compact(client.put("/app/c", "anew")?)
+    };
+    let run = old.moved(Some((&old.earlier_backup, &[])), write_all_anew)?;
+    let run = judges(run, "restore", &["diff-extra", "diff-renumbered", "diff-undecided"]);
+    assert_eq!(listed(&run), ["renumbered /app/a", "undecided /app/f", "extra /app/gone"]);
+
+    let overwrite =
+        |client: &Client| client.put("/app/a", "anew").and_then(|_| client.compact(client.put("/new", "x")?));
+    judges(old.moved(Some((&old.backup, &[])), overwrite)?, "restore", &[]);
+
+    // The application makes up for the end of a copy with values of its own.
+    let made_up = |client: &Client| {
+        copy(client, &["a2", "b", "c", "d", "e"])?;
+        (0..6).try_for_each(|_| client.put("/later", "x").map(drop))?;
+        client.compact(client.put("/app/f", "default")?)
+    };
+    assert_eq!(listed(&judges(old.moved(None, made_up)?, "key-copy", &["diff-undecided"])), ["undecided /app/f"]);
+    Ok(())
+}
+
+#[test]
+fn a_restore_that_brings_back_an_old_password() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let [old, new, backup] = ["old", "new", "backup.db"].map(|name| scratch.path().join(name));
+    let server = Member::new(SERIES, &old)?.start()?;
+    server.client().put("/app/a", "x")?;
+    server.client().add_user("app", "leaked", "/app/", "/app0")?;
+    server.client().save_backup(&backup)?;
+    server.client().call("auth/user/changepw", &serde_json::json!({"name": "app", "password": "made-up"}))?;
+    server.stop()?;
+    Member::new(SERIES, &new)?.restore(&backup, &[])?;
+    let run = judges(etcdfsck_json!("diff", old, new), "restore", &["diff-auth"]).says("password");
+    assert!(!run.stdout.contains("$2a$"), "{run}");
+    etcdfsck!("diff", backup, old).exits(0);
+    Ok(())
+}
+
+#[test]
 fn a_copy_is_held_to_values_and_not_to_revisions() -> Result<()> {
     if !SERIES.available() {
         return Ok(());
