@@ -5,6 +5,7 @@
 
 mod address;
 mod distribution;
+mod forfeit;
 mod readdress;
 mod reconcile;
 mod reconfigure;

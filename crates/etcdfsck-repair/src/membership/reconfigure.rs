@@ -10,6 +10,7 @@ use etcdfsck_format::{Message, ids};
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::Membership;
 
+use super::forfeit::Forfeit;
 use super::readdress::initial_cluster;
 use super::succession::{Heir, SavedEntry, Succession, digest};
 use super::{Edit, Rewrite, label, rewrite, shown_path, unrepairable, unsafe_edit};
@@ -70,7 +71,9 @@ pub(super) fn plan<'a>(
             "These survivors are still no majority: the cluster runs only once another voter is back.".to_owned(),
         );
     }
-    Ok(Some(Succession { heirs, ..succession }))
+    let unapplied = survivors.log.entries(member.backend.records.consistent_index.saturating_add(1)..=survivors.last);
+    let forfeit = Forfeit::find(member, unapplied, survivors.last, peers);
+    Ok(Some(Succession { heirs, forfeit, ..succession }))
 }
 
 /// For a lone survivor whose log and backend were salvaged.
@@ -83,13 +86,11 @@ pub(super) fn plan_for_remains<'a>(
     let coverage = Survivors::new(vec![rewrite.member]).coverage();
     let (identity, term) =
         (rewrite.log.identity, survivors.highest_term().max(rewrite.log.state.term).max(rewrite.log.term));
-    Ok(Change::of(edit, identity.member_id, rewrite.outcome())?.succession(
-        edit,
-        identity,
-        term,
-        rewrite.last_index(),
-        &coverage,
-    ))
+    let (member, last) = (rewrite.member, rewrite.last_index());
+    let unapplied = member.log.entries(member.backend.records.consistent_index.saturating_add(1)..=last);
+    let change = Change::of(edit, identity.member_id, rewrite.outcome())?;
+    let forfeit = Forfeit::find(member, unapplied, last, peers);
+    Ok(Succession { forfeit, ..change.succession(edit, identity, term, last, &coverage) })
 }
 
 /// By name, or by hexadecimal ID.
@@ -231,7 +232,17 @@ impl Change {
             data: request.encode_to_vec(),
         });
         let (members, removed) = (after.members.into_values().collect(), after.removed);
-        Succession { cluster_id, term, members, removed, heirs: Vec::new(), entries: invented.collect(), steps, notes }
+        Succession {
+            cluster_id,
+            term,
+            members,
+            removed,
+            heirs: Vec::new(),
+            entries: invented.collect(),
+            steps,
+            notes,
+            forfeit: None,
+        }
     }
 }
 

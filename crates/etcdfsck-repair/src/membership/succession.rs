@@ -17,6 +17,7 @@ use etcdfsck_model::cluster::Membership;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
+use super::forfeit::Forfeit;
 use super::{Rewrite, unrepairable, unsafe_edit};
 use crate::build::KeptEntry;
 use crate::plan::{Plan, Refusal};
@@ -33,6 +34,8 @@ pub(super) struct Succession {
     pub entries: Vec<SavedEntry>,
     pub steps: Vec<String>,
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub forfeit: Option<Forfeit>,
 }
 
 /// A member that stays, and whose directory the plan was made from.
@@ -130,6 +133,7 @@ impl Succession {
         rewrite.log.state = HardState { term: self.term, vote: 0, commit };
         rewrite.log.identity.cluster_id = self.cluster_id;
         plan.notes.extend(self.notes.iter().cloned());
+        plan.losses.extend(self.forfeit.as_ref().map(Forfeit::loss));
         let cluster = &mut rewrite.log.cluster;
         // Without a snapshot the members come from the entries alone.
         if cluster.index == 0 {

@@ -87,6 +87,39 @@ fn one_survivor_of_three_comes_back_and_grows() -> Result<()> {
 }
 
 #[test]
+fn writes_that_only_a_peers_backend_still_has_are_a_loss() -> Result<()> {
+    for_each_case(&some_series(&[Series::V3_5]), |&series| {
+        let (root, mut written) = (scratch()?, Written::new());
+        let mut cluster = running(series, root.path(), 3)?;
+        write(cluster.client(0), "all", 5, &mut written)?;
+        cluster.settle()?;
+        cluster.stop(0)?;
+        let [behind, ahead] = dirs(&cluster);
+        let (segment, earlier) = (files::segments(&ahead)?.remove(0), root.path().join("earlier.wal"));
+        files::sparse_copy(&segment, &earlier)?;
+        cluster.client(cluster.leader()?).put("/late", "acknowledged")?;
+        cluster.settle()?;
+        cluster.stop_all()?;
+        fs::rename(earlier, segment)?;
+
+        let untouched = files::fingerprint(&behind)?;
+        let solo = etcdfsck_json!("member", "solo", behind, "--from", ahead, "--apply");
+        let remove = etcdfsck_json!("member", "remove", behind, "member-1", "member-2", "--from", ahead, "--apply");
+        for run in [solo, remove] {
+            let document = run.exits(1).json();
+            assert_eq!(document["refusal"], "needs-accept-loss");
+            assert_eq!(document["losses"][0]["keys"][0]["key"], "/late");
+        }
+        assert_eq!(files::fingerprint(&behind)?, untouched);
+        etcdfsck!("member", "solo", behind, "--from", ahead, "--apply", "--accept-loss").exits(0);
+        let served = Served::read(cluster.members[0].start()?.client())?;
+        assert_holds(&served, &written);
+        assert!(served.key("/late").is_none());
+        Ok(())
+    })
+}
+
+#[test]
 fn a_lone_learner_comes_back_and_grows() -> Result<()> {
     for_each_case(&Vec::from_iter(Series::all_available().filter(|series| *series >= Series::V3_4)), |&series| {
         let (root, mut written) = (scratch()?, Written::new());
