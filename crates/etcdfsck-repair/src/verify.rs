@@ -1,6 +1,6 @@
 //! What counts as damage, before a write and after it.
 
-use etcdfsck_check::catalogue::{Code, directory};
+use etcdfsck_check::catalogue::{Code, directory, log};
 use etcdfsck_check::{Finding, Options, Severity, check};
 
 use crate::layout::Layout;
@@ -10,17 +10,23 @@ pub const NOT_DAMAGE: [&Code; 4] =
     [&directory::DIR_MODE, &directory::MEMBERSHIP_DIFFERS, &directory::V2_CONTENT, &directory::VERSION_TOO_OLD];
 
 pub(crate) fn first_damage(findings: &[Finding]) -> Option<&Finding> {
-    first_error(findings, &NOT_DAMAGE)
+    findings.iter().find(|finding| is_damage(finding))
 }
 
-fn first_error<'f>(findings: &'f [Finding], tolerated: &[&Code]) -> Option<&'f Finding> {
-    findings.iter().find(|finding| finding.severity == Severity::Error && !tolerated.contains(&finding.code))
+/// A log that ends before its backend may be harmless, but a write would remove the only sign that it is not.
+pub(crate) fn is_damage(finding: &Finding) -> bool {
+    (finding.severity == Severity::Error && !NOT_DAMAGE.contains(&finding.code))
+        || finding.code == &log::WAL_ENTRIES_LOST
 }
 
 /// The ordinary check of a staged directory: it may have no error but the `tolerated` ones.
 pub fn verify(staged: &Layout, tolerated: &[&Code]) -> Result<(), String> {
     let files = staged.open().map_err(|error| error.to_string())?;
     let report = check(&files, &Options::default());
-    first_error(&report.findings, tolerated)
+    let is_fault = |finding: &&Finding| finding.severity == Severity::Error && !tolerated.contains(&finding.code);
+    report
+        .findings
+        .iter()
+        .find(is_fault)
         .map_or(Ok(()), |error| Err(format!("{}: {}.", error.code.name, error.message)))
 }

@@ -9,7 +9,7 @@ use etcdfsck_model::{Member, Version};
 use etcdfsck_source::Kind;
 
 use crate::catalogue::{backend as backend_codes, directory};
-use crate::passes::log::{End, end_of};
+use crate::passes::log::{End, end_of, may_have_outrun_log};
 use crate::passes::{self};
 use crate::{Finding, Findings, Restart, Severity};
 
@@ -129,6 +129,9 @@ fn rejoin(facts: &Facts<'_, '_>, version: Version, read: &wal::Reading) -> Gate 
         let acknowledged = member.log.state.commit.max(applied);
         return match end {
             End::IndexTooHigh => wrong_data(format!("it skips every entry up to {applied}")),
+            _ if may_have_outrun_log(member) => {
+                serve(facts).and(Err(Prediction { restart: Restart::Unknown, message: None }))
+            }
             _ if read.last < acknowledged => {
                 refuses(format!("tocommit({acknowledged}) is out of range [lastIndex({})]", read.last))
             }

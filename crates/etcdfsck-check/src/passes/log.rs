@@ -94,12 +94,11 @@ pub fn may_have_gone_on(member: &Member<'_>) -> bool {
 
 /// The backend cannot have applied entries beyond the log if it lacks a write that the log has. Failing that, it
 /// takes three signs together: it holds exactly what the log leads to, all of the log is committed, and etcd was
-/// stopped cleanly (it removes its spare segment then), so that every acknowledged write is in the backend.
+/// stopped cleanly, so that every acknowledged write is in the backend.
 fn disproves_index(member: &Member<'_>, replay: &Replay<'_>) -> bool {
-    let has_spare = member.files.others.iter().any(|path| path.ends_with("0.tmp") || path.ends_with("1.tmp"));
     let is_explained = replay.beyond.is_empty() && replay.last_stored_write.is_some() && member.backend.is_whole();
     let is_settled = member.log.state.commit == member.log.last_index()
-        && !has_spare
+        && !has_spare(member)
         && !member.log.scans.last().is_some_and(is_closed);
     let same_term = member.backend.records.term.is_none_or(|term| term <= member.log.state.term);
     let (stored, logged) = (&member.backend.records, &replay.state);
@@ -112,6 +111,25 @@ fn disproves_index(member: &Member<'_>, replay: &Replay<'_>) -> bool {
             .keys()
             .all(|id| member.cluster.membership.members.contains_key(id) || member.log.is_born_from_restore());
     is_explained && (replay.first_unstored_write.is_some() || (is_settled && same_term && same_records))
+}
+
+/// etcd removes its spare segment when it stops cleanly.
+fn has_spare(member: &Member<'_>) -> bool {
+    member.files.others.iter().any(|path| path.ends_with("0.tmp") || path.ends_with("1.tmp"))
+}
+
+/// Whether a follower may have been killed between applying entries and logging them. It has then acknowledged none
+/// of them and is sound. But a disk that dropped the log's last synced writes leaves the very same files.
+pub(crate) fn may_have_outrun_log(member: &Member<'_>) -> bool {
+    let (log, records) = (&member.log, &member.backend.records);
+    member.version.applies_before_logging()
+        && member.cluster.conf_state.voters.iter().any(|voter| Some(*voter) != member.id())
+        && has_spare(member)
+        && (log.state.commit..records.consistent_index).contains(&log.last_index())
+        && records.term.is_none_or(|term| term <= log.state.term)
+        && log.faults().next().is_none()
+        && log.scans.last().is_some_and(|scan| !scan.events.is_empty())
+        && !may_have_gone_on(member)
 }
 
 /// Full, and cut to its content: etcd has gone on in a further segment.
@@ -220,7 +238,20 @@ fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
         let message = format!("The log ends at entry {last}, but {witness} {known}");
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_ENTRIES_LOST, message).at(scan.end as u64);
         let finding = finding.raft_index(last + 1).expected(known, last);
-        findings.push(finding.detail("Writes after those, which only the log held, may be lost too."));
+        findings.push(if may_have_outrun_log(member) {
+            finding
+                .severity(Severity::Warning)
+                .detail("A follower that is killed while it catches up is left like this, and is sound.")
+                .detail(
+                    "A disk that dropped synced writes leaves the same files, and a member that has forgotten them.",
+                )
+                .next_step(
+                    "Start it only while the other members have a leader. If it panics with `tocommit`, run \
+                     `etcdfsck repair` with --from for each of them.",
+                )
+        } else {
+            finding.detail("Writes after those, which only the log held, may be lost too.")
+        });
     } else if is_closed(scan) {
         let message = "The last segment is full, so a later one may have been deleted";
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_MISSING, message);

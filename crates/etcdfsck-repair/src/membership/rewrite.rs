@@ -3,16 +3,16 @@
 use etcdfsck_check::catalogue::directory;
 use etcdfsck_check::cluster::effective_cluster;
 use etcdfsck_check::words::{count, shell_path};
-use etcdfsck_check::{Options, Severity, examine};
+use etcdfsck_check::{Options, examine};
 use etcdfsck_format::raft::Entry;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::{Cluster, Membership};
 
 use super::{reconcile, shown_path, unrepairable, unsafe_edit};
-use crate::NOT_DAMAGE;
 use crate::build::{KeptEntry, Rebase};
 use crate::plan::{Plan, Refusal, Voters};
 use crate::salvage::Draft;
+use crate::verify::is_damage;
 
 pub(super) struct Rewrite<'a> {
     pub member: &'a Member<'a>,
@@ -25,8 +25,7 @@ pub(super) struct Rewrite<'a> {
 /// An edit must not turn damage into files that look sound.
 pub(super) fn require_sound(member: &Member<'_>) -> Result<(), Refusal> {
     let findings = examine(member, &Options::default()).findings;
-    let is_damage = |code| !NOT_DAMAGE.contains(&code) && code != &directory::MEMBER_UNKNOWN;
-    match findings.iter().find(|finding| finding.severity == Severity::Error && is_damage(finding.code)) {
+    match findings.iter().find(|finding| is_damage(finding) && finding.code != &directory::MEMBER_UNKNOWN) {
         Some(finding) => {
             Err(unrepairable(format!("{} is damaged: {}.", shown_path(member), finding.message)).instead(format!(
                 "Repair it first, with --from for each of its peers: etcdfsck repair {}",

@@ -2,6 +2,7 @@
 
 mod compare;
 mod destroyed_entries;
+mod follower;
 mod member;
 mod peers;
 
