@@ -14,14 +14,15 @@ use super::keys::Listed;
 use super::listing::{Bytes, remark, report_missing};
 use super::values::DecodeFlags;
 use super::view::{View, join};
-use super::{Input, KeyFlags};
+use super::{At, KeyFlags, Subject};
 use crate::commands::Exit;
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
+#[command(mut_arg("rev", |rev| rev.help("The value as it was at this revision")))]
 pub struct Args {
     #[command(flatten)]
-    input: Input,
+    subject: Subject,
 
     /// The whole key
     #[arg(value_name = "KEY")]
@@ -30,15 +31,11 @@ pub struct Args {
     #[command(flatten)]
     key: KeyFlags,
 
-    /// The value as it was at this revision
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
-    rev: i64,
+    #[command(flatten)]
+    at: At,
 
     #[command(flatten)]
     decode: DecodeFlags,
-
-    #[command(flatten)]
-    live: crate::live::Flags,
 }
 
 #[derive(Serialize)]
@@ -53,14 +50,14 @@ struct Document<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
-    let input = args.input.open_or_fetch(&args.live)?;
+    let input = args.subject.open()?;
     let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
-    let revision = match view.revision(args.rev) {
+    let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
-        Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.rev)),
+        Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.at.rev)),
     };
-    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.rev == 0);
+    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
     let row = view.state.keys.get_at(&key, revision).filter(|_| with_v3);
     let node = || member.cluster.store.keys().find(|(name, _)| with_v2 && name.as_bytes() == key);
     let (listed, mut missing) = if let Some(row) = row {

@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 use super::listing::{Bytes, Listing, lease_id, remark};
 use super::values::{DecodeFlags, Shown};
 use super::view::{View, join, missing_from_log};
-use super::{Input, KeyFlags, api_name};
+use super::{KeyFlags, Subject, api_name};
 use crate::commands::Exit;
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    input: Input,
+    subject: Subject,
 
     /// The whole key
     #[arg(value_name = "KEY")]
@@ -38,9 +38,6 @@ pub struct Args {
 
     #[command(flatten)]
     decode: DecodeFlags,
-
-    #[command(flatten)]
-    live: crate::live::Flags,
 }
 
 #[derive(Serialize)]
@@ -62,7 +59,7 @@ struct Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(args.values)?);
-    let input = args.input.open_or_fetch(&args.live)?;
+    let input = args.subject.open()?;
     let member = with_progress(|| Member::read(input.files()));
     let past = Past::of(&member, |api, other| other == key && args.key.includes(api));
     if !past.0.is_empty() && out.format == Format::Text {

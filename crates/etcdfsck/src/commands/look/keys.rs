@@ -14,14 +14,14 @@ use serde_json::json;
 use super::listing::{Bytes, Listing, lease_id, remark};
 use super::values::{DecodeFlags, Reader, Shown};
 use super::view::{View, join};
-use super::{Input, KeyFlags, api_name};
+use super::{At, KeyFlags, Subject, api_name};
 use crate::commands::Exit;
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    input: Input,
+    subject: Subject,
 
     /// List only the keys that begin with this
     #[arg(default_value = "", hide_default_value = true)]
@@ -30,9 +30,8 @@ pub struct Args {
     #[command(flatten)]
     key: KeyFlags,
 
-    /// The keys as they were at this revision
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
-    rev: i64,
+    #[command(flatten)]
+    at: At,
 
     /// Also show revisions, version, lease and size
     #[arg(long, short)]
@@ -44,9 +43,6 @@ pub struct Args {
 
     #[command(flatten)]
     decode: DecodeFlags,
-
-    #[command(flatten)]
-    live: crate::live::Flags,
 }
 
 /// One key. For a v2 key the revisions are its created and modified indexes.
@@ -116,14 +112,14 @@ impl<'a> Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
-    let input = args.input.open_or_fetch(&args.live)?;
+    let input = args.subject.open()?;
     let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
-    let revision = match view.revision(args.rev) {
+    let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&json!({}), &[why])?),
     };
-    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.rev == 0);
+    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
     let end = KeyRange::prefix_end(&prefix);
     let rows = view.state.keys.range_at(KeyRange { key: &prefix, end: &end }, revision).take_while(|_| with_v3);
     let nodes = member.cluster.store.keys().filter(|(key, _)| with_v2 && key.as_bytes().starts_with(&prefix));

@@ -38,11 +38,32 @@ impl Input {
     fn open(&self) -> anyhow::Result<Files> {
         Ok(with_progress(|| Files::open(&self.path, self.wal_dir.as_deref()))?)
     }
+}
 
-    /// As [`Self::open`], and for an endpoint takes a snapshot.
-    fn open_or_fetch(&self, flags: &live::Flags) -> anyhow::Result<live::Input> {
-        with_progress(|| live::Input::open(&self.path, self.wal_dir.as_deref(), flags))
+/// An [`Input`] that may also be an endpoint.
+#[derive(clap::Args)]
+struct Subject {
+    #[command(flatten)]
+    live: live::Flags,
+
+    // Ends the heading of the flags above, for the command's own too.
+    #[command(flatten, next_help_heading = None::<&str>)]
+    input: Input,
+}
+
+impl Subject {
+    /// Takes a snapshot of an endpoint.
+    fn open(&self) -> anyhow::Result<live::Input> {
+        with_progress(|| live::Input::open(&self.input.path, self.input.wal_dir.as_deref(), &self.live))
     }
+}
+
+/// The flag `--rev`, for which 0 is the current revision.
+#[derive(clap::Args)]
+struct At {
+    /// The keys as they were at this revision
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
+    rev: i64,
 }
 
 /// How the key or prefix on the command line is meant.

@@ -16,7 +16,7 @@ use super::history::{certainty_name, source_json, sources_text};
 use super::listing::{Bytes, Listing, lease_id, remark};
 use super::values::EncryptionFlag;
 use super::view::{View, join, missing_from_log};
-use super::{Input, KeyFlags, api_name};
+use super::{KeyFlags, Subject, api_name};
 use crate::commands::Exit;
 use crate::output::{Format, Output, with_progress};
 
@@ -26,7 +26,7 @@ const FAILURES_NAMED: usize = 10;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    input: Input,
+    subject: Subject,
 
     /// Only the keys that begin with this
     #[arg(default_value = "", hide_default_value = true)]
@@ -45,9 +45,6 @@ pub struct Args {
 
     #[command(flatten)]
     encryption: EncryptionFlag,
-
-    #[command(flatten)]
-    live: crate::live::Flags,
 }
 
 #[derive(Serialize)]
@@ -74,7 +71,7 @@ struct Deleted<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
-    let input = args.input.open_or_fetch(&args.live)?;
+    let input = args.subject.open()?;
     let mut export = args.out.as_ref().map(|directory| Export::plan(directory, input.files(), keyring)).transpose()?;
     let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
