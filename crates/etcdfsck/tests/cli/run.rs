@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use crate::contract::schema;
+
 /// Runs the binary with arguments of any mix of string and path types.
 #[macro_export]
 macro_rules! etcdfsck {
@@ -44,7 +46,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Fails the test if the binary panics or is killed.
+    /// Fails the test if the binary panics or is killed, or prints JSON that `schema/` does not describe.
     #[track_caller]
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().expect("the binary runs");
@@ -57,6 +59,11 @@ impl Run {
             command: format!("etcdfsck {}", arguments.join(" ")),
         };
         assert!((0..=2).contains(&run.code), "crashed with {}\n{run}", output.status);
+        // A listing breaks off where the command could not go on.
+        if run.code != 2 || run.stdout.ends_with("}\n") {
+            let faults = schema::faults(&Vec::from_iter(arguments.iter().map(AsRef::as_ref)), &run.stdout);
+            assert!(faults.is_empty(), "{}\n{run}", faults.join("\n"));
+        }
         run
     }
 
