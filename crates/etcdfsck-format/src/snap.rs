@@ -84,12 +84,18 @@ pub fn parse_name(name: &str) -> Option<(u64, u64)> {
 /// The file as it was before a single bit flipped, if that explains why it does not load.
 pub fn correct_flip(file: &[u8]) -> Option<Vec<u8>> {
     const ENVELOPE: usize = 16;
+    // A file ends with its term. One with zeros there is not worth a copy, and may be mostly a hole.
+    if file.ends_with(&[0; 16]) {
+        return None;
+    }
     let in_data = envelope(file).ok().and_then(|(stored, data)| {
         let (position, mask) = crc::locate_flip(data.len(), stored, crc::update(0, data))?;
         Some((file.len() - data.len() + position, mask))
     });
     let in_envelope = (0..ENVELOPE.min(file.len())).flat_map(|position| (0..8).map(move |bit| (position, 1 << bit)));
-    let mut copy = file.to_vec();
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(file.len()).ok()?;
+    copy.extend_from_slice(file);
     for (position, mask) in in_data.into_iter().chain(in_envelope) {
         *copy.get_mut(position)? ^= mask;
         if Snapshot::decode(&copy).is_ok() {

@@ -12,7 +12,7 @@ use crate::raft::{Entry, HardState, Identity, SnapshotMark};
 /// etcd starts a new segment once one has reached this size.
 pub const SEGMENT_SIZE: u64 = 64_000_000;
 pub const LENGTH_WORD: usize = 8;
-const SECTOR: usize = 512;
+pub const SECTOR: usize = 512;
 
 /// `<sequence>-<index>.wal`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -225,7 +225,9 @@ pub(crate) fn document(bytes: &[u8]) -> Result<Value, Malformed> {
     match Encoding::of(bytes) {
         _ if bytes.is_empty() => Ok(Value::Null),
         Encoding::Cbor => cbor::to_json(bytes),
-        _ => serde_json::from_slice(bytes).map_err(|_| Malformed::Json),
+        _ => serde_json::from_slice(bytes).map_err(|error| {
+            if error.to_string().starts_with("recursion limit") { Malformed::TooDeep } else { Malformed::Json }
+        }),
     }
 }
 

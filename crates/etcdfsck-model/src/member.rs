@@ -48,7 +48,7 @@ impl SnapFile<'_> {
 impl<'a> Member<'a> {
     /// Reads everything, on all cores. Damage never fails this: it is part of the result.
     pub fn read(files: &'a Files) -> Self {
-        let read_backend = |blob: Option<&'a Blob>| Backend::read(blob.map_or(&[], Blob::bytes));
+        let read_backend = |blob: Option<&'a Blob>| blob.map_or_else(|| Backend::empty(&[]), Backend::of);
         let (log, mut backend) = rayon::join(|| Log::read(&files.segments), || read_backend(files.db.as_ref()));
         let mut backend_file = files.db.as_ref();
         if backend.records.consistent_index < log.snapshot_index()

@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nix::libc;
+
 use crate::plan::{Refusal, RefusalKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -8,10 +10,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a write did not happen. The directory is as it was, except after [`Error::Unfinished`].
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {action} {}: {cause}", path.display())]
+    #[error("cannot {action} {}: {cause}{}", path.display(), advice(cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} is in use by a running etcd or another tool; stop it first", .0.display())]
     InUse(PathBuf),
+    #[error("{} is in use by another run of etcdfsck; wait until that has ended", .0.display())]
+    Busy(PathBuf),
+    #[error("the write was interrupted and dropped; it had changed nothing")]
+    Interrupted,
     #[error("{}: {problem}", path.display())]
     Unusable { path: PathBuf, problem: String },
     #[error("{}", .0.reason)]
@@ -37,6 +43,14 @@ impl Error {
             }
             _ => self,
         }
+    }
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => "; run this as root, or as the owner of the files",
+        Some(libc::EIO | libc::EROFS) => "; write the result to another disk with --out",
+        _ => "",
     }
 }
 

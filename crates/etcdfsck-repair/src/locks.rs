@@ -20,10 +20,7 @@ pub(crate) struct Locks {
 
 impl Locks {
     pub fn take(layout: &Layout) -> Result<Self> {
-        // etcd ignores this one; it keeps two runs of etcdfsck apart.
-        let data = File::open(layout.data()).during("open", layout.data())?;
-        explain(data.try_lock(), layout.data())?;
-        let mut locks = Self { held: vec![data] };
+        let mut locks = Self { held: vec![exclude_other_runs(layout.data())?] };
         locks.add_member(layout)?;
         Ok(locks)
     }
@@ -36,7 +33,10 @@ impl Locks {
     /// Takes both kinds of lock, which follow the file through a rename.
     pub fn add(&mut self, path: &Path) -> Result<()> {
         let file = files::open(&files::resolve(path)?)?;
-        explain(file.try_lock_shared(), path)?;
+        match file.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.to_owned())),
+            other => other.during("lock", path)?,
+        }
         let whole_file =
             libc::flock { l_type: libc::F_RDLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
         match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file)) {
@@ -50,9 +50,11 @@ impl Locks {
     }
 }
 
-fn explain(attempt: Result<(), TryLockError>, path: &Path) -> Result<()> {
-    match attempt {
-        Err(TryLockError::WouldBlock) => Err(Error::InUse(path.to_owned())),
-        other => other.during("lock", path),
+/// A lock on the directory itself, which etcd ignores. It lasts until the file is closed.
+pub(crate) fn exclude_other_runs(dir: &Path) -> Result<File> {
+    let file = files::open(dir)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Error::Busy(dir.to_owned())),
+        other => other.during("lock", dir).map(|()| file),
     }
 }

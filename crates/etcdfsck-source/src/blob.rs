@@ -1,7 +1,7 @@
 //! One file's bytes, mapped read-only.
 //!
 //! Touching a mapped page on a bad sector raises a signal, so every page is read in first with a call that
-//! returns an error instead. Pages that fail are replaced by zeros and stay marked as unreadable.
+//! returns an error instead. A piece that fails is replaced by a copy, with zeros for what stays marked as unreadable.
 
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
@@ -12,12 +12,16 @@ use std::sync::OnceLock;
 
 use memmap2::{Mmap, MmapMut, MmapOptions};
 use nix::libc;
+use nix::sys::signal::{Signal, raise};
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use rayon::prelude::*;
 use rustix::fs::SeekFrom;
 
-use crate::{SourceError, progress};
+use crate::{SourceError, progress, rescue};
 
 const CHUNK: usize = 16 << 20;
+/// The most that the page cache reads as one.
+const PIECE: usize = 2 << 20;
 
 pub struct Blob {
     path: PathBuf,
@@ -127,6 +131,15 @@ impl Blob {
                 if self.populate(&chunk) { Vec::new() } else { self.mask_unreadable(chunk) }
             })
             .collect();
+        // What a truncation has taken must pass neither for a hole nor for bad sectors.
+        if self.file.metadata().is_ok_and(|now| now.len() < self.metadata.len()) {
+            let _ = raise(Signal::SIGBUS);
+        }
+        // On tmpfs, touching a hole takes a block, and raises a signal if there is none.
+        let hole = data_end.next_multiple_of(rustix::param::page_size());
+        if hole < self.len() && fstatfs(&self.file).is_ok_and(|status| status.filesystem_type() == TMPFS_MAGIC) {
+            self.replace_with_zeros(hole..self.len());
+        }
         unreadable.sort_by_key(|range| range.start);
         unreadable.dedup_by(|next, last| (last.end == next.start).then(|| last.end = next.end).is_some());
         Loaded { data_end, unreadable }
@@ -145,36 +158,48 @@ impl Blob {
         }
     }
 
-    #[cfg(target_os = "linux")]
-    fn populate(&self, chunk: &Range<usize>) -> bool {
-        self.map.advise_range(memmap2::Advice::PopulateRead, chunk.start, chunk.len()).is_ok()
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn populate(&self, _: &Range<usize>) -> bool {
-        false
-    }
-
-    /// Reads a chunk the ordinary way, and page by page if that fails. Also serves kernels that cannot populate.
-    fn mask_unreadable(&self, chunk: Range<usize>) -> Vec<Range<usize>> {
-        let mut buffer = vec![0; chunk.len()];
-        if self.file.read_exact_at(&mut buffer, chunk.start as u64).is_ok() {
-            return Vec::new();
+    /// Whether all of `part` can now be touched.
+    fn populate(&self, part: &Range<usize>) -> bool {
+        match self.map.advise_range(memmap2::Advice::PopulateRead, part.start, part.len()) {
+            // Before Linux 5.14.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.file.read_exact_at(&mut vec![0; part.len()], part.start as u64).is_ok()
+            }
+            result => result.is_ok(),
         }
-        let page_size = rustix::param::page_size();
-        let pages = chunk.clone().step_by(page_size).map(|start| start..chunk.end.min(start + page_size));
-        let failing =
-            |page: &Range<usize>| self.file.read_exact_at(&mut buffer[..page.len()], page.start as u64).is_err();
-        pages.filter(failing).inspect(|page| self.replace_with_zeros(page)).collect()
+    }
+
+    fn mask_unreadable(&self, chunk: Range<usize>) -> Vec<Range<usize>> {
+        let pieces = chunk.clone().step_by(PIECE).map(|start| start..chunk.end.min(start + PIECE));
+        pieces.filter(|piece| !self.populate(piece)).flat_map(|piece| self.replace_with_copy(piece)).collect()
+    }
+
+    /// Gives the ranges that the copy lacks.
+    #[expect(unsafe_code)]
+    fn replace_with_copy(&self, piece: Range<usize>) -> Vec<Range<usize>> {
+        let length = piece.len().next_multiple_of(rustix::param::page_size());
+        let Ok(mut copy) = MmapMut::map_anon(length) else { return vec![piece] };
+        let unreadable = rescue::read(&self.file, self.len(), piece.start, &mut copy);
+        let flags = libc::MREMAP_FIXED | libc::MREMAP_MAYMOVE;
+        // SAFETY: `piece` is page-aligned and inside our own mapping, so only that mapping is affected. The call swaps
+        // its pages in one step for ones with the same bytes. If it fails the bus-error handler remains.
+        let moved = unsafe {
+            libc::mremap(copy.as_mut_ptr().cast(), length, length, flags, self.map.as_ptr().add(piece.start))
+        };
+        if moved != libc::MAP_FAILED {
+            // Its pages now belong to `self.map`, and its old address may be given to anyone.
+            std::mem::forget(copy);
+        }
+        unreadable
     }
 
     #[expect(unsafe_code)]
-    fn replace_with_zeros(&self, page: &Range<usize>) {
+    fn replace_with_zeros(&self, hole: Range<usize>) {
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: `page` is page-aligned and inside our own mapping, so only that mapping is affected, and it stays
-        // readable. Nobody has seen its bytes, as they cannot be read. If the call fails the bus-error handler remains.
+        // SAFETY: `hole` is page-aligned and inside our own mapping, so only that mapping is affected. It stays
+        // readable, and held only zeros before.
         unsafe {
-            libc::mmap(self.map.as_ptr().add(page.start).cast_mut().cast(), page.len(), libc::PROT_READ, flags, -1, 0)
+            libc::mmap(self.map.as_ptr().add(hole.start).cast_mut().cast(), hole.len(), libc::PROT_READ, flags, -1, 0)
         };
     }
 }
@@ -197,10 +222,11 @@ fn copy_to_memory(file: &File, length: usize) -> io::Result<Mmap> {
 /// Turns the signal for a mapped file that shrinks, or whose disk fails mid-run, into a message and exit status 2.
 #[expect(unsafe_code)]
 pub fn exit_on_bus_error() {
-    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
 
     extern "C" fn report(_: libc::c_int) {
-        const MESSAGE: &[u8] = b"etcdfsck: an input file shrank or its disk failed while it was being read\n";
+        const MESSAGE: &[u8] =
+            b"etcdfsck: an input file shrank or its disk failed while it was being read; run this again\n";
         // SAFETY: `write` and `_exit` are async-signal-safe, and the buffer is a constant.
         unsafe {
             libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());

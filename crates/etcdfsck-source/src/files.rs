@@ -150,8 +150,11 @@ impl Files {
 
     fn open_data_directory(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
         let entries = list(path)?;
-        let has = |name: &str| path.join(name).is_dir();
-        let (root, member) = if has("member") {
+        let has_member = match path.join("member").metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => false,
+            status => status.map_err(|error| SourceError::io(&path.join("member"), error))?.is_dir(),
+        };
+        let (root, member) = if has_member {
             (path.to_owned(), path.join("member"))
         } else if holds_member_files(path) {
             // `member` itself, a renamed copy of it, or the layout of etcd 2.0.
@@ -199,7 +202,7 @@ impl Files {
         for path in list(&self.snap_dir)? {
             if path.ends_with("db") {
                 self.db = Some(Blob::open(&path)?);
-            } else if path.extension().is_some_and(|extension| extension == "snap") && path.is_file() {
+            } else if path.extension().is_some_and(|extension| extension == "snap") && !path.is_dir() {
                 self.snaps.push(Blob::open(&path)?);
             } else {
                 if path.as_os_str().as_encoded_bytes().ends_with(b".snap.db") && path.is_file() {

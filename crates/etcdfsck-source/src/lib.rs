@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod container;
+pub mod interrupt;
 pub mod manager;
 pub mod scratch;
 pub mod store;
@@ -11,8 +12,10 @@ mod error;
 mod files;
 mod packaged;
 pub mod progress;
+mod rescue;
 mod running;
 
 pub use blob::{Blob, exit_on_bus_error};
 pub use error::SourceError;
 pub use files::{FENCE, Files, Kind, Segment, is_bolt};
+pub use packaged::open_pipe;

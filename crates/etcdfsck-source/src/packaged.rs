@@ -69,8 +69,8 @@ fn is_container(head: &[u8]) -> bool {
     Format::of(head).is_some() && !is_bolt(head)
 }
 
-/// Does not wait for a writer: a pipe that has none reads as empty.
-fn open_pipe(path: &Path) -> io::Result<File> {
+/// Opens a file that may be a pipe. It does not wait for a writer: a pipe that has none reads as empty.
+pub fn open_pipe(path: &Path) -> io::Result<File> {
     let pipe = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
     rustix::fs::fcntl_setfl(&pipe, rustix::fs::OFlags::empty())?;
     Ok(pipe)

@@ -1,6 +1,6 @@
 //! Private directories for unpacked and downloaded copies, which hold a cluster's secrets.
 //!
-//! A directory goes away when it is dropped, when the program is told to stop ([`remove_on_interrupt`]), or, after a
+//! A directory goes away when it is dropped, when the program is told to stop ([`crate::interrupt`]), or, after a
 //! `kill -9`, the next time that the same user needs one.
 
 use std::fs::{self, File, Permissions};
@@ -9,8 +9,6 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
-
-use nix::sys::signal::{SigSet, Signal, raise};
 
 const PREFIX: &str = ".etcdfsck-scratch-";
 
@@ -65,24 +63,14 @@ impl Drop for Scratch {
     }
 }
 
-/// Has SIGINT and SIGTERM remove all scratch directories before they end the process. Call it before any thread starts.
-pub fn remove_on_interrupt() {
-    let signals: SigSet = [Signal::SIGINT, Signal::SIGTERM].into_iter().collect();
-    let watch = move || {
-        let Ok(signal) = signals.wait() else { return };
-        // The lock is held to the end, so that no thread makes another directory.
-        let in_use = in_use();
-        for path in in_use.iter() {
-            // Another thread may still be adding files.
-            let _ = (0..8).find(|_| fs::remove_dir_all(path).is_ok());
-        }
-        let _ = signals.thread_unblock().and_then(|()| raise(signal));
-        // Process 1 of a container is immune to its own signals.
-        std::process::exit(128 + signal as i32);
-    };
-    if signals.thread_block().is_ok() && std::thread::Builder::new().spawn(watch).is_err() {
-        let _ = signals.thread_unblock();
+/// Removes every one in use. No thread can make another while the result is held.
+pub(crate) fn remove_all() -> impl Sized {
+    let in_use = in_use();
+    for path in in_use.iter() {
+        // Another thread may still be adding files.
+        let _ = (0..8).find(|_| fs::remove_dir_all(path).is_ok());
     }
+    in_use
 }
 
 fn in_use() -> MutexGuard<'static, Vec<PathBuf>> {

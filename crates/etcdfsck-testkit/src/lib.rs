@@ -11,6 +11,7 @@
 //! }
 //! ```
 
+mod bad_disk;
 mod client;
 mod cluster;
 pub mod damage;
@@ -18,6 +19,7 @@ pub mod files;
 pub mod fixtures;
 mod kubernetes;
 mod member;
+mod mounts;
 pub mod pki;
 mod ports;
 mod process;
@@ -30,12 +32,14 @@ mod sweep;
 mod workload;
 
 pub use anyhow::Result;
+pub use bad_disk::BadDisk;
 pub use client::{Alarm, Client, HashKv, KeyValue, ListedMember, ROOT_PASSWORD, Refused, Status, encode};
 pub use cluster::Cluster;
 pub use damage::Damage;
 pub use files::scratch;
 pub use kubernetes::ApiServer;
 pub use member::Member;
+pub use mounts::{Mounts, is_root};
 pub use ports::Port;
 pub use process::{Process, output, wait_until};
 pub use series::Series;

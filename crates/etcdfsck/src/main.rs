@@ -22,7 +22,7 @@ fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     static_glibc::use_built_in_name_services();
     etcdfsck_source::exit_on_bus_error();
-    etcdfsck_source::scratch::remove_on_interrupt();
+    etcdfsck_source::interrupt::watch();
     etcdfsck_source::store::set_connector(etcdfsck_remote::store::connect);
     let cli = Cli::parse();
     let mut out = Output::new(cli.format);

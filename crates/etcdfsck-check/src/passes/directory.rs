@@ -31,7 +31,10 @@ const EXPECTED_AT_THE_TOP: [&str; 14] = [
 
 pub(crate) fn check(member: &Member<'_>, version: Version, allow_empty: bool, findings: &mut Findings) {
     let files = member.files;
-    for (blob, range) in blobs(files).flat_map(|blob| blob.unreadable().iter().map(move |range| (blob, range))) {
+    let received = member.backend_file.filter(|blob| files.snap_dbs.iter().any(|own| own.is_same_file(blob)));
+    for (blob, range) in
+        blobs(files).chain(received).flat_map(|blob| blob.unreadable().iter().map(move |range| (blob, range)))
+    {
         findings.push(
             in_blob(member, blob, &codes::UNREADABLE, format!("{} cannot be read", size(range.len() as u64)))
                 .at(range.start as u64),

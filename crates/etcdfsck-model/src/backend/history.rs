@@ -41,6 +41,8 @@ pub enum RowFlaw {
     Foreign,
     #[error("has revisions or a version that contradict its place")]
     Contradictory,
+    #[error("lies on a sector that cannot be read")]
+    Unreadable,
 }
 
 impl<'a> StoredRow<'a> {

@@ -3,6 +3,7 @@
 mod carve;
 mod history;
 mod links;
+mod readable;
 mod records;
 mod tree;
 
@@ -41,6 +42,8 @@ pub struct Backend<'a> {
     pub page_faults: Vec<PageFault<'a>>,
     pub bad_rows: Vec<BadRow<'a>>,
     pub bad_records: Vec<BadRecord<'a>>,
+    /// The ranges of the file that the disk did not deliver, in order.
+    pub unreadable: &'a [std::ops::Range<usize>],
 }
 
 /// A row that is left out of the history.
@@ -86,6 +89,7 @@ impl<'a> Backend<'a> {
             page_faults,
             bad_rows,
             bad_records,
+            unreadable: &[],
         }
     }
 

@@ -136,9 +136,10 @@ impl V2Store {
 
     fn create(&mut self, path: String, node: V2Node) -> Option<()> {
         // The first level is a namespace, which always exists and cannot be written.
-        let parents: Vec<&str> = path.match_indices('/').skip(2).map(|(end, _)| &path[..end]).collect();
+        let parents: Vec<&str> =
+            path.match_indices('/').skip(2).take(MAX_PATH_DEPTH).map(|(end, _)| &path[..end]).collect();
         let is_leaf = |parent: &&str| self.nodes.get(*parent).is_some_and(|node| node.value.is_some());
-        if path.matches('/').count() < 2 || parents.len() > MAX_PATH_DEPTH || parents.iter().any(is_leaf) {
+        if path.matches('/').count() < 2 || parents.iter().any(is_leaf) {
             return None;
         }
         for parent in parents {
@@ -220,7 +221,8 @@ fn directory(path: &str) -> NodeJson {
 
 fn insert(root: &mut NodeJson, path: &str, node: &V2Node) {
     let (mut at, mut walked) = (root, String::new());
-    for element in path.split('/').skip(1).take(MAX_PATH_DEPTH + 2) {
+    // A path that has to be cut is still too deep to load, so the file fails its check and is never put in place.
+    for element in path.split('/').skip(1).take(2 * MAX_PATH_DEPTH) {
         walked = format!("{walked}/{element}");
         at = at.children.get_or_insert_default().entry(element.to_owned()).or_insert_with(|| directory(&walked));
     }

@@ -1,10 +1,13 @@
 //! Getting past a bad record: mending it where its checksum allows, else finding the next one.
 
 use etcdfsck_format::crc;
-use etcdfsck_format::wal::{Frame, LENGTH_WORD, Length, Payload, Record};
+use etcdfsck_format::wal::{Frame, LENGTH_WORD, Length, Payload, Record, SECTOR};
 
 /// A record's type, checksum and data length lie within this many bytes of its start.
 const RECORD_HEAD: usize = 16;
+
+/// etcd accepts requests of 1.5 MiB by default, and advises against more than 10 MiB.
+const LARGEST_MENDED: u64 = 16 << 20;
 
 /// Whether `record` continues the running checksum.
 pub(super) fn follows(before: u32, record: &Record<'_>) -> bool {
@@ -35,14 +38,21 @@ pub(super) fn mend(bytes: &[u8], offset: usize, before: u32, padded: bool) -> Op
     }
 
     let length = Length::decode(u64::from_le_bytes(*rest.first_chunk()?));
+    if length.record > LARGEST_MENDED {
+        return None;
+    }
     let mut copy = rest.get(..LENGTH_WORD.checked_add(usize::try_from(length.body()).ok()?)?)?.to_vec();
     let record_end = LENGTH_WORD + length.record as usize;
     // A long torn record can fit some flip by chance, so one that ends in zeros with nothing after it is left alone.
     let may_be_torn = copy.get(..record_end)?.ends_with(&[0; 16]) && next_record(rest, copy.len()).is_none();
-    let in_data = Frame::decode(rest).ok().filter(|_| !may_be_torn).and_then(|Frame { record, .. }| {
-        let (position, mask) = crc::locate_flip(record.data.len(), record.crc, crc::update(before, record.data))?;
-        Some((record_end - record.data.len() + position, mask))
-    });
+    // The same goes for one with a lost sector.
+    let mut sectors = copy.get(offset.wrapping_neg() % SECTOR..).unwrap_or_default().chunks_exact(SECTOR);
+    let has_lost_sector = sectors.any(|sector| leading_zeros(sector) == SECTOR);
+    let in_data =
+        Frame::decode(rest).ok().filter(|_| !may_be_torn && !has_lost_sector).and_then(|Frame { record, .. }| {
+            let (position, mask) = crc::locate_flip(record.data.len(), record.crc, crc::update(before, record.data))?;
+            Some((record_end - record.data.len() + position, mask))
+        });
     let head = LENGTH_WORD..record_end.min(LENGTH_WORD + RECORD_HEAD);
     for (position, mask) in in_data.into_iter().chain(head.flat_map(|at| (0..8).map(move |bit| (at, 1 << bit)))) {
         *copy.get_mut(position)? ^= mask;

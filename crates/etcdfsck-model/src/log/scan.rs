@@ -11,6 +11,8 @@ use super::mend;
 
 /// Past this many faults the rest of a segment counts as one: each fault costs a search.
 const MAX_FAULTS: usize = 512;
+/// The same once the faulty frames that fit the file claim this many bytes together, since each is summed.
+const MAX_FAULTY_BYTES: u64 = 1 << 30;
 
 /// What a segment holds, in file order.
 pub struct Scan<'a> {
@@ -89,7 +91,8 @@ impl<'a> Scan<'a> {
     pub(super) fn read(number: usize, segment: &'a Segment) -> Self {
         let scan = Scan { segment, events: Vec::new(), end: 0, crc: 0, padded: false, slots: Vec::new() };
         let bytes = segment.blob.bytes();
-        let mut scanner = Scanner { scan, number, bytes, span: None, state: None, last_index: 0, faults: 0 };
+        let mut scanner =
+            Scanner { scan, number, bytes, span: None, state: None, last_index: 0, faults: 0, faulty_bytes: 0 };
         let mut next = Some((0, 0));
         while let Some((offset, crc)) = next {
             next = scanner.read_sound_records(offset, crc).and_then(|(offset, crc)| scanner.pass_fault(offset, crc));
@@ -115,6 +118,7 @@ struct Scanner<'a> {
     state: Option<(usize, HardState)>,
     last_index: u64,
     faults: usize,
+    faulty_bytes: u64,
 }
 
 impl Scanner<'_> {
@@ -147,7 +151,8 @@ impl Scanner<'_> {
         self.flush();
         self.faults += 1;
         let mut fault = self.describe(offset, crc);
-        let patient = self.faults < MAX_FAULTS;
+        self.faulty_bytes += if fault.cause == Cause::Cut { 0 } else { fault.claimed };
+        let patient = self.faults < MAX_FAULTS && self.faulty_bytes < MAX_FAULTY_BYTES;
         fault.mended = patient.then(|| mend::mend(self.bytes, offset, crc, self.scan.padded)).flatten();
         if let Some(mended) = fault.mended.clone() {
             fault.resumes = Some(offset + mended.len());

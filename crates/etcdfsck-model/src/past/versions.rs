@@ -72,7 +72,9 @@ impl<'a> Past<'a> {
         let (compacted, holes) = (backend.records.compacted(), backend.holes());
         let may_be_gone = |at: Revision| at.main <= compacted || holes.iter().any(|hole| hole.contains(&at));
         for leaf in carve_leaves(backend.file, backend.geometry(), &backend.used) {
-            for stored in leaf.rows.iter().filter(|stored| may_be_gone(stored.revision())) {
+            for stored in
+                leaf.rows.iter().filter(|stored| may_be_gone(stored.revision()) && backend.is_readable(stored.stored()))
+            {
                 add(Api::V3, stored.key().into(), &|| {
                     KeyVersion::of_row(&stored.row(), Source::FreedPage(leaf.position))
                 });

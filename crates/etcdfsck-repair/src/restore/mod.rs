@@ -196,12 +196,14 @@ fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> R
     if data_dir.starts_with(&wal_dir) || wal_dir.starts_with(&data_dir) {
         return Err(Error::unusable(&wal_dir, "must lie outside the data directory, and that outside it"));
     }
+    etcdfsck_source::interrupt::defer();
+    let mut made = files::missing_dirs(&wal_dir)?;
+    files::create_private_dirs(&wal_dir)?;
+    let _lock = crate::locks::exclude_other_runs(&wal_dir)?;
     if files::children(&wal_dir)?.iter().any(|path| !path.ends_with("lost+found")) {
         return Err(Error::unusable(&wal_dir, "already exists; name a new or an empty directory"));
     }
-    let mut made = files::missing_dirs(&wal_dir)?;
     let mut build = || {
-        files::create_private_dirs(&wal_dir)?;
         for change in plan.changes.extract_if(.., |change| matches!(change, Change::Put { place: Place::Wal(_), .. })) {
             if let Change::Put { place: Place::Wal(name), size, produce } = change {
                 let path = wal_dir.join(name);

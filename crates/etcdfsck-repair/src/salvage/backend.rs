@@ -8,7 +8,7 @@ use etcdfsck_check::passes::log::End;
 use etcdfsck_check::passes::rows::{self, RowFault};
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::schema::bucket;
-use etcdfsck_model::backend::{Backend, StoredRow, merge_holes};
+use etcdfsck_model::backend::{Backend, merge_holes};
 
 use super::correct::{Corrected, Damaged, correct};
 use super::draft::Draft;
@@ -87,12 +87,6 @@ pub(super) fn bump<'a>(case: &Case<'a>, draft: Option<Draft<'a>>, by: i64, accou
 fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
     let mut draft = Draft::of(backend);
     let mut holes = backend.holes();
-    if case.member.backend_file.is_some_and(|blob| !blob.unreadable().is_empty()) {
-        let (kept, lost): (Vec<StoredRow<'a>>, Vec<_>) =
-            backend.history.rows().iter().partition(|row| patchwork::is_readable(case, row));
-        holes.extend(lost.iter().map(|row| row.revision()..=row.revision()));
-        draft = draft.with_rows(kept);
-    }
     holes.extend(rows::faults(&draft.history, &draft.records).into_iter().filter_map(|fault| match fault {
         RowFault::Gap { first, position } => Some(first..=draft.history.rows()[position].revision().before()),
         _ => None,
@@ -199,7 +193,7 @@ fn patch_together<'a>(
     }
     let mut maybe_deleted = Vec::new();
     if !damaged.holes.is_empty() {
-        others.push(Backend::read(case.member.backend.file));
+        others.push(Backend::read(case.member.backend.file).without(case.member.backend.unreadable));
         maybe_deleted = remains::fill_from_remains(case, &mut damaged, &others, &mut steps);
     }
     let mut corrected = correct(case, Damaged { is_last_resort: true, ..damaged });

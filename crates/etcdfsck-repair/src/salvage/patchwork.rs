@@ -39,14 +39,6 @@ pub(super) fn fill_from<'a>(damaged: &mut Damaged<'a>, source: &Backend<'a>, nam
     }
 }
 
-/// Whether the disk delivered all of a row of the member's own file.
-pub(super) fn is_readable(case: &Case<'_>, row: &StoredRow<'_>) -> bool {
-    let member = case.member;
-    let (Some(blob), Some(start)) = (member.backend_file, member.backend.offset_of(row.stored())) else { return true };
-    let (start, end) = (start as usize, start as usize + row.stored().len());
-    blob.unreadable().iter().all(|range| range.end <= start || range.start >= end)
-}
-
 pub(super) fn is_in(holes: &Holes, revision: Revision) -> bool {
     holes.get(holes.partition_point(|hole| *hole.end() < revision)).is_some_and(|hole| hole.contains(&revision))
 }

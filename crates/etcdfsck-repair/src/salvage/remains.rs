@@ -13,7 +13,7 @@ use etcdfsck_model::backend::{Backend, CarvedLeaf, History, StoredRow, carve_lea
 
 use super::Case;
 use super::correct::Damaged;
-use super::patchwork::{is_in, is_readable, merge};
+use super::patchwork::{is_in, merge};
 
 /// Takes rows from freed and cut-off pages, and from `others`, which are too old or too damaged to close a hole.
 ///
@@ -70,7 +70,7 @@ fn gather_leaves<'a>(case: &Case<'a>, others: &[Backend<'a>]) -> Vec<CarvedLeaf<
     let mut used = own.used.clone();
     own.page_faults.iter().for_each(|fault| used.remove(fault.page as usize));
     let mut leaves = carve_leaves(own.file, own.geometry(), &used);
-    leaves.iter_mut().for_each(|leaf| leaf.rows.retain(|row| is_readable(case, row)));
+    leaves.iter_mut().for_each(|leaf| leaf.rows.retain(|row| own.is_readable(row.stored())));
     leaves.extend(others.iter().map(|other| CarvedLeaf {
         position: 0,
         rows: other.history.rows().to_vec(),

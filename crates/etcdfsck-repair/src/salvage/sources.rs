@@ -1,6 +1,7 @@
 //! Other backends that may hold this member's history: earlier commits in its own file, leftovers, and `--from`.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use etcdfsck_format::bolt::{Meta, Metas};
 use etcdfsck_format::schema::bucket;
@@ -49,6 +50,7 @@ pub(super) struct Source<'a> {
     pub file: &'a [u8],
     pub meta: Meta,
     pub consistent_index: u64,
+    unreadable: &'a [Range<usize>],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,26 +63,38 @@ pub(super) enum Provenance {
 
 impl<'a> Source<'a> {
     pub fn read(&self) -> Backend<'a> {
-        Backend::read_commit(self.file, self.meta)
+        Backend::read_commit(self.file, self.meta).without(self.unreadable)
     }
 
     /// Only if its small buckets can be read.
-    fn new(name: String, origin: Provenance, file: &'a [u8], meta: Meta) -> Option<Self> {
-        let backend = Backend::read_records(file, meta);
+    fn new(
+        name: String,
+        origin: Provenance,
+        (file, unreadable): (&'a [u8], &'a [Range<usize>]),
+        meta: Meta,
+    ) -> Option<Self> {
+        let backend = Backend::read_records(file, meta).without(unreadable);
         let is_complete = backend.has_all_records()
             && [bucket::KEY, bucket::META].iter().all(|name| backend.buckets.contains_key(name));
-        is_complete.then_some(Self { name, origin, file, meta, consistent_index: backend.records.consistent_index })
+        is_complete.then_some(Self {
+            name,
+            origin,
+            file,
+            meta,
+            consistent_index: backend.records.consistent_index,
+            unreadable,
+        })
     }
 }
 
 /// Newest first.
 pub(super) fn gather<'a>(case: &Case<'a>) -> Vec<Source<'a>> {
-    let outside = |origin, files: &'a Files, file: &'a [u8]| {
-        Source::new(files.path().display().to_string(), origin, file, Metas::decode(file).current()?)
+    let outside = |origin, files: &'a Files, blob: &'a Blob| {
+        let meta = Metas::decode(blob.bytes()).current()?;
+        Source::new(files.path().display().to_string(), origin, (blob.bytes(), blob.unreadable()), meta)
     };
-    let named = case.options.from.iter().filter_map(|copy| outside(Provenance::Named, copy.files, copy.backend.file));
-    let found =
-        case.options.leftovers.iter().filter_map(|files| outside(Provenance::Found, files, files.db.as_ref()?.bytes()));
+    let named = case.options.from.iter().filter_map(|copy| outside(Provenance::Named, copy.files, copy.backend_file?));
+    let found = case.options.leftovers.iter().filter_map(|files| outside(Provenance::Found, files, files.db.as_ref()?));
     let mut sources: Vec<_> = earlier_commits(case.member).into_iter().chain(named).chain(found).collect();
     sources.sort_by_key(|source| (Reverse(source.consistent_index), source.origin));
     sources
@@ -105,7 +119,7 @@ fn earlier_commits<'a>(member: &Member<'a>) -> Vec<Source<'a>> {
         Source::new(
             format!("the commit whose root is page {root} of the same file"),
             Provenance::OwnFile,
-            backend.file,
+            (backend.file, backend.unreadable),
             meta,
         )
     };

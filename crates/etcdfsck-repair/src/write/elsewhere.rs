@@ -1,15 +1,17 @@
 //! Writes the result as a new data directory. Its `member` appears last and whole.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::edits::{Content, Edit};
 use super::in_place::create_inheriting;
 use super::room::{BOOKKEEPING, Needs};
-use super::{Applied, Verify};
+use super::{Applied, Directory, Verify, require_uninterrupted};
 use crate::error::{Error, Result};
 use crate::files::attributes::Attributes;
 use crate::files::{self, Mount, tree};
 use crate::layout::Layout;
+use crate::locks;
 
 /// Inside the new directory, since that may be a mount point.
 const PARTIAL: &str = "etcdfsck.partial";
@@ -28,11 +30,7 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(source: Option<&Layout>, edits: Vec<Edit<'a>>, losses: Option<Vec<u8>>, out: &Path) -> Result<Self> {
         let out = files::resolve(out)?;
-        let is_occupied = files::status(&out)?.is_some_and(|status| !status.is_dir())
-            || files::children(&out)?.iter().any(|path| !path.ends_with(PARTIAL) && !path.ends_with("lost+found"));
-        if is_occupied {
-            return Err(Error::unusable(&out, "already exists; name a new or an empty directory"));
-        }
+        require_vacant(&out)?;
         let mut kept = Vec::new();
         if let Some(layout) = source {
             if layout.counterpart(&out, layout).is_some() {
@@ -72,12 +70,16 @@ impl<'a> Job<'a> {
         notes
     }
 
-    pub fn run(mut self, verify: Verify) -> Result<Applied> {
-        let partial = self.out.join(PARTIAL);
+    pub fn run(mut self, source: Option<&Directory>, verify: Verify) -> Result<Applied> {
+        etcdfsck_source::interrupt::defer();
         let new_dirs = files::missing_dirs(&self.out)?;
-        let mut made = vec![partial.clone()];
-        let result = self.build(&partial, &mut made, verify);
-        if result.is_err() {
+        let (mut made, mut lock) = (Vec::new(), None);
+        let result = self.take_over().and_then(|held| {
+            lock = Some(held);
+            self.build(source, &mut made, verify)
+        });
+        // What another run is building is not ours to remove.
+        if result.is_err() && !matches!(result, Err(Error::Busy(_))) {
             // The first error is the one to report, and a second run starts afresh in any case.
             let _ = made.iter().rev().try_for_each(|path| tree::remove(path));
             let _ = new_dirs.iter().rev().try_for_each(|dir| files::remove_dir_if_empty(dir));
@@ -85,7 +87,17 @@ impl<'a> Job<'a> {
         result.map_err(Error::full_disk_as_refusal)
     }
 
-    fn build(&mut self, partial: &Path, made: &mut Vec<PathBuf>, verify: Verify) -> Result<Applied> {
+    /// Makes the new directory and locks it: a second run would take our staged files for a killed run's.
+    fn take_over(&self) -> Result<File> {
+        files::create_private_dirs(&self.out)?;
+        let lock = locks::exclude_other_runs(&self.out)?;
+        require_vacant(&self.out)?;
+        Ok(lock)
+    }
+
+    fn build(&mut self, source: Option<&Directory>, made: &mut Vec<PathBuf>, verify: Verify) -> Result<Applied> {
+        let partial = &self.out.join(PARTIAL);
+        made.push(partial.clone());
         tree::remove(partial)?;
         files::create_private_dirs(partial)?;
         let staged = Layout::under(partial);
@@ -96,6 +108,7 @@ impl<'a> Job<'a> {
             self.give_attributes(old, new)?;
         }
         for (path, copy) in self.kept.iter().filter_map(|path| Some((path, self.source.counterpart(path, &staged)?))) {
+            require_uninterrupted()?;
             let entries = tree::copy(&self.origin(path)?, &copy)?;
             tree::restore_attributes(&copy, &entries)?;
         }
@@ -107,6 +120,7 @@ impl<'a> Job<'a> {
                 None if edit.is_removal() => continue,
                 None => claim(self.beside(&edit.target), made)?,
             };
+            require_uninterrupted()?;
             tree::remove(&path)?;
             create_inheriting(&files::missing_dirs(files::parent(&path))?)?;
             edit.content.write(&path, &edit.target)?;
@@ -114,6 +128,8 @@ impl<'a> Job<'a> {
         if changes_member && !is_undo {
             super::require_sound(&staged, verify)?;
         }
+        source.map_or(Ok(()), Directory::require_unchanged)?;
+        require_uninterrupted()?;
         let mut losses_file = None;
         if let Some(losses) = &self.losses {
             let path = claim(self.beside(Path::new("losses.json")), made)?;
@@ -144,6 +160,15 @@ impl<'a> Job<'a> {
         }
         Ok(())
     }
+}
+
+fn require_vacant(out: &Path) -> Result<()> {
+    let is_occupied = files::status(out)?.is_some_and(|status| !status.is_dir())
+        || files::children(out)?.iter().any(|path| !path.ends_with(PARTIAL) && !path.ends_with("lost+found"));
+    if is_occupied {
+        return Err(Error::unusable(out, "already exists; name a new or an empty directory"));
+    }
+    Ok(())
 }
 
 /// Notes a path to clean up after a failure, provided that nothing of the operator's is there.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::edits::{Content, Edit, Undoing};
 use super::journal::{self, Action, Journal};
 use super::room::{BOOKKEEPING, Needs};
-use super::{Applied, Directory, Request, Verify};
+use super::{Applied, Directory, Request, Verify, require_uninterrupted};
 use crate::error::{During, Error, Result};
 use crate::files::attributes::Attributes;
 use crate::files::stored::StoredPath;
@@ -108,6 +108,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn run(mut self, directory: &mut Directory, verify: Verify) -> Result<Applied> {
+        etcdfsck_source::interrupt::defer();
         if self.only_deletes_leftovers {
             // The list of losses, if there is one, comes last and has room by then.
             for Edit { target, content } in self.edits {
@@ -133,6 +134,7 @@ impl<'a> Job<'a> {
         self.journal.begin()?;
         create_inheriting(&self.new_dirs)?;
         for (edit, action) in std::mem::take(&mut self.edits).into_iter().zip(&self.journal.actions) {
+            require_uninterrupted()?;
             match (action, edit.content) {
                 (Action::Replace { with, .. }, Content::Saved { path, entries }) if **with == *path => {
                     tree::restore_attributes(&path, &entries)?;
@@ -146,8 +148,10 @@ impl<'a> Job<'a> {
             super::require_sound(&self.link_view()?, verify)?;
         }
         if let Some(draft) = &self.record {
+            require_uninterrupted()?;
             draft.save(&self.journal)?;
         }
+        require_uninterrupted()?;
         self.journal.lock_incoming(&mut directory.locks)?;
         self.journal.raise_fence()?;
         directory.require_unchanged()?;

@@ -12,6 +12,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use etcdfsck_source::interrupt;
 use serde::{Deserialize, Serialize};
 
 use self::journal::{Journal, Phase};
@@ -121,6 +122,7 @@ impl Directory {
             return Ok(Applied::default());
         };
         if phase == Phase::Committed {
+            interrupt::defer();
             if !journal.is_fenced()? {
                 let problem = "is gone although its write is unfinished, so etcd may have run on a mixture of files. \
                     If the WAL's disk is mounted and etcd has not run, make this directory again and retry";
@@ -163,11 +165,11 @@ impl Directory {
         }
         match job.work {
             Work::InPlace(job) => job.run(&mut self, verify),
-            Work::Elsewhere(job) => job.run(verify),
+            Work::Elsewhere(job) => job.run(Some(&self), verify),
         }
     }
 
-    /// With a file missing there is nothing to lock, so a starting etcd can still have been at work.
+    /// Other programs ignore the locks, and with a file missing there is nothing to keep a starting etcd from work.
     fn require_unchanged(&self) -> Result<()> {
         let mut now = sightings(&self.layout)?;
         let db = self.layout.db();
@@ -175,7 +177,8 @@ impl Directory {
         if self.seen.iter().all(|(path, ..)| *path != db) {
             now.retain(|(path, ..)| *path != db);
         }
-        if now == self.seen { Ok(()) } else { Err(Error::InUse(self.layout.data().to_owned())) }
+        let problem = "changed while it was being read; stop etcd or whatever else writes to it, and try again";
+        if now == self.seen { Ok(()) } else { Err(Error::unusable(self.layout.data(), problem)) }
     }
 }
 
@@ -231,7 +234,7 @@ impl<'a> Job<'a> {
 pub fn create(plan: Plan, out: &Path, verify: Verify) -> Result<Applied> {
     let (edits, _) = edits::resolve(plan.changes, &Layout::under(&files::resolve(out)?))?;
     let job = elsewhere::Job::new(None, edits, losses_document(&plan.losses), out)?;
-    room::lack(&job.needs()?.into_rooms()).map_or_else(|| job.run(verify), |refusal| Err(Error::Refused(refusal)))
+    room::lack(&job.needs()?.into_rooms()).map_or_else(|| job.run(None, verify), |refusal| Err(Error::Refused(refusal)))
 }
 
 /// Refuses with `no-space` unless a new file of this size fits in `directory`.
@@ -243,6 +246,11 @@ pub(crate) fn require_room_at(directory: &Path, bytes: u64) -> Result<()> {
 
 fn losses_document(losses: &[Loss]) -> Option<Vec<u8>> {
     (!losses.is_empty()).then(|| format!("{:#}\n", serde_json::json!({"format": 1, "losses": losses})).into_bytes())
+}
+
+/// Between the long steps before the point of no return.
+fn require_uninterrupted() -> Result<()> {
+    if interrupt::is_pending() { Err(Error::Interrupted) } else { Ok(()) }
 }
 
 fn require_sound(staged: &Layout, verify: Verify) -> Result<()> {

@@ -157,7 +157,7 @@ fn a_member_that_changes_meanwhile_is_left_alone() -> Outcome {
     let scratch = root_with(MEMBER);
     let root = scratch.path();
     let intrude = |_: &Layout| fs::write(root.join("data/member/snap/9.snap"), "").map_err(|error| error.to_string());
-    assert!(matches!(run(hold(root), mixed_plan(), &in_place(root), &intrude), Err(Error::InUse(_))));
+    assert!(matches!(run(hold(root), mixed_plan(), &in_place(root), &intrude), Err(Error::Unusable { .. })));
     assert_eq!(fs::read(root.join("data/member/snap/db"))?, b"old data/member/snap/db");
     Ok(())
 }
@@ -166,5 +166,5 @@ fn a_member_that_changes_meanwhile_is_left_alone() -> Outcome {
 fn a_second_run_is_locked_out() {
     let scratch = root_with(MEMBER);
     let first = hold(scratch.path());
-    assert!(matches!(Directory::hold(first.layout().clone()), Err(Error::InUse(_))));
+    assert!(matches!(Directory::hold(first.layout().clone()), Err(Error::Busy(_))));
 }

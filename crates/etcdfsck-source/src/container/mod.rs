@@ -164,14 +164,14 @@ impl Unpacked {
 
     /// Replaces each container inside an archive with its content. Returns whether there was any.
     pub fn open_nested(&mut self) -> Result<bool, Error> {
-        if self.nesting == MAX_NESTING {
-            return Ok(false);
-        }
         self.nesting += 1;
         let mut opened = false;
         for path in std::mem::take(&mut self.output.files) {
             let stream = Stream::new(File::open(&path).map_err(Error::Scratch)?)?;
             if stream.is_container() {
+                if self.nesting > MAX_NESTING {
+                    return Err(Error::Unsupported(format!("it nests archives more than {} deep", MAX_NESTING + 1)));
+                }
                 fs::remove_file(&path).map_err(Error::Scratch)?;
                 self.extract(stream, &path)?;
                 opened = true;

@@ -25,6 +25,8 @@ const RESERVE_APPLIES_FROM: u64 = 16 << 20;
 pub(super) struct Output {
     limit: u64,
     expanded: u64,
+    /// The part of that which takes room.
+    written: u64,
     names: usize,
     chunk: Vec<u8>,
     /// Files taken from archives.
@@ -34,7 +36,15 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(limit: u64) -> Self {
-        Self { limit, expanded: 0, names: 0, chunk: Vec::new(), files: BTreeSet::new(), skipped: Vec::new() }
+        Self {
+            limit,
+            expanded: 0,
+            written: 0,
+            names: 0,
+            chunk: Vec::new(),
+            files: BTreeSet::new(),
+            skipped: Vec::new(),
+        }
     }
 
     /// Counts bytes of content against the limit, whether or not they take room on disk.
@@ -63,12 +73,13 @@ impl Output {
         }
     }
 
-    fn write_chunk(&self, to: &File, offset: u64) -> io::Result<()> {
+    fn write_chunk(&mut self, to: &File, offset: u64) -> io::Result<()> {
         static ZEROS: [u8; CHUNK_LEN] = [0; CHUNK_LEN];
         if ZEROS.starts_with(&self.chunk) {
             return to.set_len(offset.saturating_add(self.chunk.len() as u64));
         }
-        if self.expanded > RESERVE_APPLIES_FROM {
+        self.written += self.chunk.len() as u64;
+        if self.written > RESERVE_APPLIES_FROM {
             let space = rustix::fs::fstatvfs(to)?;
             if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < RESERVE {
                 return Err(io::Error::new(io::ErrorKind::StorageFull, "the file system is nearly full"));

@@ -175,7 +175,7 @@ fn nesting_is_bounded() {
     let wrap = |format| (0..8).fold(payload()[..100].to_vec(), |bytes, _| pack(format, &bytes));
     assert!(matches!(Stream::new(&wrap(Format::Gzip)[..]), Err(Error::Unsupported(_))));
     let mut unpacked = unpack(&wrap(Format::Tar));
-    assert_eq!((0..8).take_while(|_| unpacked.open_nested().unwrap()).count(), MAX_NESTING);
+    assert_eq!((0..8).take_while(|_| unpacked.open_nested().is_ok()).count(), MAX_NESTING);
 }
 
 #[test]

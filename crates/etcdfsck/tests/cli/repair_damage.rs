@@ -137,7 +137,7 @@ fn repair_and_boot(fixture: &Fixture, with_bbolt: bool, traceless: Option<&[u8]>
 }
 
 /// `revision` is where the key was last put; `None` if it was deleted and has come back.
-fn is_named(losses: &[Value], key: &[u8], revision: Option<i64>) -> bool {
+pub fn is_named(losses: &[Value], key: &[u8], revision: Option<i64>) -> bool {
     losses.iter().any(|loss| {
         let list = |field: &str| loss[field].as_array().map_or(&[][..], Vec::as_slice);
         let covers = |range: &Value| {

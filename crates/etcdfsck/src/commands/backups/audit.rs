@@ -85,6 +85,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 fn load_cache(path: &Path) -> anyhow::Result<Cache> {
+    anyhow::ensure!(path.is_file() || !path.exists(), "{}: not a regular file", path.display());
     let bytes = match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         bytes => bytes.with_context(|| path.display().to_string())?,

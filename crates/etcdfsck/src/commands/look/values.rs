@@ -1,11 +1,12 @@
 //! Stored values made readable.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
 use etcdfsck_check::words::{count, defuse, escape};
 use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, ObjectKey};
+use etcdfsck_source::open_pipe;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -20,8 +21,9 @@ pub struct EncryptionFlag {
 
 impl EncryptionFlag {
     pub fn keyring(&self) -> anyhow::Result<Keyring> {
+        const LARGEST: u64 = 1 << 20;
         let Some(path) = &self.encryption_config else { return Ok(Keyring::default()) };
-        let read = || anyhow::Ok(Keyring::parse(&std::fs::read_to_string(path)?)?);
+        let read = || anyhow::Ok(Keyring::parse(&io::read_to_string(open_pipe(path)?.take(LARGEST))?)?);
         read().with_context(|| path.display().to_string())
     }
 }

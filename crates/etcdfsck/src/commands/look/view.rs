@@ -60,9 +60,10 @@ impl<'a> View<'a> {
 
     /// Why the v3 writes of these revisions may not all be there.
     pub fn missing(&self, revisions: RangeInclusive<i64>) -> Vec<String> {
-        let overlaps = |hole: &&RangeInclusive<Revision>| {
-            hole.end().main >= *revisions.start() && hole.start().main <= *revisions.end()
-        };
+        // A hole that has taken the newest rows lies above what now looks like the current revision.
+        let last = if *revisions.end() >= self.state.keys.revision() { i64::MAX } else { *revisions.end() };
+        let overlaps =
+            |hole: &&RangeInclusive<Revision>| hole.end().main >= *revisions.start() && hole.start().main <= last;
         let holes: Vec<_> = self.holes.iter().filter(overlaps).collect();
         let mut missing: Vec<_> = holes.iter().take(HOLES_NAMED).map(|hole| self.describe(hole)).collect();
         if holes.len() > HOLES_NAMED {

@@ -3,7 +3,7 @@
 mod faults;
 pub mod places;
 mod racing;
-mod tracer;
+pub mod tracer;
 mod undo;
 
 use std::ffi::OsString;
