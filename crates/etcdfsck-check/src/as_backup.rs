@@ -27,7 +27,7 @@ pub fn immaterial(member: &Member<'_>) -> Vec<&'static Code> {
 
 /// A failed checksum, after which any value may be wrong. What is left of a file that was only cut can be believed.
 pub fn corruption(files: &Files) -> Option<Finding> {
-    let damage = files.unpacked.as_ref().and_then(|unpacked| unpacked.damage.as_ref());
+    let damage = files.container_damage();
     let trailer = || (files.kind == Kind::Backup).then(|| passes::backup::check(files)).flatten();
     let container = damage.filter(|damage| !damage.cut).map(passes::container::finding);
     container.or_else(|| trailer().filter(|finding| finding.code == &backend::BACKUP_CHECKSUM))

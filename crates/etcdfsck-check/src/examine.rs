@@ -5,8 +5,8 @@ use etcdfsck_model::{Bitmap, Member, Version};
 use etcdfsck_source::{Files, Kind};
 
 use crate::boot::{self, Prediction};
-use crate::catalogue::directory::START_FAILS;
-use crate::catalogue::directory::WRITE_UNFINISHED;
+use crate::catalogue::directory::{START_FAILS, WRITE_UNFINISHED};
+use crate::catalogue::migration::MANAGER_STATE;
 use crate::outline::{PageMap, Timeline};
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
 use crate::{Finding, Findings, Report, Restart, passes};
@@ -83,7 +83,8 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
     if let Some(volume) = &files.volume {
         passes::manager::check(volume, member, options.allow_empty, &mut findings);
     }
-    let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty: options.allow_empty };
+    let allow_empty = options.allow_empty && !findings.has(&MANAGER_STATE);
+    let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty };
     let Prediction { mut restart, mut message } = boot::judge(&facts, version, declared.is_none(), &mut findings);
     findings.extend(data);
     if matches!(restart, Restart::Refuses | Restart::WrongData) && !findings.has_errors() {

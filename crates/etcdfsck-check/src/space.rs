@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::os::unix::fs::MetadataExt;
 
 use etcdfsck_format::mvcc::Revision;
+use etcdfsck_format::wal::SPARE_SEGMENTS;
 use etcdfsck_kube::ObjectKey;
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::History;
@@ -169,7 +170,7 @@ fn parts(member: &Member<'_>, rows: Usage) -> Parts {
     });
     let is_in_use = |blob: &&Blob| member.backend_file.is_some_and(|own| own.path() == blob.path());
     let other_backends = files.db.iter().chain(&files.snap_dbs).filter(|blob| !is_in_use(blob));
-    let spare_segments = ["0.tmp", "1.tmp"].map(|name| files.wal_dir.join(name));
+    let spare_segments = SPARE_SEGMENTS.map(|name| files.wal_dir.join(name));
     let spare_segments = spare_segments.iter().filter(|path| files.others.contains(path));
     let spare_segments = spare_segments.filter_map(|path| Some(path.metadata().ok()?.blocks() * 512));
     Parts {

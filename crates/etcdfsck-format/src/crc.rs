@@ -48,6 +48,12 @@ pub fn locate_flip(length: usize, stored: u32, computed: u32) -> Option<(usize, 
     None
 }
 
+/// The signature of a flipped bit.
+pub fn differ_by_one_bit(left: &[u8], right: &[u8]) -> bool {
+    let mut differences = left.iter().zip(right).map(|(left, right)| left ^ right).filter(|bits| *bits != 0);
+    left.len() == right.len() && differences.next().is_some_and(u8::is_power_of_two) && differences.next().is_none()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,9 @@
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize};
 
+/// What etcd advertises to its peers when it is told nothing.
+pub const DEFAULT_PEER_URL: &str = "http://localhost:2380";
+
 pub mod bucket {
     pub const ALARM: &[u8] = b"alarm";
     pub const AUTH: &[u8] = b"auth";

@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::crc;
 use crate::proto::{Fields, Malformed, put_bytes, put_uint};
-use crate::raft::{ConfState, SnapshotMark};
+use crate::raft::ConfState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SnapError {
@@ -68,11 +68,6 @@ impl<'a> Snapshot<'a> {
 
     pub fn file_name(&self) -> String {
         format!("{:016x}-{:016x}.snap", self.term, self.index)
-    }
-
-    /// The log record that goes with this file.
-    pub fn mark(&self) -> SnapshotMark {
-        SnapshotMark { index: self.index, term: self.term, conf_state: Some(self.conf_state.clone()) }
     }
 }
 

@@ -66,11 +66,6 @@ impl Object {
         self.text("/metadata/name")
     }
 
-    /// Empty if the object is in no namespace.
-    pub fn namespace(&self) -> &str {
-        self.text("/metadata/namespace")
-    }
-
     /// An API server reports the key's `mod_revision` as the `resourceVersion`.
     pub fn set_revision(&mut self, mod_revision: i64) {
         if let Some(Value::Object(metadata)) = self.json.get_mut("metadata") {

@@ -81,16 +81,6 @@ impl<'a> Encoding<'a> {
     pub fn is_distinctive(&self) -> bool {
         matches!(self, Self::Protobuf | Self::Encrypted(_))
     }
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Protobuf => "protobuf",
-            Self::Json => "json",
-            Self::Cbor => "cbor",
-            Self::Encrypted(_) => "encrypted",
-            Self::Other => "other",
-        }
-    }
 }
 
 impl<'a> Encrypted<'a> {

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod auth;
 pub mod backend;
 mod bitmap;
 pub mod cluster;
@@ -13,6 +14,7 @@ pub mod past;
 pub mod replay;
 mod version;
 
+pub use auth::Auth;
 pub use bitmap::Bitmap;
 pub use member::{Member, SnapFile};
 pub use version::{SnapshotRule, Version};

@@ -121,6 +121,13 @@ impl<'a> Member<'a> {
         self.is_last_survivor || (is_alone(&voters(&self.cluster)) && is_alone(&voters(&pending)) && is_confirmed)
     }
 
+    /// Whether no learner follows it either, so that a change outside the log cannot make members differ.
+    pub fn is_alone(&self) -> bool {
+        self.is_sole_voter()
+            && self.membership().members.len() <= 1
+            && self.advance(self.cluster.clone(), self.log.last_index()).conf_state.learners.is_empty()
+    }
+
     /// The last entry that a restart would apply: a sole voter commits its whole log.
     pub fn last_to_apply(&self) -> u64 {
         if self.is_sole_voter() { self.log.last_index().max(self.committed()) } else { self.committed() }

@@ -12,18 +12,9 @@ use sha2::{Digest, Sha256};
 
 use crate::build::Contents;
 use crate::error::{During, Error, Result};
-use crate::restore::verify_source;
+use crate::restore::{Made, uncommitted_note, verify_source};
 use crate::write::require_room_at;
 use crate::{Directory, Layout, files};
-
-/// A backup or a restored directory that was written.
-#[derive(Debug)]
-pub struct Made {
-    pub steps: Vec<String>,
-    pub notes: Vec<String>,
-    pub revision: i64,
-    pub keys: usize,
-}
 
 /// Writes `out`, which must not exist. It appears whole and checked, or not at all.
 pub fn backup(path: &Path, wal_dir: Option<&Path>, out: &Path) -> Result<Made> {
@@ -61,19 +52,6 @@ pub fn backup(path: &Path, wal_dir: Option<&Path>, out: &Path) -> Result<Made> {
     publish(&contents, &out).map_err(Error::full_disk_as_refusal)?;
     steps.push("Wrote the backup with its SHA-256, and checked it.".into());
     Ok(Made { steps, notes, revision, keys })
-}
-
-/// About writes at the end of the log that only the other voters could show to be committed.
-pub(crate) fn uncommitted_note(member: &Member<'_>) -> Option<String> {
-    let tail = member.log.entries(member.last_to_apply().saturating_add(1)..=u64::MAX);
-    let writes = tail.filter(|logged| logged.topic.may_write_rows()).count();
-    (writes > 0).then(|| {
-        format!(
-            "The log ends with {} that this member does not know to be committed, so they are left out. Another \
-             member may know; `etcdfsck compare` shows which is furthest.",
-            count(writes, "write")
-        )
-    })
 }
 
 fn publish(contents: &Contents<'_>, out: &Path) -> Result<()> {

@@ -18,10 +18,11 @@ mod undo;
 mod verify;
 mod write;
 
-pub use backup::{Made, backup};
+pub use backup::backup;
 pub use error::Error;
 pub use layout::Layout;
 pub use plan::{Change, Loss, LostKey, Place, Plan, Producer, Refusal, RefusalKind, RevisionRange, Voters};
+pub use restore::Made;
 pub use undo::Reversal;
 pub use verify::{NOT_DAMAGE, verify};
 pub use write::{Applied, Destination, Directory, Interrupted, Job, Request, Room, Verify, create};

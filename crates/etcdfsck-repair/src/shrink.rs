@@ -47,7 +47,7 @@ impl<'a> Shrink<'a> {
         if target > current {
             return Err(current);
         }
-        let is_alone = member.is_sole_voter() && member.membership().members.len() <= 1;
+        let is_alone = member.is_alone();
         let has_nospace = state.alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE);
         let (old_point, old_rows) = (state.keys.compacted(), state.keys.rows().count());
         state.keys.compact(target);

@@ -27,8 +27,7 @@ impl Directory {
             let Some(record) = Record::open(&dir)? else {
                 return Ok(damaged(&dir, "its index fails its checksum"));
             };
-            // An undo directory that was named may be shared with other members.
-            if is_own_dir || record.layout.data() == self.layout().data() {
+            if is_own_dir || record.is_of(&dir, self.layout()) {
                 self.remember_wal_of(&record.layout)?;
                 let mut plan = plan(self.layout(), dir, relocated(record, self.layout())?)?;
                 if let (true, Some(Change::Undo(reversal))) = (is_own_dir, plan.changes.first_mut()) {

@@ -113,6 +113,11 @@ impl Files {
         self.snap_dbs.iter().find(|blob| blob.name() == format!("{index:016x}.snap.db"))
     }
 
+    /// What is wrong with the archive or compressed file that these came from.
+    pub fn container_damage(&self) -> Option<&crate::container::Damage> {
+        self.unpacked.as_ref()?.damage.as_ref()
+    }
+
     /// The mark of a write that etcdfsck has not finished.
     pub fn fence(&self) -> Option<&Path> {
         self.others.iter().map(PathBuf::as_path).find(|path| path.ends_with(FENCE))

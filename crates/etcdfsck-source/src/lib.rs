@@ -1,4 +1,4 @@
-//! Read-only access to directories, archives and configuration.
+//! Where bytes come from: directories, archives, stores and configuration. It writes only to its own scratch space.
 
 pub mod config;
 pub mod container;

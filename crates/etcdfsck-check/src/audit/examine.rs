@@ -113,7 +113,7 @@ fn of_files(opened: Result<Files, SourceError>) -> Outcome {
         Err(SourceError::Io { error, .. }) => return Outcome::Unreadable(error.to_string()),
         Err(error) => return Outcome::Unreadable(error.to_string()),
     };
-    let damage = files.unpacked.as_ref().and_then(|unpacked| unpacked.damage.as_ref());
+    let damage = files.container_damage();
     let kind = match (files.kind, damage) {
         (Kind::DataDir, _) => BackupKind::DataDir,
         (Kind::Backup | Kind::Db, _) if files.db.is_some() => BackupKind::Backup,

@@ -31,7 +31,12 @@ pub(super) fn check(backups: &mut [Backup], allow_idle: bool) {
             !is_same_run
                 && (other.name.job == backup.name.job || other.time.duration_until(backup.time) >= SIMULTANEOUS)
         };
-        let Some((before, previous)) = earlier.iter().rfind(|(_, other)| precedes(other)) else { continue };
+        // Two jobs that are stuck at different revisions would otherwise make each other look alive.
+        let own = earlier.iter().rfind(|(_, other)| other.name.job == backup.name.job && precedes(other));
+        let repeated = own.filter(|(before, _)| !allow_idle && state(before) == state(summary));
+        let Some((before, previous)) = repeated.or_else(|| earlier.iter().rfind(|(_, other)| precedes(other))) else {
+            continue;
+        };
         if summary.revision < before.revision {
             let (found, expected) = (summary.revision, before.revision);
             let message = format!("It is at revision {found}, but the earlier {} is at {expected}", previous.key);

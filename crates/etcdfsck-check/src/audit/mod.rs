@@ -25,7 +25,7 @@ use self::layout::{Examined, Layout};
 pub use self::report::{Audit, Backup, BackupKind, OtherFile, Set, Summary};
 use crate::catalogue::store::{BACKWARDS, NONE_USABLE, STALE, STUCK, UNREADABLE};
 use crate::words::{count, duration};
-use crate::{Finding, Findings, Severity};
+use crate::{Finding, Findings};
 
 /// How far ahead of UTC a name in local time can be.
 const LARGEST_ZONE_OFFSET: SignedDuration = SignedDuration::from_hours(14);
@@ -83,7 +83,7 @@ pub fn audit(store: &dyn Store, options: &Options, cache: &mut Cache) -> io::Res
     }
     for (key, reason) in listing.unreadable.into_iter().filter(|(key, _)| is_ours(&Name::of(key))) {
         let finding = Finding::new(&UNREADABLE, format!("It could not be looked into: {reason}"));
-        audit.findings.push(finding.severity(Severity::Warning).in_file(key));
+        audit.findings.push(finding.in_file(key));
     }
 
     let mut directories: BTreeMap<String, Vec<Examined>> = BTreeMap::new();
@@ -95,7 +95,9 @@ pub fn audit(store: &dyn Store, options: &Options, cache: &mut Cache) -> io::Res
     }
     // A shard may be given no cluster at all.
     if audit.sets.is_empty() && (store_is_empty || options.shard.is_none_or(|shard| shard.count.get() == 1)) {
-        audit.findings.push(Finding::new(&NONE_USABLE, "The store holds no backup"));
+        let has_unread = audit.findings.has(&UNREADABLE);
+        let message = if has_unread { "No backup in the store could be read" } else { "The store holds no backup" };
+        audit.findings.push(Finding::new(&NONE_USABLE, message));
     }
     audit.sets.sort_by(|a, b| a.path.cmp(&b.path));
     audit.targets.sort_by(|a, b| a.set.cmp(&b.set));

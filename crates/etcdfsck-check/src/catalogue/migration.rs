@@ -12,9 +12,9 @@ codes! { "Migrations":
     EXTRA = "diff-extra", Error, "NEW has keys that OLD does not",
         "They were not written after the move. Deleted keys come back like this when an older backup is restored.",
         "Delete them, or make the move again from the final state of OLD.";
-    RENUMBERED = "diff-renumbered", Error, "Keys have the same value, but other revisions or another lease",
+    RENUMBERED = "diff-renumbered", Error, "Keys have other revisions or another lease",
         "In a move that keeps the history, these must not change. The two sides have taken different writes.", KEEP_OLD;
-    UNDECIDED = "diff-undecided", Error, "Keys are gone, and NEW's history no longer says why",
+    UNDECIDED = "diff-undecided", Error, "Keys are gone or were created anew, and NEW's history no longer says why",
         "NEW has compacted the revisions that would tell a later delete from a loss. For keys that had a lease, which \
          expire by themselves, this is a note.", "Compare OLD with a backup of NEW that was taken soon after the move.";
     LEASE_LOST = "diff-lease-lost", Error, "Keys have lost their lease",

@@ -19,7 +19,7 @@ codes! { "Archives and backup stores":
         "Read the log of the job that wrote it.";
     UNREADABLE = "backup-unreadable", Error, "A backup could not be read",
         "Permissions, the network or a limit on unpacking kept it from being checked. It may be sound, but nothing \
-         shows that. This is only a warning when the name does not suggest a backup.",
+         shows that. This is only a warning for a file whose name does not suggest a backup.",
         "Remove the cause and run the audit again.";
     MISSING = "backup-missing", Error, "A backup is gone, but the file that describes it is there",
         "etcd-manager lists a backup by its meta file, and OpenShift 4 saves static pod resources beside each \

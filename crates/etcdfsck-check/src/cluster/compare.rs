@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::divergence::can_catch_up;
 use super::{Coverage, Divergence, Support, Survivors, divergences, fingerprint};
 use crate::catalogue::cluster as codes;
-use crate::words::{count, escape, quote, shell_path};
+use crate::words::{count, quote, shell_path, shown_path};
 use crate::{Finding, Findings, Hex};
 
 /// Of the keys that differ; the comparison itself has them all.
@@ -157,7 +157,7 @@ impl Group<'_, '_> {
     }
 
     fn name(&self, member: usize) -> String {
-        escape(self.contender(member).path.as_os_str().as_encoded_bytes())
+        shown_path(&self.contender(member).path)
     }
 
     fn report(&mut self, member: usize, finding: Finding) {
@@ -167,7 +167,7 @@ impl Group<'_, '_> {
     fn report_other_cluster(&mut self, other: usize) {
         let cluster_id = |position: usize| self.comparison.standings[position].cluster_id.unwrap_or(Hex(0));
         let (ours, theirs) = (self.positions.first().copied().map_or(Hex(0), cluster_id), cluster_id(other));
-        let other = escape(self.contenders[other].path.as_os_str().as_encoded_bytes());
+        let other = shown_path(&self.contenders[other].path);
         let message = format!("It is a member of a different cluster, {ours}, than {other}, which is in {theirs}");
         let finding = Finding::new(&codes::CLUSTER_DIFFERS, message).expected(theirs, ours);
         (0..self.positions.len()).for_each(|member| self.report(member, finding.clone()));

@@ -14,6 +14,8 @@ pub struct Directories {
     pub data: Option<PathBuf>,
     pub wal: Option<PathBuf>,
     pub findings: Vec<Finding>,
+    /// The data directory has no member but would keep one, and no log is left of an earlier one.
+    pub may_be_first_start: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -25,13 +27,15 @@ pub struct Unlocated {
 
 /// Looks up the directories that the user has not named.
 pub fn directories(config: &Config, data: Option<&Path>, wal: Option<&Path>) -> Result<Directories, Unlocated> {
-    let mut found = Directories { data: data.map(Path::to_owned), wal: wal.map(Path::to_owned), findings: Vec::new() };
+    let mut found =
+        Directories { data: data.map(Path::to_owned), wal: wal.map(Path::to_owned), ..Directories::default() };
     if found.data.is_none() {
         found.find_data(config)?;
     }
     if found.wal.is_none() {
         found.find_wal(config)?;
     }
+    found.may_be_first_start &= !found.wal.as_deref().is_some_and(holds_log);
     Ok(found)
 }
 
@@ -45,9 +49,7 @@ impl Directories {
                 finding(format!("The data directory {written} is on no volume, so each start begins without data"))
                     .next_step("Mount the host's data directory there."),
             ),
-            Located::Host(dir) if is_known && (holds_member(&dir) || dir.join("proxy").is_dir()) => {
-                self.data = Some(dir)
-            }
+            Located::Host(dir) if is_known && may_hold_data(&dir) => self.data = Some(dir),
             Located::Host(dir) if is_known => {
                 let state = if dir.exists() { "holds no member" } else { "does not exist" };
                 let mut finding = finding(format!("The data directory {} {state}", dir.display()))
@@ -56,6 +58,7 @@ impl Directories {
                     finding = finding.detail(format!("There is a member in {}.", other.display()));
                 }
                 self.findings.push(finding);
+                self.may_be_first_start = true;
             }
             _ => return Err(Unlocated { written, instead: "`check DIR --config FILE`" }),
         }
@@ -87,6 +90,11 @@ impl Directories {
         }
         Ok(())
     }
+}
+
+/// Also if it cannot be looked into: opening it then gives the reason.
+fn may_hold_data(dir: &Path) -> bool {
+    holds_member(dir) || dir.join("proxy").is_dir() || dir.join("member").try_exists().is_err()
 }
 
 fn holds_member(dir: &Path) -> bool {

@@ -5,9 +5,9 @@ use etcdfsck_source::config::{Objection, Setting, Url};
 use super::{Reviewer, at};
 use crate::Severity;
 use crate::catalogue::config::{INVALID, QUOTA, UNKNOWN_VALUE};
+use crate::space::DEFAULT_QUOTA;
 use crate::words::size;
 
-const DEFAULT_QUOTA: u64 = 2 << 30;
 const MAX_ELECTION_TIMEOUT: u64 = 50_000;
 const URL_FLAGS: [&str; 6] = [
     "listen-client-urls",
@@ -66,6 +66,13 @@ impl Reviewer<'_> {
     }
 
     fn timing(&mut self) {
+        for flag in ["heartbeat-interval", "election-timeout"] {
+            // Go also reads 0x64 and 1_000.
+            let value = self.config.known(flag).map(|set| &set.value).filter(|value| !value.contains(['x', '_']));
+            if let Some(value) = value.filter(|value| value.parse::<u64>().is_err()) {
+                self.invalid(flag, format!("{flag} must be a plain number of milliseconds, not {value}"));
+            }
+        }
         let milliseconds = |flag, default| self.config.get(flag).map_or(Some(default), |set| set.value.parse().ok());
         let both: Option<(u64, u64)> =
             milliseconds("heartbeat-interval", 100).zip(milliseconds("election-timeout", 1000));

@@ -104,7 +104,9 @@ impl Comparison<'_> {
                 Pair::OnlyNew(_) => Fate::Extra,
                 Pair::Both(old, new)
                     if last_copied.is_none()
-                        || (new.version == 1 && (new.mod_revision <= end || old.value == new.value)) =>
+                        || (new.version == 1 && (new.mod_revision <= end || old.value == new.value))
+                        // A copy that was run again has written its first keys twice.
+                        || (new.mod_revision <= end && old.value == new.value) =>
                 {
                     self.content(&old, &new)
                 }

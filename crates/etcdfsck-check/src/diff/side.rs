@@ -122,7 +122,7 @@ impl<'a> Side<'a> {
 }
 
 fn damage(member: &Member<'_>, served: &State<'_>) -> Option<&'static str> {
-    if member.files.unpacked.as_ref().is_some_and(|unpacked| unpacked.damage.is_some()) {
+    if member.files.container_damage().is_some() {
         Some("its archive cannot be read whole")
     } else if member.version.has_backend() && !member.backend.is_whole() {
         Some("its backend cannot be read whole")

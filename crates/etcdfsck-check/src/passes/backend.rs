@@ -89,7 +89,7 @@ fn check_buckets(member: &Member<'_>, findings: &mut Findings) {
         || !member.backend.history.rows().is_empty()
         || member.files.kind == Kind::Backup;
     for name in bucket::ALL.into_iter().filter(|name| !buckets.contains_key(name)) {
-        let is_renamed = buckets.keys().any(|other| etcdfsck_model::replay::differ_by_one_bit(other, name));
+        let is_renamed = buckets.keys().any(|other| etcdfsck_format::crc::differ_by_one_bit(other, name));
         if is_renamed || (is_in_use && [bucket::KEY, bucket::META].contains(&name)) {
             findings.push(in_backend(member, &codes::DB_BUCKET, format!("There is no bucket {}", escape(name))));
         }

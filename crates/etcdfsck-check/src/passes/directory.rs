@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use etcdfsck_format::wal::SPARE_SEGMENTS;
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::{Blob, Files, Kind};
 
@@ -81,7 +82,7 @@ fn blobs(files: &Files) -> impl Iterator<Item = &Blob> {
 fn is_expected(member: &Member<'_>, path: &Path) -> bool {
     let (files, name) = (member.files, path.file_name().and_then(|name| name.to_str()).unwrap_or_default());
     match path.parent() {
-        Some(parent) if parent == files.wal_dir => ["0.tmp", "1.tmp", "lost+found"].contains(&name),
+        Some(parent) if parent == files.wal_dir => name == "lost+found" || SPARE_SEGMENTS.contains(&name),
         Some(parent) if parent == files.snap_dir => member.backend_file.is_some_and(|blob| blob.path() == path),
         _ => EXPECTED_AT_THE_TOP.contains(&name),
     }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::wal::SEGMENT_SIZE;
+use etcdfsck_format::wal::{SEGMENT_SIZE, SPARE_SEGMENTS};
 use etcdfsck_model::Member;
 use etcdfsck_model::log::{Breach, Cause, Event, Fault, Irregularity, Scan};
 use etcdfsck_model::replay::Replay;
@@ -115,7 +115,7 @@ fn disproves_index(member: &Member<'_>, replay: &Replay<'_>) -> bool {
 
 /// etcd removes its spare segment when it stops cleanly.
 fn has_spare(member: &Member<'_>) -> bool {
-    member.files.others.iter().any(|path| path.ends_with("0.tmp") || path.ends_with("1.tmp"))
+    member.files.others.iter().any(|path| SPARE_SEGMENTS.iter().any(|name| path.ends_with(name)))
 }
 
 /// Whether a follower may have been killed between applying entries and logging them. It has then acknowledged none

@@ -192,6 +192,11 @@ impl<'a> History<'a> {
         (0..self.rows.len()).filter(|position| self.is_live(*position))
     }
 
+    /// The store's revision, given its compaction point, which may have taken the newest rows.
+    pub fn revision(&self, compacted: i64) -> i64 {
+        self.rows.last().map_or(1, StoredRow::main).max(compacted).max(1)
+    }
+
     /// The number of rows up to and including revision `main`.
     pub fn end_of(&self, main: i64) -> usize {
         self.rows.partition_point(|row| row.main <= main)

@@ -99,7 +99,7 @@ impl<'a> Backend<'a> {
 
     /// The current revision, without the log's unapplied tail.
     pub fn revision(&self) -> i64 {
-        self.history.rows().last().map_or(1, StoredRow::main).max(self.records.compacted()).max(1)
+        self.history.revision(self.records.compacted())
     }
 
     /// The bytes that its pages take; the file may be longer.

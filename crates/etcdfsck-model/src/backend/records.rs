@@ -7,9 +7,9 @@ use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::raft::ConfState;
 use etcdfsck_format::schema::{Alarm, Downgrade, Lease, MemberRecord, Role, User, bucket, name};
 
+use crate::Auth;
 use crate::Version;
 use crate::cluster::Membership;
-use crate::replay::Auth;
 
 /// Every bucket but `key`: its rows in order, by bucket name.
 pub type Buckets<'a> = BTreeMap<&'a [u8], Vec<(&'a [u8], &'a [u8])>>;
@@ -94,7 +94,7 @@ impl Records {
                 self.membership.removed.insert(member_id()?);
             }
             // A name that is one flipped bit away from a known one is damage; any other may be a newer etcd's.
-            _ if KNOWN_NAMES.iter().any(|known| crate::replay::differ_by_one_bit(known, key)) => return None,
+            _ if KNOWN_NAMES.iter().any(|known| etcdfsck_format::crc::differ_by_one_bit(known, key)) => return None,
             _ => {}
         }
         Some(())

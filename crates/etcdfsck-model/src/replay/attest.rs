@@ -6,12 +6,13 @@
 
 use std::collections::BTreeMap;
 
+use etcdfsck_format::crc::differ_by_one_bit;
 use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{AuthChange, Delete, Operand, Operation, Put, Request, Topic};
 use foldhash::{HashMap, HashSet};
 
 use super::align::could_put;
-use super::{Discrepancy, Guide, differ_by_one_bit};
+use super::{Discrepancy, Guide};
 use crate::Bitmap;
 use crate::log::{Log, Logged};
 

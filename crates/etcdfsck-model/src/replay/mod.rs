@@ -5,20 +5,12 @@
 
 mod align;
 mod attest;
-mod auth;
 mod evaluate;
 mod keyspace;
 mod state;
 mod verify;
 
-pub use auth::Auth;
 pub use evaluate::{Doubt, Effect, Refusal};
 pub use keyspace::Keyspace;
 pub use state::State;
 pub use verify::{Discrepancy, Guide, Origin, Replay};
-
-/// The signature of a flipped bit.
-pub fn differ_by_one_bit(left: &[u8], right: &[u8]) -> bool {
-    let mut differences = left.iter().zip(right).map(|(left, right)| left ^ right).filter(|bits| *bits != 0);
-    left.len() == right.len() && differences.next().is_some_and(u8::is_power_of_two) && differences.next().is_none()
-}

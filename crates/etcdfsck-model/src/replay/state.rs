@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use etcdfsck_format::request::{AuthChange, Envelope, Request};
 use etcdfsck_format::schema::{Alarm, Lease};
 
-use super::{Auth, Doubt, Effect, Keyspace, Refusal};
-use crate::Version;
+use super::{Doubt, Effect, Keyspace, Refusal};
 use crate::backend::{Backend, History, Records};
 use crate::log::Logged;
+use crate::{Auth, Version};
 
 #[derive(Clone)]
 pub struct State<'a> {

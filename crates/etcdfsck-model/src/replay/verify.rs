@@ -36,7 +36,7 @@ impl<'a> Guide<'a> {
     }
 
     fn revision(&self) -> i64 {
-        self.history.rows().last().map_or(1, |row| row.main()).max(self.records.compacted()).max(1)
+        self.history.revision(self.records.compacted())
     }
 }
 

@@ -5,13 +5,12 @@
 use std::collections::BTreeSet;
 
 use etcdfsck_check::Key;
-use etcdfsck_check::words::span;
+use etcdfsck_check::words::{shown_path, span};
 use etcdfsck_model::Member;
 use etcdfsck_model::log::Logged;
 use etcdfsck_model::replay::State;
 use serde::{Deserialize, Serialize};
 
-use super::shown_path;
 use crate::plan::{Loss, LostKey};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,7 +39,7 @@ impl Forfeit {
         let message = format!(
             "{} has committed {}, which no log at hand still holds. To keep what its backend has, make that member \
              the sole one instead.",
-            shown_path(peer),
+            shown_path(peer.files.path()),
             span("entry", "entries", last.saturating_add(1), reach(peer))
         );
         Some(Self { message, keys: keys.into_iter().map(fate).collect() })

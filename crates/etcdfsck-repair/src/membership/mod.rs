@@ -14,7 +14,7 @@ mod saved;
 mod succession;
 
 use etcdfsck_check::cluster::fingerprint;
-use etcdfsck_check::words::escape;
+use etcdfsck_check::words::shown_path;
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::Member;
 use serde::{Deserialize, Serialize};
@@ -76,7 +76,7 @@ pub fn plan<'a>(member: &'a Member<'a>, edit: &Edit, peers: &'a [Member<'a>], ar
         let planned = carry_out(member, edit, succession)?;
         for peer in peers.iter().filter(|_| matches!(edit, Edit::Readdress { .. } | Edit::Reconcile)) {
             if let Some((ours, theirs)) = planned.saved.as_ref().zip(carry_out(peer, edit, None)?.saved) {
-                require_fingerprint(&theirs.fingerprint, &ours.fingerprint, &shown_path(peer))?;
+                require_fingerprint(&theirs.fingerprint, &ours.fingerprint, &shown_path(peer.files.path()))?;
             }
         }
         Ok(planned)
@@ -121,7 +121,7 @@ fn solo_from_remains<'a>(
     arena: &'a Arena,
 ) -> Result<Planned<'a>, Refusal> {
     if let Some(sound) = peers.iter().find(|peer| peer.id().is_some() && rewrite::require_sound(peer).is_ok()) {
-        let reason = format!("This member is damaged, and {} is not.", shown_path(sound));
+        let reason = format!("This member is damaged, and {} is not.", shown_path(sound.files.path()));
         return Err(unrepairable(reason)
             .instead("Run `etcdfsck repair` on it with --from first, or make the sound member the sole one."));
     }
@@ -160,9 +160,10 @@ fn require_one_cluster(member: &Member<'_>, peers: &[Member<'_>]) -> Result<(), 
     let cluster_id = |member: &Member<'_>| member.log.identity.map(|identity| identity.cluster_id);
     let is_foreign = |peer: &&Member<'_>| cluster_id(member).is_some_and(|own| cluster_id(peer) != Some(own));
     match peers.iter().find(is_foreign) {
-        Some(peer) => Err(unsafe_edit(format!("{} has no log of this cluster.", shown_path(peer))).instead(
-            "Give --from only the data directories of this cluster's members; `etcdfsck compare` tells them apart.",
-        )),
+        Some(peer) => Err(unsafe_edit(format!("{} has no log of this cluster.", shown_path(peer.files.path())))
+            .instead(
+                "Give --from only the data directories of this cluster's members; `etcdfsck compare` tells them apart.",
+            )),
         None => Ok(()),
     }
 }
@@ -182,10 +183,6 @@ fn unsafe_edit(reason: impl Into<String>) -> Refusal {
 
 fn unrepairable(reason: impl Into<String>) -> Refusal {
     Refusal::new(RefusalKind::Unrepairable, reason)
-}
-
-pub(crate) fn shown_path(member: &Member<'_>) -> String {
-    escape(member.files.path().as_os_str().as_encoded_bytes())
 }
 
 /// A member in a sentence.

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use etcdfsck_check::cluster::{Coverage, Survivors};
-use etcdfsck_check::words::{quote, shell_word};
+use etcdfsck_check::words::{quote, shell_word, shown_path};
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType, Identity};
-use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_format::schema::{DEFAULT_PEER_URL, MemberRecord};
 use etcdfsck_format::{Message, ids};
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::Membership;
@@ -13,13 +13,11 @@ use etcdfsck_model::cluster::Membership;
 use super::forfeit::Forfeit;
 use super::readdress::initial_cluster;
 use super::succession::{Heir, SavedEntry, Succession, digest};
-use super::{Edit, Rewrite, label, rewrite, shown_path, unrepairable, unsafe_edit};
+use super::{Edit, Rewrite, label, rewrite, unrepairable, unsafe_edit};
 use crate::plan::Refusal;
 
 /// A survivor that lacks more than this is left to the leader, which keeps a saved plan small enough to read back.
 const MOST_BYTES_CARRIED: usize = 100 << 20;
-/// What etcd itself gives to a member that no copy lists.
-const DEFAULT_PEER_URL: &str = "http://localhost:2380";
 
 /// The change of membership, as entries would ask for it.
 struct Change {
@@ -41,7 +39,14 @@ pub(super) fn plan<'a>(
         return Err(unsafe_edit(format!("These members have committed different entries at index {}.", fork.index))
             .instead("Run `etcdfsck compare` on them, and give --from only members of one history."));
     }
-    let change = Change::of(edit, identity.member_id, survivors.membership_at(survivors.last))?;
+    let at_the_end = survivors.membership_at(survivors.last);
+    // The same change may be logged already, and wait for a quorum that will never come.
+    let is_waiting = |change: &Change| !change.requests.is_empty() && roles(&change.after).eq(roles(&at_the_end));
+    let from_committed = Change::of(edit, identity.member_id, survivors.membership_of(member, member.committed()));
+    let change = match from_committed.ok().filter(is_waiting) {
+        Some(change) => change,
+        None => Change::of(edit, identity.member_id, at_the_end)?,
+    };
     if change.requests.is_empty() {
         return Ok(None);
     }
@@ -109,6 +114,10 @@ pub(super) fn find<'m>(membership: &'m Membership, wanted: &str) -> Result<&'m M
             all()
         ))),
     }
+}
+
+fn roles(membership: &Membership) -> impl Iterator<Item = (u64, bool)> {
+    membership.members.values().map(|record| (record.id, record.is_learner))
 }
 
 fn parse_id(text: &str) -> Option<u64> {
@@ -255,7 +264,10 @@ fn heirs(survivors: &Survivors<'_>, after: &Membership) -> Result<Vec<Heir>, Ref
     let mut heirs: Vec<Heir> = Vec::new();
     for (position, (id, member)) in staying.iter().enumerate() {
         if heirs.iter().any(|heir| heir.id == *id) {
-            return Err(unsafe_edit(format!("{} is a second directory of member {id:x}.", shown_path(member))));
+            return Err(unsafe_edit(format!(
+                "{} is a second directory of member {id:x}.",
+                shown_path(member.files.path())
+            )));
         }
         if position > 0 {
             rewrite::require_sound(member)?;

@@ -2,13 +2,13 @@
 
 use etcdfsck_check::catalogue::directory;
 use etcdfsck_check::cluster::effective_cluster;
-use etcdfsck_check::words::{count, shell_path};
+use etcdfsck_check::words::{count, shell_path, shown_path};
 use etcdfsck_check::{Options, examine};
 use etcdfsck_format::raft::Entry;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::{Cluster, Membership};
 
-use super::{reconcile, shown_path, unrepairable, unsafe_edit};
+use super::{reconcile, unrepairable, unsafe_edit};
 use crate::build::{KeptEntry, Rebase};
 use crate::plan::{Plan, Refusal, Voters};
 use crate::salvage::Draft;
@@ -27,10 +27,12 @@ pub(super) fn require_sound(member: &Member<'_>) -> Result<(), Refusal> {
     let findings = examine(member, &Options::default()).findings;
     match findings.iter().find(|finding| is_damage(finding) && finding.code != &directory::MEMBER_UNKNOWN) {
         Some(finding) => {
-            Err(unrepairable(format!("{} is damaged: {}.", shown_path(member), finding.message)).instead(format!(
-                "Repair it first, with --from for each of its peers: etcdfsck repair {}",
-                shell_path(member.files.path())
-            )))
+            Err(unrepairable(format!("{} is damaged: {}.", shown_path(member.files.path()), finding.message)).instead(
+                format!(
+                    "Repair it first, with --from for each of its peers: etcdfsck repair {}",
+                    shell_path(member.files.path())
+                ),
+            ))
         }
         None => Ok(()),
     }
@@ -53,7 +55,7 @@ impl<'a> Rewrite<'a> {
         let log = parts().ok_or_else(|| {
             unrepairable(format!(
                 "The files of {} do not show who its members are at entry {index}.",
-                shown_path(member)
+                shown_path(member.files.path())
             ))
             .instead("Run `etcdfsck repair` on it first.")
         })?;

@@ -87,14 +87,8 @@ fn fill<'a>(member: &'a Member<'a>, edits: Edits<'_>, plan: &mut Plan<'a>) -> Re
     Ok(())
 }
 
-/// A learner would diverge as well as a voter.
-fn is_alone(member: &Member<'_>) -> bool {
-    member.is_sole_voter()
-        && member.advance(member.cluster.clone(), member.log.last_index()).conf_state.learners.is_empty()
-}
-
 fn require_lone_member(member: &Member<'_>, online: &str) -> Result<(), Refusal> {
-    if is_alone(member) {
+    if member.is_alone() {
         return Ok(());
     }
     let reason = "This is, or may be, one of several members. Its keys would no longer match theirs.";

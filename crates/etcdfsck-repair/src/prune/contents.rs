@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 
 use super::find::{self, Nature};
 use super::lineage::{Holdings, Lineage};
-use crate::files;
+use crate::files::{self, tree};
 use crate::verify::first_damage;
 
 pub(super) type Listing = [(PathBuf, Metadata)];
@@ -61,7 +61,7 @@ pub(super) fn last_written(listing: &Listing) -> Option<i64> {
 
 pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdings) -> Contents {
     let mut contents = Contents::default();
-    let members = find::members_in(root, listing);
+    let members = members_in(root, listing);
     let mut sources = members.clone();
     for (relative, status) in listing {
         let path = files::below(root, relative);
@@ -85,6 +85,10 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
                     let blobs = files.db.iter().chain(files.segments.iter().map(|segment| &segment.blob));
                     contents.lockable.extend(blobs.map(|blob| blob.path().to_owned()));
                 }
+                if nature == Nature::Copy && holds_more(&files) {
+                    let name = files::name(&source).display();
+                    contents.obstacle = Some(format!("{name} holds more than one member's files."));
+                }
                 let found = examine(&files, live);
                 contents.data = contents
                     .data
@@ -95,7 +99,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
             Err(SourceError::NotEtcd(_)) => {
                 let relative = source.strip_prefix(root).unwrap_or(&source);
                 let is_foreign = source != root && source.is_file() && !find::belongs_in_data_dir(relative);
-                if nature == Nature::Copy && is_foreign {
+                if is_foreign && (nature == Nature::Copy || root.ends_with(find::MOVED_ASIDE)) {
                     contents.obstacle =
                         Some(format!("It holds {}, which is not one of etcd's files.", relative.display()));
                 }
@@ -105,6 +109,30 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
         }
     }
     contents
+}
+
+/// The directories at or below `root` that have a `snap` or a `wal` in them.
+fn members_in(root: &Path, listing: &Listing) -> Vec<PathBuf> {
+    let parts =
+        listing.iter().filter(|(path, status)| !status.is_file() && (path.ends_with("snap") || path.ends_with("wal")));
+    let mut members: Vec<_> = parts.map(|(path, _)| files::below(root, files::parent(path))).collect();
+    members.sort();
+    members.dedup();
+    members
+}
+
+/// Whether an archive has anything in it but the member or backup that was found there.
+fn holds_more(files: &Files) -> bool {
+    let Some(top) = files.unpacked.as_ref().map(|unpacked| unpacked.path()).filter(|top| top.is_dir()) else {
+        return false;
+    };
+    let is_backend = |path: &Path| files.db.as_ref().is_some_and(|db| db.path() == top.join(path));
+    !tree::walk(top).is_ok_and(|inner| {
+        let is_etcds = |(path, status): &(PathBuf, Metadata)| {
+            status.is_dir() || is_backend(path) || find::belongs_in_data_dir(path)
+        };
+        members_in(top, &inner).len() <= 1 && inner.iter().all(is_etcds)
+    })
 }
 
 fn examine(files: &Files, live: &Holdings) -> Data {

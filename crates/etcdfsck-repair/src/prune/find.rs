@@ -63,9 +63,11 @@ const IN_GARDENER_VOLUME: &[Rule] = &[
     ("validation_marker", Nature::Debris, "marker of an older Gardener"),
 ];
 const IN_ORIGIN: &[Rule] = &[("etcd-backup-*", Nature::Copy, "OpenShift 3 backup")];
+/// Whatever else lay in the data directory, so also the operator's own files.
+pub(super) const MOVED_ASIDE: &str = "extra-data-dir-contents";
 const IN_OPENSHIFT_BACKUP: &[Rule] = &[
     ("member", Nature::Copy, "OpenShift 4 member from before a restore"),
-    ("extra-data-dir-contents", Nature::Debris, "what OpenShift 4 moved aside for a restore"),
+    (MOVED_ASIDE, Nature::Debris, "what OpenShift 4 moved aside for a restore"),
 ];
 const IN_KUBEADM_TMP: &[Rule] = &[
     ("kubeadm-backup-etcd-*", Nature::Copy, "kubeadm upgrade backup"),
@@ -147,15 +149,6 @@ fn is_named_as_copy(name: &str, original: &str) -> bool {
     is_date || COPY_WORDS.contains(&word.to_ascii_lowercase().as_str())
 }
 
-/// The directories at or below `root` that have a `snap` or a `wal` in them.
-pub(super) fn members_in(root: &Path, listing: &super::contents::Listing) -> Vec<PathBuf> {
-    let parts = listing.iter().filter(|(path, status)| !status.is_file() && ["snap", "wal"].contains(&name_of(path)));
-    let mut members: Vec<_> = parts.map(|(path, _)| files::below(root, files::parent(path))).collect();
-    members.sort();
-    members.dedup();
-    members
-}
-
 struct Search<'l> {
     layout: &'l Layout,
     found: Vec<Found>,
@@ -168,9 +161,8 @@ pub(super) fn leftovers(layout: &Layout, undo_dir: &Path) -> Result<Vec<Found>> 
     search.etcd_manager()?;
     search.under_system_root();
     for (_, path) in record::list(undo_dir)? {
-        // An undo directory that was named may be shared with other members.
         let is_ours = undo_dir == layout.default_undo_dir()
-            || Record::open(&path)?.is_some_and(|record| record.layout.data() == layout.data());
+            || Record::open(&path)?.is_some_and(|record| record.is_of(&path, layout));
         if is_ours {
             search.add(path, Nature::UndoRecord, "etcdfsck undo record");
         }

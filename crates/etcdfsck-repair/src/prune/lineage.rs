@@ -56,6 +56,9 @@ impl<'a> Holdings<'a> {
             signs.is_ahead = member.log.last_index() > live.member.log.last_index();
             // Sound entries behind damage are what etcd drops when it cuts a log.
             signs.conflicts = !signs.shares && member.log.faults().any(|(.., fault)| fault.resumes.is_some());
+            let committed = member.log.entries(0..=member.log.state.commit).next_back();
+            signs.conflicts |= committed
+                .is_some_and(|own| live.member.log.entry(own.index).is_some_and(|other| other.entry() != own.entry()));
             return signs.conclude(last_entry.is_none());
         }
 

@@ -278,7 +278,7 @@ fn within_mount(path: &Path, layout: &Layout) -> Result<()> {
 
 fn judge(nature: Nature, data: &Data) -> (Fate, String) {
     let (fate, why) = match (data.lineage, nature) {
-        _ if data.is_of_peer && nature == Nature::Copy => {
+        _ if data.is_of_peer && nature != Nature::Debris => {
             (Fate::Unique, "It belongs to another member of this cluster.")
         }
         (Lineage::Empty, _) => (Fate::Goes, "It holds no keys."),

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::ids;
 use etcdfsck_format::raft::Identity;
-use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_format::schema::{DEFAULT_PEER_URL, MemberRecord};
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_source::config::Url;
-
-const DEFAULT_PEER_URL: &str = "http://localhost:2380";
 
 #[derive(Clone, Debug)]
 pub struct Founding {

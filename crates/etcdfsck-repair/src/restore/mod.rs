@@ -21,7 +21,6 @@ use etcdfsck_source::store::gardener::Change as DeltaChange;
 pub use self::founding::Founding;
 use self::source::Source;
 pub(crate) use self::source::verify as verify_source;
-use crate::backup::Made;
 use crate::build::{Contents, Rebase};
 use crate::error::{Error, Result};
 use crate::files::{self, tree};
@@ -45,6 +44,15 @@ pub struct Order<'a> {
     pub lease_ttl: i64,
 }
 
+/// A backup or a restored directory that was written.
+#[derive(Debug)]
+pub struct Made {
+    pub steps: Vec<String>,
+    pub notes: Vec<String>,
+    pub revision: i64,
+    pub keys: usize,
+}
+
 /// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
 pub fn restore(order: &Order<'_>) -> Result<Made> {
     let source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
@@ -61,7 +69,7 @@ pub fn restore(order: &Order<'_>) -> Result<Made> {
     if let Some(old) = &old {
         roll::forward(&mut state, &backup, old, order.revision, &mut plan)?;
     } else if order.revision.is_none() {
-        plan.notes.extend(crate::backup::uncommitted_note(&backup));
+        plan.notes.extend(uncommitted_note(&backup));
     }
     if let Some(revision) = order.revision.filter(|revision| *revision != state.keys.revision()) {
         state.keys = rewind(&backup, &state.keys, revision)?;
@@ -91,7 +99,7 @@ fn open_log(path: &Path) -> Result<Files> {
     if files.segments.is_empty() {
         return Err(Error::unusable(path, "holds no log; if etcd ran with --wal-dir, name that directory"));
     }
-    if let Some(damage) = files.unpacked.as_ref().and_then(|unpacked| unpacked.damage.as_ref()) {
+    if let Some(damage) = files.container_damage() {
         return Err(refuse(format!("{} is damaged, so the end of its log is not known. {damage}.", path.display())));
     }
     Ok(files)
@@ -221,6 +229,19 @@ fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> R
         let _ = if path.is_dir() { files::remove_dir_if_empty(path) } else { tree::remove(path) };
     }
     result
+}
+
+/// About writes at the end of the log that only the other voters could show to be committed.
+pub(crate) fn uncommitted_note(member: &Member<'_>) -> Option<String> {
+    let tail = member.log.entries(member.last_to_apply().saturating_add(1)..=u64::MAX);
+    let writes = tail.filter(|logged| logged.topic.may_write_rows()).count();
+    (writes > 0).then(|| {
+        format!(
+            "The log ends with {} that this member does not know to be committed, so they are left out. Another \
+             member may know; `etcdfsck compare` shows which is furthest.",
+            count(writes, "write")
+        )
+    })
 }
 
 fn refuse(reason: impl Into<String>) -> Error {

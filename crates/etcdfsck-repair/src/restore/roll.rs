@@ -7,7 +7,7 @@ use etcdfsck_check::{Options, Severity, examine};
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Guide, Refusal as Denial, Replay, State};
 
-use super::{refuse, stops_short};
+use super::{refuse, stops_short, uncommitted_note};
 use crate::error::Result;
 use crate::plan::Plan;
 
@@ -41,15 +41,21 @@ pub(super) fn forward<'a>(
 
     let last = old.last_to_apply().min(log.reach_from(start));
     let is_there = |state: &State<'_>| revision.is_some_and(|revision| state.keys.revision() >= revision);
+    let mut under_alarm = 0_usize;
     for logged in log.entries(start.saturating_add(1)..=last) {
         if is_there(state) {
             break;
         }
-        if state.apply(&logged).refusal == Some(Denial::Undecodable) {
-            return Err(stops_short(format!("Entry {} does not decode.", logged.index), state.keys.revision()));
+        match state.apply(&logged).refusal {
+            Some(Denial::Undecodable) => {
+                return Err(stops_short(format!("Entry {} does not decode.", logged.index), state.keys.revision()));
+            }
+            Some(Denial::NoSpace | Denial::Corrupt) => under_alarm += 1,
+            _ => {}
         }
     }
-    if contradicts_backend(state, old) {
+    // The backup's own rows would outvote the replayed ones.
+    if [0, first_revision].into_iter().any(|after| contradicts_backend(state, old, after)) {
         return Err(refuse("The log is of another history than the backup: replay does not give its member's rows."));
     }
     if !is_there(state) {
@@ -57,7 +63,21 @@ pub(super) fn forward<'a>(
             let reason = format!("The log can be replayed only up to entry {}. {loss}.", state.index);
             return Err(stops_short(reason, state.keys.revision()));
         }
-        plan.notes.extend(crate::backup::uncommitted_note(old));
+        if has_gone_further(old, state.keys.revision()) {
+            let (reached, theirs) = (state.keys.revision(), old.backend.revision());
+            return Err(refuse(format!(
+                "Replay reaches revision {reached}, but the old backend is at {theirs}: the member was changed outside \
+                 its log after this backup, as by `shrink` or `repair`. Use a newer backup."
+            )));
+        }
+        plan.notes.extend(uncommitted_note(old));
+    }
+    if under_alarm > 0 {
+        plan.note(format!(
+            "Replay refused {} because an alarm was raised. If `shrink` cleared that after the backup, etcd took \
+             them, and they are missing here: use a newer backup.",
+            count(under_alarm, "request")
+        ));
     }
     if state.index > start {
         let (entries, reached) = (span("entry", "entries", start + 1, state.index), state.keys.revision());
@@ -98,10 +118,10 @@ fn other_history(backup: &Member<'_>, old: &Member<'_>) -> Option<String> {
 }
 
 /// The old backend is often why there is a restore, so a few wrong rows in it prove nothing.
-fn contradicts_backend(state: &State<'_>, old: &Member<'_>) -> bool {
+fn contradicts_backend(state: &State<'_>, old: &Member<'_>, after: i64) -> bool {
     let history = &old.backend.history;
     let (mut equal, mut differing) = (0_u64, 0_u64);
-    for row in state.keys.rows() {
+    for row in state.keys.rows().filter(|row| row.revision.main > after) {
         match history.position_of(row.revision) {
             Some(position) if history.row(position) == row => equal += 1,
             Some(_) => differing += 1,
@@ -109,6 +129,12 @@ fn contradicts_backend(state: &State<'_>, old: &Member<'_>) -> bool {
         }
     }
     differing > equal.max(1)
+}
+
+/// In a damaged backend, a single row beyond `revision` may be part of the damage.
+fn has_gone_further(old: &Member<'_>, revision: i64) -> bool {
+    let (backend, history) = (&old.backend, &old.backend.history);
+    history.rows().len() - history.end_of(revision) > 1 || (backend.is_whole() && backend.revision() > revision)
 }
 
 /// Why there may have been committed entries after `index`.

@@ -8,6 +8,7 @@ use etcdfsck_check::words::count;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::Topic;
 use etcdfsck_model::Member;
+use etcdfsck_model::backend::Records;
 use etcdfsck_model::log::Logged;
 use etcdfsck_model::replay::{Discrepancy, Guide, Origin, Replay, State};
 
@@ -254,7 +255,7 @@ fn conclude<'a>(
     let mut next = draft.advanced_to(state, member, case.arena);
     let has_records = damaged.has_records || (origin == Origin::Beginning && reaches_applied);
     if !damaged.has_records {
-        super::guess::cluster_records(member, &mut next.records);
+        cluster_records(member, &mut next.records);
     }
     Corrected {
         left: Damaged { draft: next, holes, has_records, ..*damaged },
@@ -264,6 +265,19 @@ fn conclude<'a>(
         is_aligned,
         confirmed: verified.count(),
     }
+}
+
+/// Fills in the members and versions that a backend keeps, from the `.snap` file and the log.
+fn cluster_records(member: &Member<'_>, records: &mut Records) {
+    let index = records.consistent_index;
+    let cluster = member.cluster_at(index).unwrap_or_else(|| member.cluster.clone());
+    if member.version.stores_term() {
+        records.term = Some(member.log.term_at(index).or(records.term).unwrap_or(member.log.state.term));
+        records.conf_state = Some(cluster.conf_state);
+    }
+    records.storage_version =
+        records.storage_version.or(cluster.membership.cluster_version.filter(|version| !version.has_v2_store()));
+    records.membership = cluster.membership;
 }
 
 /// Whether there may have been rows that no entry wrote: restored ones, or v2 keys that `etcdctl migrate` converted.

@@ -28,7 +28,7 @@ impl<'a> Draft<'a> {
         carried.retain(|name, _| {
             !etcdfsck_format::schema::bucket::ALL
                 .iter()
-                .any(|known| etcdfsck_model::replay::differ_by_one_bit(known, name))
+                .any(|known| etcdfsck_format::crc::differ_by_one_bit(known, name))
         });
         Self {
             history: backend.history.clone(),
@@ -39,7 +39,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn revision(&self) -> i64 {
-        self.history.rows().last().map_or(1, StoredRow::main).max(self.records.compacted()).max(1)
+        self.history.revision(self.records.compacted())
     }
 
     pub fn state(&self, version: Version) -> State<'_> {

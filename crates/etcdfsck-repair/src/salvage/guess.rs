@@ -8,7 +8,7 @@ use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::{Envelope, Operand, Operation, Put, Relation, Request, Topic};
 use etcdfsck_format::schema::Lease;
 use etcdfsck_model::Member;
-use etcdfsck_model::backend::{Records, StoredRow};
+use etcdfsck_model::backend::StoredRow;
 use etcdfsck_model::replay::State;
 
 use super::correct::Corrected;
@@ -27,19 +27,6 @@ pub(super) fn compaction_point(member: &Member<'_>, revision: i64) -> i64 {
         _ => None,
     });
     points.filter(|point| *point <= revision).max().unwrap_or(0)
-}
-
-/// Fills in the members and versions that a backend keeps, from the `.snap` file and the log.
-pub(super) fn cluster_records(member: &Member<'_>, records: &mut Records) {
-    let index = records.consistent_index;
-    let cluster = member.cluster_at(index).unwrap_or_else(|| member.cluster.clone());
-    if member.version.stores_term() {
-        records.term = Some(member.log.term_at(index).or(records.term).unwrap_or(member.log.state.term));
-        records.conf_state = Some(cluster.conf_state);
-    }
-    records.storage_version =
-        records.storage_version.or(cluster.membership.cluster_version.filter(|version| !version.has_v2_store()));
-    records.membership = cluster.membership;
 }
 
 pub(super) fn make_do<'a>(case: &Case<'a>, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {

@@ -5,7 +5,6 @@ use etcdfsck_format::mvcc::Revision;
 use etcdfsck_model::backend::{Backend, StoredRow};
 use etcdfsck_model::replay::Keyspace;
 
-use super::Case;
 use super::correct::{Damaged, Holes};
 
 /// Takes the rows of a whole backend of the same history. Where it is new enough to know what our compaction left,

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use super::draft::Draft;
 use super::edits::{Content, Edit, Undoing};
 use super::journal::{self, Action, Journal};
 use super::room::{BOOKKEEPING, Needs};
@@ -14,7 +15,6 @@ use crate::files::stored::StoredPath;
 use crate::files::{self, Mount, tree};
 use crate::layout::Layout;
 use crate::plan::Voters;
-use crate::record::Draft;
 
 pub(super) struct Order {
     pub request: Request,

@@ -1,5 +1,6 @@
 //! The one writer. A [`Directory`] is locked before it is read; a plan for it becomes a [`Job`], which is then run.
 
+mod draft;
 pub(crate) mod edits;
 mod elsewhere;
 mod in_place;

@@ -155,8 +155,7 @@ impl<'a> Lexer<'a> {
 
     /// Takes a backslash that ends its line.
     fn take_continuation(&mut self) -> bool {
-        let after =
-            self.rest.strip_prefix('\\').and_then(|rest| rest.trim_start_matches([' ', '\t']).strip_prefix('\n'));
+        let after = self.rest.strip_prefix("\\\n");
         if let Some(rest) = after {
             (self.rest, self.line) = (rest, self.line + 1);
         }

@@ -21,11 +21,11 @@ use self::output::Output;
 pub use self::stream::Stream;
 use crate::scratch::Scratch;
 
-/// The environment variable that replaces [`DEFAULT_LIMIT`], in bytes.
+/// The environment variable that replaces the limit on expansion, in bytes.
 pub const LIMIT_VARIABLE: &str = "ETCDFSCK_MAX_UNPACKED_BYTES";
 
 /// Four times the largest backend that etcd recommends.
-pub const DEFAULT_LIMIT: u64 = 32 << 30;
+const DEFAULT_LIMIT: u64 = 32 << 30;
 
 /// How many archives deep [`Unpacked::open_nested`] goes.
 const MAX_NESTING: usize = 3;

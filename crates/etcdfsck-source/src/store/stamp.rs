@@ -33,6 +33,15 @@ pub(super) fn find(text: &str) -> Vec<Stamp> {
     stamps
 }
 
+/// Whether they could be a day and a month, in either order, each with the same separator after it.
+fn ends_with_two_fields(text: &[u8]) -> bool {
+    let Some((before, &[a, b, first, c, d, second])) = text.split_last_chunk() else { return false };
+    let field =
+        |digits: [u8; 2]| str::from_utf8(&digits).ok()?.parse::<u8>().ok().filter(|field| (1..=31).contains(field));
+    let is_date = field([a, b]).zip(field([c, d])).is_some_and(|(left, right)| left.min(right) <= 12);
+    is_date && first == second && b"-_.".contains(&first) && !before.last().is_some_and(u8::is_ascii_digit)
+}
+
 #[derive(Clone, Copy)]
 struct Scanner<'a> {
     bytes: &'a [u8],
@@ -58,7 +67,10 @@ impl Scanner<'_> {
             offset = further.zone().unwrap_or(offset);
         }
         let time = offset.to_timestamp(date.to_datetime(clock.unwrap_or_default())).ok()?;
-        (self.digits_ahead() == 0).then_some(Stamp { span: start..self.at, time, has_clock: clock.is_some() })
+        // In 25-12-2026_02-15 the year ends the date, and what follows is the clock.
+        let ends_a_date = clock.is_none() && ends_with_two_fields(&self.bytes[..start]);
+        let stamp = Stamp { span: start..self.at, time, has_clock: clock.is_some() };
+        (self.digits_ahead() == 0 && !ends_a_date).then_some(stamp)
     }
 
     fn clock(&mut self) -> Option<Time> {
@@ -125,7 +137,15 @@ mod tests {
 
     #[test]
     fn other_numbers_are_not_times() {
-        for text in ["etcd-3.5.16", "00000000-00002019", "2019-13-01", "920190507", "201905071", "9999999999"] {
+        for text in [
+            "etcd-3.5.16",
+            "00000000-00002019",
+            "2019-13-01",
+            "920190507",
+            "201905071",
+            "9999999999",
+            "etcd-25-12-2026_02-15.db",
+        ] {
             assert_eq!(find(text), [], "{text}");
         }
     }

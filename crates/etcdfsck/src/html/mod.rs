@@ -1,9 +1,7 @@
 //! Reports as one page that needs no script and loads nothing. It names paths and keys, and never a value.
 
-pub mod audit;
-mod charts;
+pub mod charts;
 pub mod check;
-pub mod space;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -16,7 +14,7 @@ use etcdfsck_check::{Finding, Findings};
 use crate::output::Output;
 
 /// Text that may come from the input. Nothing of that kind reaches the page but through this.
-struct Text<T>(T);
+pub struct Text<T>(pub T);
 
 impl<T: fmt::Display> fmt::Display for Text<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -27,7 +25,7 @@ impl<T: fmt::Display> fmt::Display for Text<T> {
     }
 }
 
-fn page(
+pub fn page(
     out: &mut Output,
     command: &str,
     subject: &str,
@@ -60,7 +58,7 @@ fn page(
 }
 
 /// The heading of a target, in the colour that the text report gives its verdict.
-fn verdict(
+pub fn verdict(
     out: &mut Output,
     colour: AnsiColor,
     subject: &str,
@@ -79,7 +77,7 @@ fn verdict(
 }
 
 /// Labelled figures; those without a value are left out.
-fn facts<const N: usize>(out: &mut Output, facts: [(&str, Option<String>); N]) -> io::Result<()> {
+pub fn facts<const N: usize>(out: &mut Output, facts: [(&str, Option<String>); N]) -> io::Result<()> {
     write!(out, r#"<dl class="facts">"#)?;
     for (label, value) in facts.iter().filter_map(|(label, value)| Some((label, value.as_ref()?))) {
         write!(out, "<div><dt>{label}</dt><dd>{}</dd></div>", Text(value))?;
@@ -88,7 +86,7 @@ fn facts<const N: usize>(out: &mut Output, facts: [(&str, Option<String>); N]) -
 }
 
 /// Findings of one kind share a box, so that their advice stands once.
-fn findings(out: &mut Output, findings: &Findings, of_backups: bool) -> io::Result<()> {
+pub fn findings(out: &mut Output, findings: &Findings, of_backups: bool) -> io::Result<()> {
     if !findings.is_empty() {
         writeln!(out, "<h2>Findings</h2>")?;
     }

@@ -11,6 +11,7 @@ mod diff;
 mod differential;
 mod disk;
 mod explain;
+mod forge;
 mod hostile;
 mod look;
 mod manual;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::ensure;
-use etcdfsck_model::replay::differ_by_one_bit;
+use etcdfsck_format::crc::differ_by_one_bit;
 use etcdfsck_testkit::damage::Victim;
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Damage, KeyValue, Member, Result, Series, Served, files, for_each_case, programs, sweep_size};

@@ -60,6 +60,7 @@ fn adoption_copy_and_their_failures() -> Result<()> {
     for broken in [Vec::new(), b"\x12\x7f".to_vec(), state("other", "3.5.16").encode_to_vec()] {
         fs::write(root.join("state"), broken)?;
         finds(&root, &["dir-empty", "manager-state"], &[]).says("42 keys at revision 85");
+        etcdfsck!("check", root, "--fail-on", "restart", "--allow-empty").exits(1);
     }
     rewrite(state("-t", "3.5.16"))?;
 

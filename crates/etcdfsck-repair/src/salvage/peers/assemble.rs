@@ -1,6 +1,6 @@
 //! Puts one survivor's backend and the entries of all of them together into a member.
 
-use etcdfsck_check::words::{count, span};
+use etcdfsck_check::words::{count, shown_path, span};
 use etcdfsck_format::raft::HardState;
 use etcdfsck_format::snap::Snapshot;
 use etcdfsck_model::Member;
@@ -9,7 +9,6 @@ use etcdfsck_model::cluster::Cluster;
 use super::goal::Goal;
 use super::{Consultation, OWN};
 use crate::build::Rebase;
-use crate::membership::shown_path;
 use crate::plan::{Loss, Plan, Refusal};
 use crate::salvage::{Draft, unsafe_for_cluster};
 
@@ -147,7 +146,7 @@ fn borrowed_entries(consultation: &Consultation<'_, '_>, goal: &Goal<'_>, after:
         Some(format!(
             "Take {} from {}, matched by index and term.",
             span("entry", "entries", first, last),
-            shown_path(donor)
+            shown_path(donor.files.path())
         ))
     };
     stretches.into_iter().filter_map(describe).collect()

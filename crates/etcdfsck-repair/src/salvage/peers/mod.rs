@@ -8,13 +8,12 @@ mod assemble;
 mod goal;
 
 use etcdfsck_check::cluster::{Divergence, Support, Survivors, divergences};
-use etcdfsck_check::words::{count, span};
+use etcdfsck_check::words::{count, shown_path, span};
 use etcdfsck_format::raft::Identity;
 use etcdfsck_model::Member;
 
 use self::goal::Goal;
 use super::{Case, unsafe_for_cluster};
-use crate::membership::shown_path;
 use crate::plan::{Loss, LostKey, Plan, Refusal, RefusalKind};
 
 /// The member under repair is the first of the survivors.
@@ -65,11 +64,9 @@ fn peers_of<'a>(case: &Case<'a>, plan: &mut Plan<'_>) -> Vec<&'a Member<'a>> {
     let cluster_id = own.or(with_logs.peek().map(|(_, identity)| *identity)).map(|identity| identity.cluster_id);
     let (peers, strangers): (Vec<_>, Vec<_>) =
         with_logs.partition(|(_, identity)| Some(identity.cluster_id) == cluster_id);
-    plan.notes.extend(
-        strangers
-            .iter()
-            .map(|(peer, _)| format!("{} is a member of another cluster; its log is not used.", shown_path(peer))),
-    );
+    plan.notes.extend(strangers.iter().map(|(peer, _)| {
+        format!("{} is a member of another cluster; its log is not used.", shown_path(peer.files.path()))
+    }));
     // An older copy of this very member would pass for a witness of how far its log went.
     peers.into_iter().filter(|(_, identity)| Some(*identity) != own).map(|(peer, _)| peer).collect()
 }
@@ -111,7 +108,7 @@ impl<'a> Consultation<'_, 'a> {
     fn peers_to_mend(&self) -> impl Iterator<Item = String> {
         let peers = self.survivors.members.iter().enumerate().skip(1);
         let wrong = peers.filter(|(position, _)| self.is_wrong(*position));
-        wrong.map(|(_, peer)| format!("{} has diverged, and is the one to repair.", shown_path(peer)))
+        wrong.map(|(_, peer)| format!("{} has diverged, and is the one to repair.", shown_path(peer.files.path())))
     }
 
     fn is_wrong(&self, position: usize) -> bool {
@@ -140,7 +137,8 @@ impl<'a> Consultation<'_, 'a> {
     }
 
     fn account_for_backend(&self, source: usize, plan: &mut Plan<'_>) {
-        let Some(donor) = self.survivors.members.get(source).filter(|_| source != OWN).map(|donor| shown_path(donor))
+        let Some(donor) =
+            self.survivors.members.get(source).filter(|_| source != OWN).map(|donor| shown_path(donor.files.path()))
         else {
             return;
         };

@@ -77,7 +77,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let fails = audit.worst() >= Some(threshold);
     match out.format {
         Format::Json => out.json(&audit)?,
-        Format::Html => crate::html::audit::write(out, &audit)?,
+        Format::Html => super::audit_page::write(out, &audit)?,
         Format::Prometheus => prometheus::write(out, &audit, args.shard, fails)?,
         _ => audit_text::write(out, &audit)?,
     }

@@ -1,7 +1,8 @@
 //! The commands that judge, restore and make backups.
 
 pub mod audit;
-pub mod audit_text;
+mod audit_page;
+mod audit_text;
 pub mod backup;
 mod outcome;
 mod prometheus;

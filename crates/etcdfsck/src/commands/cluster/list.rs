@@ -72,7 +72,7 @@ impl Listing<'_> {
         let has_backend = self.member.version.has_backend() && files.db.is_some();
         if self.membership.members.is_empty() {
             Some("No copy of the membership can be read.")
-        } else if files.unpacked.as_ref().is_some_and(|unpacked| unpacked.damage.is_some()) {
+        } else if files.container_damage().is_some() {
             Some("The archive is damaged, so a copy may be missing.")
         } else if has_backend && !backend.has_all_records() {
             Some("The backend is damaged, so its copy may be incomplete.")

@@ -3,6 +3,7 @@
 pub mod prune;
 pub mod shrink;
 pub mod space;
+mod space_page;
 
 use etcdfsck_check::space::DEFAULT_QUOTA;
 

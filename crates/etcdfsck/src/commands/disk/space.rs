@@ -65,7 +65,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let files = Files::open(&args.path, args.wal_dir.as_deref())?;
     let report = with_progress(|| measure(args, &files))?;
     match out.format {
-        Format::Html => crate::html::space::write(out, &report)?,
+        Format::Html => super::space_page::write(out, &report)?,
         Format::Json => out.json(&report)?,
         _ => show(&report, out)?,
     }
@@ -87,7 +87,7 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
         Kind::DataDir => member.version.has_backend(),
         kind => matches!(kind, Kind::Db | Kind::Backup),
     };
-    let is_cut = files.unpacked.as_ref().is_some_and(|unpacked| unpacked.damage.is_some());
+    let is_cut = files.container_damage().is_some();
     let quota = args.quota.bytes();
     Ok(Report {
         path: args.path.to_string_lossy().into_owned(),

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anstyle::AnsiColor;
-use etcdfsck_check::words::{count, defuse, quote, shell_path, shell_word, size, span};
+use etcdfsck_check::words::{count, defuse, quote, shell_path, shell_word, shown_path, size, span};
 use etcdfsck_repair::{Applied, Loss, Plan, Refusal, RefusalKind, Room};
 use serde_json::{Map, Value, json};
 
@@ -63,7 +63,7 @@ impl Report {
             None if self.losses.is_empty() => (AnsiColor::Green, format!("plan for {command}")),
             None => (AnsiColor::Yellow, format!("plan for {command}, which LOSES DATA")),
         };
-        writeln!(out, "{}: {}", shown(&self.data_dir), out.paint(colour.on_default().bold(), verdict))?;
+        writeln!(out, "{}: {}", shown_path(&self.data_dir), out.paint(colour.on_default().bold(), verdict))?;
         for line in &self.listing {
             writeln!(out, "  {}", defuse(line))?;
         }
@@ -89,7 +89,7 @@ impl Report {
                 out,
                 "Needs {}{for_undo} at {}, where {} is free.",
                 size(room.needed),
-                shown(&room.path),
+                shown_path(&room.path),
                 size(room.free)
             )?;
         }
@@ -109,17 +109,20 @@ impl Report {
     fn show_applied(&self, applied: &Applied, args: &FixArgs, out: &mut Output) -> anyhow::Result<()> {
         write!(out, "\n{}", out.paint(AnsiColor::Green.on_default().bold(), "Done."))?;
         match &args.out {
-            Some(new) => {
-                writeln!(out, " The result is in {}; {} was not modified.", shown(new), shown(&self.data_dir))?
-            }
+            Some(new) => writeln!(
+                out,
+                " The result is in {}; {} was not modified.",
+                shown_path(new),
+                shown_path(&self.data_dir)
+            )?,
             None if args.no_undo => writeln!(out, " This cannot be undone.")?,
             None => writeln!(out)?,
         }
         if let Some(path) = &applied.losses_file {
-            writeln!(out, "The list of losses is in {}", shown(path))?;
+            writeln!(out, "The list of losses is in {}", shown_path(path))?;
         }
         if let Some(record) = &applied.undo_record {
-            writeln!(out, "The old files are in {}", shown(record))?;
+            writeln!(out, "The old files are in {}", shown_path(record))?;
             let flag = args.undo_dir.as_ref().map(|dir| format!(" --undo-dir {}", shell_path(dir))).unwrap_or_default();
             let dir = shell_path(&self.data_dir) + &flag;
             writeln!(out, "To reverse this:  etcdfsck undo {dir} --apply")?;
@@ -209,8 +212,4 @@ fn show_loss(loss: &Loss, out: &mut Output) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-fn shown(path: &Path) -> String {
-    etcdfsck_check::words::escape(path.as_os_str().as_encoded_bytes())
 }

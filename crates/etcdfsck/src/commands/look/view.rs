@@ -2,10 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use etcdfsck_check::passes::log::{End, end_of};
 use etcdfsck_check::words::{count, span};
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_model::Member;
-use etcdfsck_model::log::{Cause, Fault, Scan};
+use etcdfsck_model::log::{Fault, Scan};
 use etcdfsck_model::replay::{Origin, State};
 use etcdfsck_source::Kind;
 
@@ -129,9 +130,7 @@ impl<'a> View<'a> {
 /// A write that a crash cut short was never acknowledged, so nothing is missing for it.
 pub fn is_torn_tail(member: &Member<'_>, scan: &Scan<'_>, fault: &Fault) -> bool {
     let is_last = member.log.scans.last().is_some_and(|last| std::ptr::eq(last.segment, scan.segment));
-    let has_all_applied =
-        member.log.last_index() >= member.log.state.commit.max(member.backend.records.consistent_index);
-    is_last && has_all_applied && fault.resumes.is_none() && (fault.zero_sector || fault.cause == Cause::Cut)
+    is_last && fault.resumes.is_none() && matches!(end_of(member, None), End::Torn { .. })
 }
 
 fn lost_tail(member: &Member<'_>) -> Option<String> {
@@ -162,7 +161,7 @@ pub fn missing_from_log(member: &Member<'_>) -> Vec<String> {
 }
 
 fn container_damage(member: &Member<'_>) -> Option<String> {
-    Some(member.files.unpacked.as_ref()?.damage.as_ref()?.to_string())
+    member.files.container_damage().map(ToString::to_string)
 }
 
 /// The sentences of several lists, each once.

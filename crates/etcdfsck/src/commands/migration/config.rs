@@ -48,11 +48,16 @@ impl Args {
         let allow_empty = options.allow_empty || found.data.is_none();
         let (mut report, stored) =
             etcdfsck_check::check_and(&files, &Options { version, allow_empty, ..*options }, Stored::of);
-        if !(options.allow_empty && found.data.is_none()) {
+        if !(options.allow_empty && found.may_be_first_start) {
             report.findings.extend(found.findings);
-        }
-        if found.data.is_none() && !options.allow_empty {
-            (report.restart, report.restart_message) = (Restart::WrongData, Some("it starts without any data".into()));
+            let outcome = match (&found.data, &found.wal) {
+                (None, _) => Some("it starts without any data"),
+                (Some(_), None) => config.get("wal-dir").map(|_| "it begins a new log at each start"),
+                _ => None,
+            };
+            if let Some(outcome) = outcome {
+                (report.restart, report.restart_message) = (Restart::WrongData, Some(outcome.into()));
+            }
         }
 
         let review = review(&config, &stored, report.assumed_version.parse()?, &self.client_url);

@@ -135,6 +135,18 @@ fn the_cache_skips_only_what_has_not_changed() -> Result<()> {
 }
 
 #[test]
+fn two_stuck_jobs_do_not_make_each_other_look_fresh() -> Result<()> {
+    let Some(saved) = saved() else { return Ok(()) };
+    let mut store = Store::new()?;
+    for hours in [9, 5, 0] {
+        store.add(&format!("b-{}.db", store.time(hours + 1, STAMP)), &saved.growing[0], "")?;
+        store.add(&format!("a-{}.db", store.time(hours, STAMP)), &saved.growing[1], "")?;
+    }
+    etcdfsck!("audit", store.root(), "--max-age", "3h").exits(1).says("backup-stale");
+    Ok(())
+}
+
+#[test]
 fn shards_divide_a_fleet_by_cluster() -> Result<()> {
     let Some(saved) = saved() else { return Ok(()) };
     let mut store = Store::new()?;

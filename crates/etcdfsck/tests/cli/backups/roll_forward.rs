@@ -161,3 +161,19 @@ fn a_log_of_another_history_is_refused_even_with_the_same_ids() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_change_outside_the_log_is_not_replayed_over() -> Result<()> {
+    if !Series::V3_5.available() {
+        return Ok(());
+    }
+    let fixture = Fixture::whole_log(Series::V3_5)?;
+    let (data, backup, out) = (&fixture.data_dir, fixture.beside("stopped.db"), fixture.beside("new"));
+    etcdfsck!("backup", data, "--out", backup).exits(0);
+    etcdfsck!("repair", data, "--bump-revision", "1000", "--apply").exits(0);
+    let server = Member::new(Series::V3_5, data)?.start()?;
+    server.client().put("/later", "write")?;
+    server.stop()?;
+    etcdfsck!("restore", backup, "--replay", data, "--out", out).exits(1).says("outside its log");
+    Ok(())
+}

@@ -3,11 +3,13 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use etcdfsck_format::Message;
-use etcdfsck_source::manager;
+use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType};
+use etcdfsck_source::{Files, manager};
 use etcdfsck_testkit::fixtures::{Fixture, sample};
 use etcdfsck_testkit::{Member, Port, Result, Series, Served, files, for_each_case, scratch, wait_until};
 
 use super::{Written, assert_holds, comes_back, dirs, running, some_series, write};
+use crate::forge::append_entry;
 use crate::{etcdfsck, etcdfsck_json};
 
 /// A sole voter takes a second member by `etcdctl member add`; after a restart both serve the same.
@@ -116,6 +118,23 @@ fn writes_that_only_a_peers_backend_still_has_are_a_loss() -> Result<()> {
         assert_holds(&served, &written);
         assert!(served.key("/late").is_none());
         Ok(())
+    })
+}
+
+#[test]
+fn a_removal_that_waits_for_a_quorum_is_committed() -> Result<()> {
+    for_each_case(&some_series(&[Series::V3_4, Series::V3_6]), |&series| {
+        let (root, mut written) = (scratch()?, Written::new());
+        let mut cluster = running(series, root.path(), 2)?;
+        write(cluster.client(0), "both", 30, &mut written)?;
+        cluster.settle()?;
+        cluster.stop_all()?;
+        let [own, other] = dirs(&cluster);
+        let gone = etcdfsck_model::Member::read(&Files::open(&other, None)?).id().unwrap();
+        let removal = ConfChange { change: ConfChangeType::RemoveNode as i32, node_id: gone, ..ConfChange::default() };
+        append_entry(&own, EntryType::ConfChange, &removal.encode_to_vec(), false)?;
+        etcdfsck!("member", "solo", own, "--apply").exits(0).says("Remove");
+        grows_again(&cluster.members[0], root.path(), &written).map(drop)
     })
 }
 

@@ -37,6 +37,7 @@ fn settings_that_etcd_rejects() -> Result<()> {
             ("QUOTA_BACKEND_BYTES", "8G".to_owned(), "ETCD_QUOTA_BACKEND_BYTES"),
             ("FORCE_NEW_CLUSTER", "no".to_owned(), "ETCD_FORCE_NEW_CLUSTER"),
             ("HEARTBEAT_INTERVAL", "21".to_owned(), "at least as 5 times"),
+            ("ELECTION_TIMEOUT", "5s".to_owned(), "ETCD_ELECTION_TIMEOUT"),
             ("ELECTION_TIMEOUT", "50001".to_owned(), "is too long"),
         ];
         // 3.2 passes over a variable that it cannot parse, and would listen on its default address.
@@ -50,6 +51,8 @@ fn settings_that_etcd_rejects() -> Result<()> {
         let script = |arguments: &str| host.check_file(&format!("{exports}etcd {arguments}"));
         refuses(script("--auto-tls true")?, "config-invalid");
         host.exits_with(&["--auto-tls", "true"], "is not a valid flag")?;
+        refuses(script("--auto-tls \\ \n  --snapshot-count=5")?, "config-invalid");
+        host.exits_with(&["--auto-tls", " "], "is not a valid flag")?;
         refuses(script("'--snapshot-count 5'")?, "config-invalid");
         host.exits_with(&["--snapshot-count 5"], "flag provided but not defined")?;
         if series >= Series::V3_4 {
@@ -92,6 +95,22 @@ fn a_dropped_setting_is_fatal_only_as_a_flag() -> Result<()> {
     host.exits_with(&["--experimental-initial-corrupt-check=true"], "flag provided but not defined")?;
     finds(host.check()?, &[]).says("ignores it");
     host.start()?.1.probe_write()
+}
+
+#[test]
+fn allow_empty_excuses_only_a_first_start() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        let (file, log, data) = (host.path("etcd.conf"), host.path("data/member/wal"), host.path("data"));
+        let gate = || etcdfsck_json!("check", "--config", file, "--allow-empty", "--fail-on", "restart");
+        host.set("DATA_DIR", "/on-no-volume").check_pod("")?;
+        gate().exits(1).says("on no volume");
+        host.set("DATA_DIR", &data).set("WAL_DIR", "/on-no-volume").check_pod("")?;
+        gate().exits(1).says("new log at each start");
+        host.set("DATA_DIR", data.join("unmounted")).set("WAL_DIR", log).check()?;
+        gate().exits(1).says("does not exist");
+    }
+    Ok(())
 }
 
 #[test]

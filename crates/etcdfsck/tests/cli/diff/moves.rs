@@ -212,3 +212,17 @@ fn v2_keys_are_followed_into_v3_or_missed() -> Result<()> {
     assert_eq!(run.json()["totals"], serde_json::json!({"kept": 3}));
     Ok(())
 }
+
+#[test]
+fn a_copy_that_was_run_twice_still_shows_its_lost_lease() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let old = Old::new()?;
+    let server = Member::new(SERIES, &old.dir)?.start()?;
+    server.client().put_leased("/app/a", "secret-a2", server.client().grant(7200)?)?;
+    server.stop()?;
+    let run = old.moved(None, |client| copy(client, &["a2", "b", "a2", "b", "c", "d", "e", "f"]))?.exits(1);
+    assert_eq!(run.json()["totals"]["lease_lost"], 1, "{run}");
+    Ok(())
+}

@@ -233,3 +233,36 @@ fn old_undo_records_go_only_with_delete() -> Result<()> {
     assert_eq!(records(), 0);
     Ok(())
 }
+
+#[test]
+fn an_operators_files_protect_the_archive_or_directory_that_holds_them() -> Result<()> {
+    let fixture = Fixture::whole_log(Series::V3_5)?;
+    let data = &fixture.data_dir;
+    fs::write(fixture.beside("ca.key"), "the only copy")?;
+    for (name, more) in [("member.bak.tar", &[][..]), ("member.old.tar", &["../ca.key"])] {
+        let mut tar = std::process::Command::new("tar");
+        etcdfsck_testkit::output(tar.current_dir(data).args(["-cSf", name, "member"]).args(more))?;
+    }
+    let plan = etcdfsck_json!("prune", data, "--keep", "0", "--delete", "--apply").exits(0).json();
+    assert_eq!(leftover(&plan, "member.old.tar")["fate"], "protected");
+    assert!(data.join("member.old.tar").exists() && !data.join("member.bak.tar").exists());
+    Ok(())
+}
+
+#[test]
+fn a_log_that_was_set_aside_with_writes_of_its_own_is_unique() -> Result<()> {
+    if !Series::V3_5.available() {
+        return Ok(());
+    }
+    let fixture = Fixture::whole_log(Series::V3_5)?;
+    let (data, fork) = (&fixture.data_dir, fixture.beside("fork"));
+    files::sparse_copy(data, &fork)?;
+    for (dir, writes) in [(&fork, 1), (data, 5)] {
+        let server = Member::new(Series::V3_5, dir)?.start()?;
+        (0..writes).try_for_each(|_| server.client().put("/written", format!("{writes}")).map(drop))?;
+        server.stop()?;
+    }
+    fs::rename(fork.join("member/wal"), data.join("member/wal.broken.1"))?;
+    assert_eq!(leftover(&etcdfsck_json!("prune", data).json(), "wal.broken.1")["fate"], "unique");
+    Ok(())
+}

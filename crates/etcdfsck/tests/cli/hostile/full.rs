@@ -87,14 +87,15 @@ fn a_full_scratch_directory_is_never_blamed_on_the_backup() -> Result<()> {
     let Some(mounts) = small_disk(&disk) else { return Ok(()) };
     fs::create_dir(&store)?;
     output(Command::new("tar").arg("-cSf").arg(store.join("member.tar")).arg("-C").arg(&fixture.data_dir).arg("."))?;
-    for line in ["check DIR/member.tar", "audit DIR"] {
+    for (line, failure) in [("check DIR/member.tar", 2), ("audit DIR", 1)] {
         let with_room = |pages| {
             leave_free(&mounts.reach(&disk), pages)?;
             let mut timeout = mounts.command("timeout");
             timeout.env("TMPDIR", &disk);
             let run = run_under(timeout, line, &store);
             assert_eq!(mounts.reach(&disk).read_dir()?.count(), 1, "a scratch copy is left\n{run}");
-            anyhow::Ok(if run.code == 0 { true } else { run.exits(2).says("point TMPDIR at").code == 0 })
+            assert!(!run.stdout.contains("holds no backup"), "{run}");
+            anyhow::Ok(run.code == 0 || run.exits(failure).says("point TMPDIR at").code == 0)
         };
         // The search ends at the least room that will do, where the copy fits and nothing more.
         let (mut too_little, mut enough) = (0, 1000);

@@ -8,16 +8,17 @@ use std::process::Command;
 use etcdfsck_format::Message;
 use etcdfsck_format::bolt::{Builder, Geometry, Meta, Metas};
 use etcdfsck_format::mvcc::{Revision, Row};
-use etcdfsck_format::raft::{Entry, HardState};
+use etcdfsck_format::raft::{Entry, EntryType};
 use etcdfsck_format::request::MAX_TXN_DEPTH;
 use etcdfsck_format::v2::V2Request;
-use etcdfsck_format::wal::{Encoder, Length, Record};
+use etcdfsck_format::wal::{Length, Record};
 use etcdfsck_model::Member;
 use etcdfsck_source::Files;
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Result, Series, files, scratch};
 
 use super::{SEGMENT, run_under, sound_in};
+use crate::forge::append_entry;
 use crate::run::Run;
 
 /// The kernel ends a run that passes a cap with a signal, which fails the test.
@@ -43,14 +44,7 @@ fn put(key: &str, value: &[u8]) -> Vec<u8> {
 
 /// Commits one more entry, which the backend has yet to apply. Gives the offset of its record.
 fn log(data: &Path, request: &[u8]) -> Result<u64> {
-    let files = Files::open(data, None)?;
-    let log = Member::read(&files).log;
-    let (scan, index) = (log.scans.last().unwrap(), log.last_index() + 1);
-    let mut encoder = Encoder::resume(Vec::new(), scan.crc, true);
-    encoder.entry(&Entry { term: log.state.term, index, data: request, ..Entry::default() })?;
-    encoder.state(HardState { commit: index, ..log.state })?;
-    files::overwrite(scan.segment.blob.path(), scan.end as u64, &encoder.into_inner())?;
-    Ok(scan.end as u64)
+    append_entry(data, EntryType::Normal, request, true)
 }
 
 #[test]
@@ -147,7 +141,7 @@ fn a_v2_path_past_60_elements_is_listed_and_never_dropped() -> Result<()> {
         )?;
         capped("keys DIR", data).exits(0).says(&key);
         // This writes a `.snap` file.
-        let written = capped("member solo DIR --out DIR.new", data).exits(i32::from(depth > 60));
+        let written = capped("repair DIR --bump-revision 9 --out DIR.new", data).exits(i32::from(depth > 60));
         if written.code == 0 {
             capped("keys DIR.new", data).exits(0).says(&key);
         }

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::ensure;
+use etcdfsck_format::raft::EntryType;
 use etcdfsck_testkit::{Result, files, for_each_case, output, scratch};
 
 use super::{READERS, SEGMENT, run, sound_in};
+use crate::forge::append_entry;
 
 /// etcd does not start with any of these as an odd file; at a FIFO it waits for ever.
 const VITAL: [&str; 8] = [
@@ -100,6 +102,8 @@ fn in_a_member_they_stop_no_command_and_cost_no_key() -> Result<()> {
 fn as_a_named_file_they_are_refused() -> Result<()> {
     let root = scratch()?;
     let data = sound_in(root.path())?;
+    // A delete, so that `undelete` has something to write.
+    append_entry(&data, EntryType::Normal, b"\x2a\x13\x0a\x11/shop/orders/0001", true)?;
     let lines = [
         "check DIR.odd",
         "check DIR --wal-dir DIR.odd",
@@ -119,7 +123,8 @@ fn as_a_named_file_they_are_refused() -> Result<()> {
     for odd in ODD {
         odd.put_at(&data.with_extension("odd"))?;
         for line in lines {
-            run(line, &data).exits(2).says("data.odd");
+            let run = run(line, &data).exits(2);
+            assert!(run.stderr.contains("data.odd") || run.stderr.contains("/dev/zero"), "{run}");
         }
     }
     assert_eq!(files::fingerprint(&data)?, before);

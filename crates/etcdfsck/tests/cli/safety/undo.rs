@@ -107,3 +107,20 @@ fn once_one_of_several_voters_has_run_undo_is_always_refused() -> Result<()> {
     assert_eq!(files::fingerprint(&data)?, before);
     Ok(())
 }
+
+#[test]
+fn hosts_with_the_same_paths_can_share_an_undo_directory() -> Result<()> {
+    let fixture = Fixture::whole_log(Series::V3_5)?;
+    let (data, shared, away) = (&fixture.data_dir, fixture.beside("shared"), fixture.beside("away"));
+    let bump = || etcdfsck!("repair", data, "--bump-revision", "9", "--apply", "--undo-dir", shared).exits(0);
+    let before = files::fingerprint(data)?;
+    bump();
+    fs::rename(data, &away)?;
+    etcdfsck!("restore", fixture.backup, "--out", data, "--initial-cluster-token", "other").exits(0);
+    bump();
+    fs::remove_dir_all(data)?;
+    fs::rename(away, data)?;
+    etcdfsck!("undo", data, "--apply", "--undo-dir", shared).exits(0);
+    assert_eq!(files::fingerprint(data)?, before);
+    Ok(())
+}

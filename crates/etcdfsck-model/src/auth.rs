@@ -37,7 +37,7 @@ impl Auth {
     }
 
     /// Whether `range` lies wholly within the union of the user's grants for this kind of access.
-    pub(super) fn permits(&self, user: &[u8], range: KeyRange<'_>, access: i32) -> bool {
+    pub(crate) fn permits(&self, user: &[u8], range: KeyRange<'_>, access: i32) -> bool {
         let roles =
             self.users.get(user).into_iter().flat_map(|user| &user.roles).filter_map(|role| self.roles.get(role));
         let grants = roles
@@ -59,7 +59,7 @@ impl Auth {
     }
 
     /// Says whether the change took effect.
-    pub(super) fn apply(&mut self, change: &AuthChange<'_>) -> bool {
+    pub(crate) fn apply(&mut self, change: &AuthChange<'_>) -> bool {
         let changed = self.try_apply(change).is_some();
         if changed && *change != AuthChange::Enable {
             self.revision = self.revision.wrapping_add(1);

@@ -7,9 +7,9 @@ use etcdfsck_check::audit::{Audit, Backup, Set};
 use etcdfsck_check::words::{count, duration, size};
 use jiff::Timestamp;
 
-use super::charts::{legend, percent};
-use super::{Text, facts, findings, page, verdict};
-use crate::commands::backups::audit_text;
+use super::audit_text;
+use crate::html::charts::{legend, percent};
+use crate::html::{Text, facts, findings, page, verdict};
 use crate::output::Output;
 
 /// A longer table starts folded.

@@ -6,8 +6,8 @@ use anstyle::AnsiColor;
 use etcdfsck_check::space::{KeyUsage, Ranking};
 use etcdfsck_check::words::{count, quote, size};
 
-use super::{charts, facts, page, verdict};
-use crate::commands::disk::space::Report;
+use super::space::Report;
+use crate::html::{charts, facts, page, verdict};
 use crate::output::Output;
 
 pub fn write(out: &mut Output, report: &Report) -> io::Result<()> {
