@@ -125,7 +125,7 @@ pub fn remove(path: &Path) -> Result<()> {
 }
 
 /// Unique for each number, and scrambled, so that keys do not arrive in order.
-fn key(number: u64) -> Vec<u8> {
+pub fn key(number: u64) -> Vec<u8> {
     format!("/registry/objects/{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15)).into_bytes()
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use etcdfsck_testkit::{Series, files, programs};
 
-use crate::inputs::Inputs;
+use crate::inputs::{self, Inputs};
 use crate::race::{Contender, Race};
 
 pub struct Row {
@@ -140,8 +140,7 @@ fn check_small(bench: &Bench) -> Result<Race> {
 
 fn get(bench: &Bench) -> Result<Race> {
     let (dir, db) = (bench.inputs.large()?, files::db(&bench.inputs.large()?));
-    let keys = etcdfsck_testkit::output(&mut command!(bench.etcdfsck, "keys", dir))?;
-    let key = keys.lines().nth(keys.lines().count() / 2).unwrap_or_default();
+    let key = String::from_utf8(inputs::key(1))?;
     let get = |name, path: &Path| Contender::new(name, command!(bench.etcdfsck, "get", path, key));
     Ok(Race::new(get("etcdfsck get", &dir), [bench.snapshot_status(&db)?.goal(1.0), get("on the backend alone", &db)]))
 }

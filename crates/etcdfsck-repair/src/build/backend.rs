@@ -1,6 +1,7 @@
 //! A new backend, written from the model and never patched.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
 use etcdfsck_format::Message;
@@ -12,6 +13,7 @@ use etcdfsck_model::backend::{Backend, Buckets, Records};
 use etcdfsck_model::cluster::Cluster;
 use etcdfsck_model::replay::{Keyspace, State};
 
+use crate::files::write_behind::WriteBehind;
 use crate::plan::{Place, Plan};
 
 /// etcd's default for `--bcrypt-cost`.
@@ -77,8 +79,12 @@ impl<'a> Contents<'a> {
         plan.put(Place::db(), self.size(), move |file| self.write(file));
     }
 
-    pub fn write(&self, file: &mut (impl Write + Seek)) -> io::Result<()> {
-        let mut builder = Builder::new(BufWriter::with_capacity(1 << 20, file), self.geometry)?;
+    pub fn write(&self, file: &File) -> io::Result<()> {
+        self.encode(BufWriter::with_capacity(1 << 20, WriteBehind::new(file)))
+    }
+
+    pub fn encode(&self, out: impl Write + Seek) -> io::Result<()> {
+        let mut builder = Builder::new(out, self.geometry)?;
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for (name, rows) in self.small_buckets()? {
             rows.iter().try_for_each(|(key, value)| builder.put(key, value))?;

@@ -11,6 +11,7 @@ use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::write_behind::WriteBehind;
 use crate::error::{During, Result};
 
 const CHUNK: usize = 1 << 20;
@@ -31,14 +32,14 @@ pub fn digest(path: &Path) -> Result<Digest> {
 pub fn copy(from: &Path, to: &Path) -> Result<Digest> {
     let (source, copy) = (super::open(from)?, super::create(to)?);
     let cloned = rustix::fs::ioctl_ficlone(&copy, &source).is_ok();
-    let digest =
-        scan(
-            &source,
-            from,
-            |offset, bytes| {
-                if cloned { Ok(()) } else { copy.write_all_at(bytes, offset).during("write", to) }
-            },
-        )?;
+    let mut behind = WriteBehind::new(&copy);
+    let digest = scan(&source, from, |offset, bytes| {
+        if !cloned {
+            copy.write_all_at(bytes, offset).during("write", to)?;
+            behind.note(bytes.len());
+        }
+        Ok(())
+    })?;
     copy.set_len(digest.length).and_then(|()| copy.sync_all()).during("write", to)?;
     Ok(digest)
 }

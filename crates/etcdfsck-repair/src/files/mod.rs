@@ -5,6 +5,7 @@ pub mod contents;
 pub mod sealed;
 pub mod stored;
 pub mod tree;
+pub mod write_behind;
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
