@@ -157,7 +157,7 @@ impl Group<'_, '_> {
     }
 
     fn name(&self, member: usize) -> String {
-        shown_path(&self.contender(member).path)
+        shown_path(self.contender(member).path)
     }
 
     fn report(&mut self, member: usize, finding: Finding) {
@@ -167,7 +167,7 @@ impl Group<'_, '_> {
     fn report_other_cluster(&mut self, other: usize) {
         let cluster_id = |position: usize| self.comparison.standings[position].cluster_id.unwrap_or(Hex(0));
         let (ours, theirs) = (self.positions.first().copied().map_or(Hex(0), cluster_id), cluster_id(other));
-        let other = shown_path(&self.contenders[other].path);
+        let other = shown_path(self.contenders[other].path);
         let message = format!("It is a member of a different cluster, {ours}, than {other}, which is in {theirs}");
         let finding = Finding::new(&codes::CLUSTER_DIFFERS, message).expected(theirs, ours);
         (0..self.positions.len()).for_each(|member| self.report(member, finding.clone()));
