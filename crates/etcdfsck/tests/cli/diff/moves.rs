@@ -223,6 +223,6 @@ fn a_copy_that_was_run_twice_still_shows_its_lost_lease() -> Result<()> {
     server.client().put_leased("/app/a", "secret-a2", server.client().grant(7200)?)?;
     server.stop()?;
     let run = old.moved(None, |client| copy(client, &["a2", "b", "a2", "b", "c", "d", "e", "f"]))?.exits(1);
-    assert_eq!(run.json()["totals"]["lease_lost"], 1, "{run}");
+    assert_eq!(run.json()["totals"]["lease-lost"], 1, "{run}");
     Ok(())
 }

@@ -48,6 +48,13 @@ impl Step {
     }
 }
 
+/// A shell's background job ignores SIGINT, and the binary would inherit and obey that.
+fn strace() -> Command {
+    let mut command = Command::new("env");
+    command.args(["--default-signal", "strace"]);
+    command
+}
+
 pub struct Tracer {
     arguments: Vec<OsString>,
     trace: PathBuf,
@@ -56,11 +63,11 @@ pub struct Tracer {
 impl Tracer {
     /// `None`, with a word to say so, where `strace` is missing or may not trace.
     pub fn new(arguments: Vec<OsString>, trace: PathBuf) -> Option<Self> {
-        super::tool_works(Command::new("strace").args(["-o", "/dev/null", "true"])).then_some(Self { arguments, trace })
+        super::tool_works(strace().args(["-o", "/dev/null", "true"])).then_some(Self { arguments, trace })
     }
 
     fn command(&self, options: &[String]) -> Command {
-        let mut command = Command::new("strace");
+        let mut command = strace();
         // With -D the binary, not strace, is our child.
         command.args(["-D", "-q", "-y", "-s0", "-o"]).arg(&self.trace).args(options);
         command.arg(env!("CARGO_BIN_EXE_etcdfsck")).args(&self.arguments);
