@@ -10,6 +10,8 @@ use etcdfsck_format::snap::Snapshot;
 use etcdfsck_format::wal::{Frame, Record};
 use etcdfsck_fuzz::templates;
 use etcdfsck_model::backend::Backend;
+// It is instrumented like the targets, and so needs the fuzzer's hooks.
+use libfuzzer_sys as _;
 
 fn main() {
     let corpus = PathBuf::from(std::env::args_os().nth(1).expect("usage: seed CORPUS"));

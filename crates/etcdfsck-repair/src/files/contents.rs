@@ -65,7 +65,7 @@ fn scan(file: &File, path: &Path, mut visit: impl FnMut(u64, &[u8]) -> Result<()
     while let Some(data) = next_data(file, searched..length).during("read", path)? {
         for offset in data.clone().step_by(CHUNK) {
             let chunk = &mut buffer[..(data.end - offset).min(CHUNK as u64) as usize];
-            file.read_exact_at(chunk, offset).during("read", path)?;
+            file.read_exact_at(chunk, offset).map_err(name_early_end).during("read", path)?;
             if *chunk != ZEROS[..chunk.len()] {
                 hash_zeros(&mut hasher, offset - hashed);
                 hasher.update(chunk);
@@ -77,6 +77,13 @@ fn scan(file: &File, path: &Path, mut visit: impl FnMut(u64, &[u8]) -> Result<()
     }
     hash_zeros(&mut hasher, length - hashed);
     Ok(Digest { length, crc32: hasher.finalize() })
+}
+
+fn name_early_end(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("it shrank while it was being read"),
+        _ => error,
+    }
 }
 
 fn next_data(file: &File, within: Range<u64>) -> io::Result<Option<Range<u64>>> {
