@@ -8,6 +8,7 @@ use crate::boot::{self, Prediction};
 use crate::catalogue::directory::{START_FAILS, WRITE_UNFINISHED};
 use crate::catalogue::migration::MANAGER_STATE;
 use crate::outline::{PageMap, Timeline};
+use crate::passes::backup::Aside;
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
 use crate::{Finding, Findings, Report, Restart, passes};
 
@@ -29,14 +30,12 @@ pub fn check(files: &Files, options: &Options<'_>) -> Report {
 /// The full check, and a look at the member while it is loaded.
 pub fn check_and<T>(files: &Files, options: &Options<'_>, look: impl FnOnce(&Member<'_>) -> T) -> (Report, T) {
     std::thread::scope(|scope| {
-        // SHA-256 is serial and slower than all the rest, so it gets a thread from the start.
-        let trailer = (files.kind == Kind::Backup).then(|| scope.spawn(|| passes::backup::check(files)));
+        let trailer = Aside::start(scope, files);
         let mut member = Member::read(files);
         member.version =
             options.version.filter(|asked| asked.series() == member.version.series()).unwrap_or(member.version);
         let (mut report, seen) = (examine(&member, options), look(&member));
-        let trailer = trailer.and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        if let Some(finding) = trailer {
+        if let Some(finding) = trailer.and_then(Aside::finish) {
             if finding.severity == crate::Severity::Error {
                 (report.restart, report.restart_message) =
                     (Restart::Refuses, finding.evidence.expected.as_ref().map(|_| "expected sha256".into()));

@@ -1,14 +1,32 @@
 //! A backup's length and its SHA-256: truncated, without a trailer and corrupt are three different things.
 
+use std::thread::{Scope, ScopedJoinHandle};
+
 use aws_lc_rs::digest::{Context, Digest, SHA256};
 use etcdfsck_format::bolt::Metas;
-use etcdfsck_source::{Files, progress};
+use etcdfsck_source::{Files, Kind, progress};
 
 use crate::Finding;
 use crate::catalogue::backend as codes;
 use crate::words::size;
 
 const TRAILER: usize = 32;
+
+/// [`check`] on a thread of its own, since SHA-256 is serial and slower than all the rest.
+pub struct Aside<'scope>(ScopedJoinHandle<'scope, Option<Finding>>);
+
+impl<'scope> Aside<'scope> {
+    /// `None` for anything but a backup.
+    pub fn start(scope: &'scope Scope<'scope, '_>, files: &'scope Files) -> Option<Self> {
+        // Reading the file in needs the thread pool, all of which may be waiting in `finish`.
+        files.db.as_ref().filter(|_| files.kind == Kind::Backup)?.bytes();
+        Some(Self(scope.spawn(|| check(files))))
+    }
+
+    pub fn finish(self) -> Option<Finding> {
+        self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
 
 pub fn check(files: &Files) -> Option<Finding> {
     let blob = files.db.as_ref()?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use etcdfsck_check::diff::{Options, Side};
-use etcdfsck_check::passes::backup;
+use etcdfsck_check::passes::backup::Aside;
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::State;
 use etcdfsck_remote::live::Connection;
@@ -62,10 +62,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let (old_files, new_files) = (old.files(), new.files());
 
     std::thread::scope(|scope| {
-        // SHA-256 is serial and slower than the comparison, so each trailer gets a thread from the start.
-        let trailers = [old_files, new_files].map(|files| {
-            files.filter(|files| files.kind == Kind::Backup).map(|files| scope.spawn(|| backup::check(files)))
-        });
+        let trailers = with_progress(|| [old_files, new_files].map(|files| Aside::start(scope, files?)));
         let (old_member, new_member) =
             with_progress(|| rayon::join(|| old_files.map(Member::read), || new_files.map(Member::read)));
         let (old_state, new_state) = (old_member.as_ref().map(Member::served), new_member.as_ref().map(Member::served));
@@ -75,8 +72,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         let options = Options { data_only: args.data_only, limit: if args.limit == 0 { u64::MAX } else { args.limit } };
         let mut diff = etcdfsck_check::diff::diff(&old_side, &new_side, options).map_err(anyhow::Error::from_boxed)?;
         for (trailer, path) in trailers.into_iter().zip([&args.old, &args.new]) {
-            let finding =
-                trailer.and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            let finding = trailer.and_then(Aside::finish);
             let damage = finding.filter(|finding| finding.severity == etcdfsck_check::Severity::Error);
             diff.findings.extend(damage.map(|finding| finding.in_file(path)));
         }
