@@ -114,21 +114,21 @@ impl<'a> Keyspace<'a> {
     pub fn versions(&self, key: &[u8]) -> Vec<Row<'a>> {
         let newest = self.unrejected(self.base.newest_before(key, self.cursor));
         let stored = std::iter::successors(newest, |position| self.unrejected(self.base.previous(*position)));
-        let written = self.written_by_key.get(key).into_iter().flatten().map(|at| (self.written[*at].0, false));
-        let all = stored.map(|position| (self.base.row(position), true)).chain(written);
+        let written = self.written_by_key.get(key).into_iter().flatten().map(|at| (self.written[*at].0, None));
+        let all = stored.map(|position| (self.base.row(position), Some(position))).chain(written);
         let mut versions: Vec<_> =
-            all.filter(|(row, is_stored)| self.survives(row, *is_stored)).map(|(row, _)| row).collect();
+            all.filter(|(row, position)| self.survives(row, *position)).map(|(row, _)| row).collect();
         versions.sort_by_key(|row| row.revision);
         versions
     }
 
     /// The `key` bucket as etcd would hold it once compaction has finished.
     pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
-        let stored =
-            (0..self.cursor).filter(|position| !self.rejected.contains(position)).map(|at| (self.base.row(at), true));
-        let written = self.written.iter().map(|(row, _)| (*row, false));
+        let stored = (0..self.cursor).filter(|position| !self.rejected.contains(position));
+        let stored = stored.map(|at| (self.base.row(at), Some(at)));
+        let written = self.written.iter().map(|(row, _)| (*row, None));
         let all = merge(stored, written, |(row, _)| row.revision);
-        all.filter(|(row, is_stored)| self.survives(row, *is_stored)).map(|(row, _)| row)
+        all.filter(|(row, position)| self.survives(row, *position)).map(|(row, _)| row)
     }
 
     /// The rows that came from the log and not from the base, each with its raft index.
@@ -230,10 +230,20 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Newer releases keep a tombstone at the compaction point itself; it stays if the base has it.
-    fn survives(&self, row: &Row<'_>, is_stored: bool) -> bool {
-        let is_spent =
-            row.tombstone && row.revision.main <= self.compacted && !(is_stored && row.revision.main == self.compacted);
-        !is_spent && self.outlasts(row, self.compacted)
+    fn survives(&self, row: &Row<'_>, position: Option<usize>) -> bool {
+        if row.revision.main > self.compacted {
+            return true;
+        }
+        if row.tombstone && !(position.is_some() && row.revision.main == self.compacted) {
+            return false;
+        }
+        match position {
+            // The base's links save a search by key.
+            Some(at) if !self.written_by_key.contains_key(row.key) => {
+                self.is_newest_before(at, self.end_at(self.compacted))
+            }
+            _ => self.outlasts(row, self.compacted),
+        }
     }
 
     fn end_at(&self, revision: i64) -> usize {
@@ -260,9 +270,13 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     fn is_newest_stored(&self, position: usize) -> bool {
+        self.is_newest_before(position, self.cursor)
+    }
+
+    #[inline]
+    fn is_newest_before(&self, position: usize, end: usize) -> bool {
         let later = std::iter::successors(self.base.next(position), |at| self.base.next(*at));
-        !self.rejected.contains(&position)
-            && later.take_while(|at| *at < self.cursor).all(|at| self.rejected.contains(&at))
+        !self.rejected.contains(&position) && later.take_while(|at| *at < end).all(|at| self.rejected.contains(&at))
     }
 }
 
