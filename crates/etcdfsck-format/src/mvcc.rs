@@ -69,8 +69,14 @@ impl<'a> Row<'a> {
     /// Decodes the `KeyValue` message stored under a row key.
     #[inline]
     pub fn decode(revision: Revision, tombstone: bool, stored: &'a [u8]) -> Result<Self, Malformed> {
-        let mut row = Self { revision, tombstone, ..Self::default() };
-        for field in Fields::new(stored) {
+        let (mut row, mut fields) = (Self { revision, tombstone, ..Self::default() }, Fields::new(stored));
+        // etcd writes the fields in order, and expecting that saves a dispatch on each.
+        row.key = fields.bytes_if_next(1)?;
+        row.create_revision = fields.int_if_next(2)?;
+        row.mod_revision = fields.int_if_next(3)?;
+        row.version = fields.int_if_next(4)?;
+        row.value = fields.bytes_if_next(5)?;
+        for field in fields {
             match field? {
                 (1, value) => row.key = value.bytes()?,
                 (2, value) => row.create_revision = value.int()?,
@@ -87,10 +93,7 @@ impl<'a> Row<'a> {
     /// The key alone, which etcd always writes first.
     #[inline]
     pub fn key_of(stored: &'a [u8]) -> &'a [u8] {
-        match Fields::new(stored).next() {
-            Some(Ok((1, value))) => value.bytes().unwrap_or_default(),
-            _ => &[],
-        }
+        Fields::new(stored).bytes_if_next(1).unwrap_or_default()
     }
 
     pub fn deletion(revision: Revision, key: &'a [u8]) -> Self {

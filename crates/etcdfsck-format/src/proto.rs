@@ -71,8 +71,33 @@ impl<'a> Fields<'a> {
         self.0
     }
 
+    /// Takes the next field if it is the bytes of this `number`, which must be under 16. Else gives none.
+    #[inline(always)]
+    pub(crate) fn bytes_if_next(&mut self, number: u8) -> Result<&'a [u8], Malformed> {
+        if !self.take_tag(number << 3 | 2) {
+            return Ok(&[]);
+        }
+        let length = self.varint()?;
+        self.take(length)
+    }
+
+    /// The same for an integer, or 0.
+    #[inline(always)]
+    pub(crate) fn int_if_next(&mut self, number: u8) -> Result<i64, Malformed> {
+        if self.take_tag(number << 3) { self.varint().map(u64::cast_signed) } else { Ok(0) }
+    }
+
+    #[inline(always)]
+    fn take_tag(&mut self, tag: u8) -> bool {
+        self.0.strip_prefix(&[tag]).inspect(|rest| self.0 = rest).is_some()
+    }
+
     #[inline(always)]
     fn varint(&mut self) -> Result<u64, Malformed> {
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*byte).into());
+        }
         let mut number = 0_u64;
         let mut shift = 0_u32;
         while let [byte, rest @ ..] = self.0 {

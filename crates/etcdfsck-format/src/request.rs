@@ -324,8 +324,9 @@ impl<'a> Request<'a> {
 impl<'a> Put<'a> {
     #[inline]
     fn decode(body: &'a [u8]) -> Result<Self, Malformed> {
-        let mut put = Self::default();
-        for field in Fields::new(body) {
+        let mut fields = Fields::new(body);
+        let mut put = Self { key: fields.bytes_if_next(1)?, value: fields.bytes_if_next(2)?, ..Self::default() };
+        for field in fields {
             match field? {
                 (1, value) => put.key = value.bytes()?,
                 (2, value) => put.value = value.bytes()?,

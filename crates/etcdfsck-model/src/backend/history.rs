@@ -274,9 +274,20 @@ fn link(rows: &[StoredRow<'_>], same_hash: &[u64], links: &mut Vec<Link>) {
     }
 }
 
+/// Deals the rows into parts by the top of their hash, so that each part is sorted within the processor's cache.
 fn index_by_key(rows: &[StoredRow<'_>]) -> Vec<u64> {
-    let mut by_key: Vec<u64> =
-        rows.par_iter().enumerate().map(|(at, row)| u64::from(row.hash) << 32 | at as u64).collect();
-    by_key.par_sort_unstable();
+    const BITS: u32 = 10;
+    let part_of = |row: &StoredRow<'_>| (row.hash >> (u32::BITS - BITS)) as usize;
+    let mut lengths = [0; 1 << BITS];
+    rows.iter().for_each(|row| lengths[part_of(row)] += 1);
+    let mut by_key = vec![0; rows.len()];
+    let mut rest = &mut by_key[..];
+    let mut parts = lengths.map(|length| (rest.split_off_mut(..length).unwrap_or_default(), 0));
+    for (at, row) in rows.iter().enumerate() {
+        let (part, filled) = &mut parts[part_of(row)];
+        part[*filled] = u64::from(row.hash) << 32 | at as u64;
+        *filled += 1;
+    }
+    parts.par_iter_mut().for_each(|(part, _)| part.sort_unstable());
     by_key
 }
