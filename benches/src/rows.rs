@@ -121,8 +121,8 @@ fn check_cold(bench: &Bench, dir: &Path) -> Result<Race> {
     let files = backend_and_log(dir)?;
     let mut read = command!(std::env::current_exe()?, "--read");
     read.args(&files);
-    let peers = [Contender::new("sequential read", read).goal(1.3), bench.snapshot_status(&files::db(dir))?];
-    Ok(Race::new(bench.check(dir), peers).cold(files))
+    // No `snapshot status`: cold it takes half a minute, and on a virtual machine slows whichever contender is next.
+    Ok(Race::new(bench.check(dir), [Contender::new("sequential read", read).goal(1.3)]).cold(files))
 }
 
 fn check_within_limits(bench: &Bench) -> Result<Race> {
