@@ -107,6 +107,10 @@ impl Reviewer<'_> {
                 at(origin, &INVALID, format!("--{flag} and its value are one argument, joined by a space"))
                     .next_step(format!("Write --{flag}=VALUE."))
             }
+            Objection::Quoted { origin, flag } => {
+                at(origin, &INVALID, format!("The value of {flag} is in quotes, and so a string"))
+                    .next_step("Remove the quotes.")
+            }
             Objection::Shadowed { .. } if !self.version.refuses_shadowed_variables() => return,
             Objection::Shadowed { origin, flag, variable } => {
                 at(origin, &INVALID, format!("--{flag} is also set as a variable, at {variable}"))

@@ -43,7 +43,7 @@ pub(super) struct Launch {
     pub exports_by_default: bool,
     variables: BTreeMap<String, Setting>,
     exported: BTreeSet<String>,
-    objections: Vec<Objection>,
+    pub objections: Vec<Objection>,
     includes: usize,
 }
 
@@ -157,7 +157,7 @@ impl Launch {
         if let Some(Setting { value, origin }) = settings.remove("config-file") {
             let missing = || origin.error(format!("the configuration file {value} cannot be found"));
             let (path, text) = self.include(&value, &origin)?.ok_or_else(missing)?;
-            (settings, self.is_yaml) = (yaml::settings(&path, &text)?, true);
+            (settings, self.is_yaml) = (yaml::settings(&path, &text, &mut self.objections)?, true);
             self.objections.retain(|objection| !matches!(objection, Objection::Shadowed { .. }));
         }
         let Self { paths, probes, image_tag, objections, is_yaml, .. } = self;

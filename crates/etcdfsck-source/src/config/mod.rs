@@ -98,6 +98,8 @@ pub enum Objection {
     StrayArgument { origin: Origin, after: Option<String> },
     /// A flag and its value were passed as one argument.
     JoinedArgument { origin: Origin, flag: String },
+    /// A number or a switch is a string in etcd's YAML.
+    Quoted { origin: Origin, flag: String },
     /// A setting is given both as a flag and in the environment.
     Shadowed { origin: Origin, flag: String, variable: Origin },
 }
@@ -139,7 +141,9 @@ impl Config {
         match text::syntax(text) {
             Syntax::Unit => systemd::read(file, text, &mut launch)?,
             Syntax::Yaml if pod::is_manifest(file, text)? => pod::read(file, text, &mut launch)?,
-            Syntax::Yaml => (launch.flags, launch.is_yaml) = (yaml::settings(file, text)?, true),
+            Syntax::Yaml => {
+                (launch.flags, launch.is_yaml) = (yaml::settings(file, text, &mut launch.objections)?, true)
+            }
             Syntax::Shell => script::read_file(file, text, &mut launch)?,
         }
         launch.into_config(file)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use etcdfsck_model::Version;
 use etcdfsck_testkit::{Alarm, Boot, Cluster, Port, Result, Series, scratch, wait_until};
 
-use super::{Host, finds, refuses, series};
+use super::{Host, finds, refuses, series, wait_for_log};
 use crate::etcdfsck_json;
 
 /// The first member of a stopped cluster of two.
@@ -59,6 +59,39 @@ fn settings_that_etcd_rejects() -> Result<()> {
             refuses(script("--name member-0")?, "config-invalid");
             host.exits_with(&["--name", "member-0"], "conflicting environment variable")?;
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn in_yaml_a_whole_float_is_a_number_and_a_quoted_one_is_not() -> Result<()> {
+    for series in series() {
+        let mut host = Host::new(series)?;
+        let line = |(name, value): (&str, String)| format!("{}: {value}\n", name.to_lowercase().replace('_', "-"));
+        let sound: String = std::mem::take(&mut host.settings).into_iter().map(line).collect();
+        let file = host.path("etcd.conf");
+        let arguments = ["--config-file", file.to_str().unwrap()];
+        for quoted in [
+            "election-timeout: '100'",
+            "heartbeat-interval: '10'",
+            "max-request-bytes: '4000000'",
+            "max-snapshots: '5'",
+            "max-wals: '5'",
+            "quota-backend-bytes: \"8589934592\"",
+            "snapshot-count: '5'",
+            "enable-pprof: 'false'",
+            "force-new-cluster: 'false'",
+            "strict-reconfig-check: 'true'",
+            "client-transport-security: {client-cert-auth: 'false'}",
+            "peer-transport-security:\n  auto-tls: 'false'",
+        ] {
+            refuses(host.check_file(&format!("{sound}{quoted}\n"))?.says("in quotes"), "config-invalid");
+            host.exits_with(&arguments, "cannot unmarshal string")?;
+        }
+        refuses(host.check_file(&format!("{sound}quota-backend-bytes: 4096000.5\n"))?, "config-invalid");
+        host.exits_with(&arguments, "cannot unmarshal number")?;
+        finds(host.check_file(&format!("{sound}quota-backend-bytes: 8.589934592e+09\nmax-wals: 5.0\n"))?, &[]);
+        wait_for_log(&host.spawn(&arguments)?, &["ready to serve client requests"])?;
     }
     Ok(())
 }
