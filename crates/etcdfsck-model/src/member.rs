@@ -1,6 +1,5 @@
 //! One member's files, read into one model.
 
-use etcdfsck_format::request::Topic;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_format::snap::{self, SnapError, Snapshot};
 use etcdfsck_source::{Blob, Files};
@@ -169,12 +168,9 @@ impl<'a> Member<'a> {
     }
 
     /// Applies whichever entries up to `index` the log has.
-    pub fn advance(&self, mut cluster: Cluster, index: u64) -> Cluster {
+    pub fn advance(&self, cluster: Cluster, index: u64) -> Cluster {
         let entries = self.log.entries(cluster.index.saturating_add(1)..=index);
-        for logged in entries.filter(|logged| matches!(logged.topic, Topic::Cluster | Topic::V2)) {
-            cluster.apply(&logged.entry(), &self.backend.records.membership);
-        }
-        Cluster { index: index.max(cluster.index), ..cluster }
+        cluster.advanced(entries, index, &self.backend.records.membership)
     }
 
     /// Pieces the cluster together across gaps: from the newest `.snap` file, else from the backend.

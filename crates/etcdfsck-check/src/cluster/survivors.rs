@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::request::Topic;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::log::{EntryId, JointLog};
@@ -68,14 +67,11 @@ impl<'a> Survivors<'a> {
     }
 
     /// Applies the membership and v2 entries after `cluster` up to `index`, passing over any that are lost.
-    pub fn advance(&self, mut cluster: Cluster, index: u64) -> Cluster {
+    pub fn advance(&self, cluster: Cluster, index: u64) -> Cluster {
         let newest = self.members.iter().max_by_key(|member| member.backend.records.consistent_index);
         let outcome = newest.map(|member| member.backend.records.membership.clone()).unwrap_or_default();
         let entries = self.log.entries(cluster.index.saturating_add(1)..=index);
-        for logged in entries.filter(|logged| matches!(logged.topic, Topic::Cluster | Topic::V2)) {
-            cluster.apply(&logged.entry(), &outcome);
-        }
-        Cluster { index: index.max(cluster.index), ..cluster }
+        cluster.advanced(entries, index, &outcome)
     }
 
     /// The members as `member` would see them once it had every entry up to `index`.

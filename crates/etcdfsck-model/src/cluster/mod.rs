@@ -5,13 +5,14 @@ mod v2store;
 
 use etcdfsck_format::Message;
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, ConfState, Entry, EntryType};
-use etcdfsck_format::request::{Envelope, Request};
+use etcdfsck_format::request::{Envelope, Request, Topic};
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_format::snap::Snapshot;
 pub use membership::Membership;
 pub use v2store::{V2Node, V2Store};
 
 use crate::Version;
+use crate::log::Logged;
 
 /// The state at one raft index, outside the backend.
 #[derive(Clone, Debug, Default)]
@@ -42,6 +43,14 @@ impl Cluster {
         let store = self.store.encode(&self.membership);
         let snapshot = Snapshot { index: self.index, term, conf_state: self.conf_state.clone(), store: &store };
         (snapshot.file_name(), snapshot.encode())
+    }
+
+    /// Moves on to `index` through those of `entries` that concern it. For `outcome`, see [`Self::apply`].
+    pub fn advanced<'a>(mut self, entries: impl Iterator<Item = Logged<'a>>, index: u64, outcome: &Membership) -> Self {
+        for logged in entries.filter(|logged| matches!(logged.topic, Topic::Cluster | Topic::V2)) {
+            self.apply(&logged.entry(), outcome);
+        }
+        Self { index: index.max(self.index), ..self }
     }
 
     /// Applies a committed entry, and says whether it changed anything here.
