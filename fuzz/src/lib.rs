@@ -9,16 +9,21 @@ mod snapshot;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 pub use input::Input;
 pub use member::{Image, templates};
 
+/// So that an input takes the same path each time. It must come before any use of the pool.
+fn use_one_thread() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap());
+}
+
 /// An empty directory, the same one at each call.
 pub fn fresh_dir() -> &'static Path {
     static DIR: LazyLock<PathBuf> = LazyLock::new(|| {
-        // With one thread, an input takes the same path each time.
-        rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
+        use_one_thread();
         std::env::temp_dir().join(format!("etcdfsck-fuzz-{}", std::process::id()))
     });
     let _ = fs::remove_dir_all(&*DIR);

@@ -25,6 +25,7 @@ pub fn templates() -> &'static [Image] {
 impl Image {
     /// The first byte chooses the member, and the rest are edits.
     pub fn chosen_by(input: &mut Input) -> Self {
+        crate::use_one_thread();
         let mut image = templates()[input.below(templates().len())].clone();
         for _ in 0..MOST_EDITS {
             if !input.0.is_empty() {
@@ -51,6 +52,7 @@ impl Image {
             while bytes.len() > 8192 && bytes.ends_with(&[0; 8192]) {
                 bytes.truncate(bytes.len() - 4096);
             }
+            bytes.shrink_to_fit();
             (path.strip_prefix(member).unwrap().to_owned(), bytes)
         };
         Self(paths.map(read).collect())
