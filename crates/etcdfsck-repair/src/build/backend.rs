@@ -162,6 +162,28 @@ impl<'a> Contents<'a> {
                 None => rows.remove(name),
             };
         }
+        // bbolt has no empty names. One comes only of damage, such as a key that decodes to an alarm of no kind.
+        buckets.remove(&b""[..]);
+        buckets.values_mut().for_each(|rows| drop(rows.remove(&b""[..])));
         Ok(buckets)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use etcdfsck_format::schema::Alarm;
+
+    use super::*;
+
+    #[test]
+    fn what_damage_has_left_without_a_name_is_not_written() {
+        let backend = Backend::empty(&[]);
+        let mut contents = Contents::of(&backend);
+        let real = Alarm { member_id: 7, kind: Alarm::NOSPACE };
+        contents.records.alarms.extend([Alarm::default(), real]);
+        contents.carried.insert(b"", Vec::new());
+        let mut file = io::Cursor::new(Vec::new());
+        contents.encode(&mut file).unwrap();
+        assert_eq!(Backend::read(file.get_ref()).records.alarms, [real].into());
     }
 }
