@@ -48,7 +48,7 @@ impl Error {
 
 fn advice(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => "; run this as root, or as the owner of the files",
+        Some(libc::EACCES | libc::EPERM) => "; run this as root, or as the owner of the files and in their group",
         Some(libc::EIO | libc::EROFS) => "; write the result to another disk, named by --out",
         _ => "",
     }
