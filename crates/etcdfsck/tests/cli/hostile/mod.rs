@@ -5,6 +5,7 @@ mod interrupted;
 mod limits;
 mod odd_files;
 mod permissions;
+mod pool;
 mod sectors;
 
 use std::ffi::OsString;
