@@ -2,8 +2,10 @@
 
 mod age;
 mod commands;
+mod fix;
 mod html;
 mod live;
+mod look;
 mod output;
 mod render;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]

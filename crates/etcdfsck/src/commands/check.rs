@@ -11,7 +11,7 @@ use etcdfsck_source::manager::Volume;
 use serde::Serialize;
 
 use super::Exit;
-use super::migration::config;
+use super::check_config as config;
 use crate::output::{Format, Output, with_progress};
 use crate::{live, render};
 

@@ -1,15 +1,27 @@
 //! The commands: each parses its flags, calls the inner crates and renders the result.
 
-pub mod backups;
+mod audit;
+mod backup;
 mod check;
-mod cluster;
+mod check_config;
+mod compare;
 mod completions;
-pub mod disk;
+mod diff;
 mod explain;
-mod fix;
-mod look;
+mod get;
+mod history;
+mod inspect;
+mod keys;
 mod man_pages;
-mod migration;
+mod member;
+mod prune;
+mod repair;
+mod restore;
+mod shrink;
+pub mod space;
+mod undelete;
+mod undo;
+mod wal;
 
 use crate::output::{Format, Output};
 
@@ -35,42 +47,42 @@ pub enum Command {
     /// Say whether a data directory or backup is sound, and whether etcd will start on it
     Check(Box<check::Args>),
     /// Say whether the members of a cluster agree, and which is the best survivor
-    Compare(cluster::compare::Args),
+    Compare(compare::Args),
     /// Say whether a migration, restore or upgrade kept everything
-    Diff(Box<migration::diff::Args>),
+    Diff(Box<diff::Args>),
     /// Say which backups in a directory or bucket would restore
-    Audit(backups::audit::Args),
+    Audit(audit::Args),
     /// Say what a finding or an etcd log means, and what to do
     Explain(explain::Args),
     /// Bring a damaged member back with every byte that survives
-    Repair(fix::repair::Args),
+    Repair(repair::Args),
     /// Make a new data directory from a backup, at any revision that it or a surviving log reaches
-    Restore(Box<backups::restore::Args>),
+    Restore(Box<restore::Args>),
     /// Make a backup of a stopped member, the committed end of its log included
-    Backup(backups::backup::Args),
+    Backup(backup::Args),
     /// List or rewrite the membership, without a quorum
     #[command(subcommand)]
-    Member(cluster::MemberCommand),
+    Member(member::MemberCommand),
     /// Take stray copies and leftovers out of a data directory and its surroundings
-    Prune(disk::prune::Args),
+    Prune(prune::Args),
     /// Compact, defragment and clear NOSPACE, offline
-    Shrink(disk::shrink::Args),
+    Shrink(shrink::Args),
     /// Show what takes the room
-    Space(disk::space::Args),
+    Space(space::Args),
     /// Reverse the last write to a data directory
-    Undo(fix::undo::Args),
+    Undo(undo::Args),
     /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
-    Inspect(look::inspect::Args),
+    Inspect(inspect::Args),
     /// List the log's entries, each with its effect
-    Wal(look::wal::Args),
+    Wal(wal::Args),
     /// List the keys that etcd would serve
-    Keys(look::keys::Args),
+    Keys(keys::Args),
     /// Print the value of one key
-    Get(look::get::Args),
+    Get(get::Args),
     /// List every version of a key that the backend, its freed pages or the log still hold
-    History(look::history::Args),
+    History(history::Args),
     /// List deleted keys, and write their last values
-    Undelete(look::undelete::Args),
+    Undelete(undelete::Args),
     /// Print the script with which a shell completes commands and flags
     Completions(completions::Args),
     /// Write a manual page for each command; for packaging
@@ -91,24 +103,24 @@ impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Exit> {
         match self {
             Self::Check(args) => check::run(&args, out),
-            Self::Diff(args) => migration::diff::run(&args, out),
-            Self::Audit(args) => backups::audit::run(&args, out),
-            Self::Compare(args) => cluster::compare::run(&args, out),
+            Self::Diff(args) => diff::run(&args, out),
+            Self::Audit(args) => audit::run(&args, out),
+            Self::Compare(args) => compare::run(&args, out),
             Self::Member(command) => command.run(out),
             Self::Explain(args) => explain::run(&args, out),
-            Self::Repair(args) => fix::repair::run(&args, out),
-            Self::Restore(args) => backups::restore::run(&args, out),
-            Self::Backup(args) => backups::backup::run(&args, out),
-            Self::Prune(args) => disk::prune::run(&args, out),
-            Self::Shrink(args) => disk::shrink::run(&args, out),
-            Self::Space(args) => disk::space::run(&args, out),
-            Self::Undo(args) => fix::undo::run(&args, out),
-            Self::Inspect(args) => look::inspect::run(&args, out),
-            Self::Wal(args) => look::wal::run(&args, out),
-            Self::Keys(args) => look::keys::run(&args, out),
-            Self::Get(args) => look::get::run(&args, out),
-            Self::History(args) => look::history::run(&args, out),
-            Self::Undelete(args) => look::undelete::run(&args, out),
+            Self::Repair(args) => repair::run(&args, out),
+            Self::Restore(args) => restore::run(&args, out),
+            Self::Backup(args) => backup::run(&args, out),
+            Self::Prune(args) => prune::run(&args, out),
+            Self::Shrink(args) => shrink::run(&args, out),
+            Self::Space(args) => space::run(&args, out),
+            Self::Undo(args) => undo::run(&args, out),
+            Self::Inspect(args) => inspect::run(&args, out),
+            Self::Wal(args) => wal::run(&args, out),
+            Self::Keys(args) => keys::run(&args, out),
+            Self::Get(args) => get::run(&args, out),
+            Self::History(args) => history::run(&args, out),
+            Self::Undelete(args) => undelete::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
             Self::ManPages(args) => man_pages::run(&args),
         }

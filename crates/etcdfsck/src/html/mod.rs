@@ -1,7 +1,9 @@
 //! Reports as one page that needs no script and loads nothing. It names paths and keys, and never a value.
 
+pub mod audit;
 pub mod charts;
 pub mod check;
+pub mod space;
 
 use std::fmt;
 use std::io::{self, Write};

@@ -1,0 +1,48 @@
+//! `inspect`: everything about a member or backup but its keys.
+
+mod facts;
+mod gather;
+mod page;
+mod text;
+
+use etcdfsck_model::Member;
+
+use crate::commands::Exit;
+use crate::live;
+use crate::look::listing::report_missing;
+use crate::look::view::View;
+use crate::look::{At, Subject};
+use crate::output::{Format, Output, with_progress};
+
+#[derive(clap::Args)]
+#[command(mut_arg("rev", |rev| rev.help("Compute HashKV at this revision")))]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+
+    #[command(flatten)]
+    at: At,
+
+    /// Show this page of the backend, and what points at it
+    #[arg(long, value_name = "N", conflicts_with = "rev")]
+    page: Option<u64>,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[])?;
+    let input = args.subject.open()?;
+    let member = with_progress(|| Member::read(input.files()));
+    if let Some(id) = args.page {
+        return page::show(&member, id, out);
+    }
+    let view = View::of(&member);
+    let mut inspection = gather::inspect(&args.subject.input.path, args.at.rev, &member, &view);
+    if let live::Input::Running(snapshot) = &input {
+        inspection.add_live(snapshot);
+    }
+    match out.format {
+        Format::Json => out.json(&inspection)?,
+        _ => inspection.write_text(out)?,
+    }
+    Ok(report_missing(out, &inspection.missing)?)
+}

@@ -1,0 +1,155 @@
+//! `keys`: the keys that etcd would serve.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use etcdfsck_check::words::{count, escape};
+use etcdfsck_format::mvcc::{KeyRange, Row};
+use etcdfsck_model::Member;
+use etcdfsck_model::cluster::V2Node;
+use etcdfsck_model::past::Api;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::commands::Exit;
+use crate::look::listing::{Bytes, Listing, lease_id, remark};
+use crate::look::values::{DecodeFlags, Reader, Shown};
+use crate::look::view::{View, join};
+use crate::look::{At, KeyFlags, Subject, api_name};
+use crate::output::{Format, Output, with_progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+
+    /// List only the keys that begin with this
+    #[arg(default_value = "", hide_default_value = true)]
+    prefix: OsString,
+
+    #[command(flatten)]
+    key: KeyFlags,
+
+    #[command(flatten)]
+    at: At,
+
+    /// Also show revisions, version, lease and size
+    #[arg(long, short)]
+    long: bool,
+
+    /// Also show the values
+    #[arg(long)]
+    values: bool,
+
+    #[command(flatten)]
+    decode: DecodeFlags,
+}
+
+/// One key. For a v2 key the revisions are its created and modified indexes.
+#[derive(Serialize)]
+pub(super) struct Listed<'a> {
+    #[serde(flatten)]
+    key: Bytes<'a>,
+    api: &'static str,
+    create_revision: i64,
+    pub mod_revision: i64,
+    version: Option<i64>,
+    lease: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires: Option<String>,
+    size: usize,
+    #[serde(flatten)]
+    pub shown: Shown<'a>,
+}
+
+impl<'a> Listed<'a> {
+    pub fn of_row(row: &Row<'a>, reader: &Reader) -> Self {
+        Self {
+            key: Bytes("key", row.key),
+            api: api_name(Api::V3),
+            create_revision: row.create_revision,
+            mod_revision: row.mod_revision,
+            version: Some(row.version),
+            lease: lease_id(row.lease),
+            expires: None,
+            size: row.value.len(),
+            shown: reader.show(row.key, row.value, Some(row.mod_revision)),
+        }
+    }
+
+    pub fn of_node(key: &'a str, node: &'a V2Node, reader: &Reader) -> Self {
+        let value = node.value.as_deref().unwrap_or_default().as_bytes();
+        let row = Row {
+            key: key.as_bytes(),
+            value,
+            create_revision: node.created_index.cast_signed(),
+            mod_revision: node.modified_index.cast_signed(),
+            ..Row::default()
+        };
+        Self {
+            api: api_name(Api::V2),
+            version: None,
+            expires: node.expires.map(|time| time.to_string()),
+            ..Self::of_row(&row, reader)
+        }
+    }
+
+    fn write_text(&self, out: &mut Output, long: bool) -> io::Result<()> {
+        if long {
+            let version = self.version.map_or(self.api.to_owned(), |version| version.to_string());
+            let lease = self.lease.as_ref().or(self.expires.as_ref()).map_or("-", String::as_str);
+            write!(
+                out,
+                "{:>10} {:>10} {version:>8} {lease:>16} {:>8}  ",
+                self.create_revision, self.mod_revision, self.size
+            )?;
+        }
+        writeln!(out, "{}", escape(self.key.1))?;
+        self.shown.write_below(out)
+    }
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[Format::Jsonl])?;
+    let (prefix, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
+    let input = args.subject.open()?;
+    let member = with_progress(|| Member::read(input.files()));
+    let view = View::of(&member);
+    let revision = match view.revision(args.at.rev) {
+        Ok(revision) => revision,
+        Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&json!({}), &[why])?),
+    };
+    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
+    let end = KeyRange::prefix_end(&prefix);
+    let rows = view.state.keys.range_at(KeyRange { key: &prefix, end: &end }, revision).take_while(|_| with_v3);
+    let nodes = member.cluster.store.keys().filter(|(key, _)| with_v2 && key.as_bytes().starts_with(&prefix));
+
+    if args.long && out.format == Format::Text {
+        writeln!(out, "{:>10} {:>10} {:>8} {:>16} {:>8}  KEY", "CREATED", "MODIFIED", "VERSION", "LEASE", "BYTES")?;
+    }
+    let (mut listing, mut undecoded, mut v2_keys) = (Listing::begin(out, "keys")?, 0_u64, 0_u64);
+    let nodes = nodes.inspect(|_| v2_keys += 1).map(|(key, node)| Listed::of_node(key, node, &reader));
+    for listed in rows.map(|row| Listed::of_row(&row, &reader)).chain(nodes) {
+        undecoded += u64::from(listed.shown.undecoded.is_some());
+        listing.push(&listed, |out| listed.write_text(out, args.long))?;
+        if listing.out.is_closed() {
+            break;
+        }
+    }
+    if v2_keys > 0 && v2_keys < listing.len() && listing.out.format == Format::Text && !args.long {
+        remark(
+            listing.out,
+            &format!("the last {} of the v2 API", count(v2_keys, "key") + if v2_keys == 1 { " is" } else { " are" }),
+        )?;
+    }
+    let missing = join([
+        if with_v3 { view.missing(0..=revision) } else { Vec::new() },
+        if with_v2 { view.missing_v2() } else { Vec::new() },
+        (undecoded > 0)
+            .then(|| format!("{} could not be decoded in full", count(undecoded, "object")))
+            .into_iter()
+            .collect(),
+    ]);
+    let summary = json!({"revision": revision, "count": listing.len()});
+    Ok(listing.finish(&summary, &missing)?)
+}

@@ -1,0 +1,224 @@
+//! `member list`: every copy of the membership, side by side.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anstyle::AnsiColor;
+use clap::builder::NonEmptyStringValueParser;
+use etcdfsck_check::cluster::{MembershipCopy, Mentions, Source, find_address, fingerprint, membership_copies};
+use etcdfsck_check::words::{count, defuse, escape, shell_path};
+use etcdfsck_check::{Findings, Hex, passes};
+use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_model::cluster::Membership;
+use etcdfsck_model::{Member, Version};
+use etcdfsck_source::Files;
+use serde_json::{Value, json};
+
+use crate::commands::Exit;
+use crate::output::{Format, Output, with_progress};
+use crate::render;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A data directory, or a backup
+    #[arg(value_name = "DIR")]
+    path: PathBuf,
+
+    /// Where the log is, if etcd runs with --wal-dir
+    #[arg(long, value_name = "DIR")]
+    wal_dir: Option<PathBuf>,
+
+    /// The etcd that will start [default: the newest release of the series that wrote the files]
+    #[arg(long, value_name = "X.Y[.Z]")]
+    etcd_version: Option<Version>,
+
+    /// Also list the keys that mention this address or host name
+    #[arg(long, value_name = "ADDR", value_parser = NonEmptyStringValueParser::new())]
+    find_address: Option<String>,
+}
+
+struct Listing<'a> {
+    args: &'a Args,
+    member: &'a Member<'a>,
+    /// As this etcd sees it after its start.
+    membership: Membership,
+    copies: Vec<MembershipCopy>,
+    findings: Findings,
+    mentions: Option<Mentions>,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[])?;
+    let files = Files::open(&args.path, args.wal_dir.as_deref())?;
+    let mut member = with_progress(|| Member::read(&files));
+    let (version, mut findings) = (args.etcd_version.unwrap_or(member.version), Findings::default());
+    passes::membership::check(&member, version, &mut findings);
+    let mentions = args.find_address.as_ref().map(|address| find_address(&member, address));
+    member.version = version;
+    let (membership, copies) = (member.membership(), membership_copies(&member));
+    let listing = Listing { args, member: &member, membership, copies, findings, mentions };
+    match out.format {
+        Format::Json => out.json(&listing.document())?,
+        _ => listing.show(out)?,
+    }
+    Ok(if listing.obstacle().is_some() { Exit::Problem } else { Exit::Fine })
+}
+
+impl Listing<'_> {
+    /// Why the listing may be incomplete.
+    fn obstacle(&self) -> Option<&'static str> {
+        let Member { backend, files, log, .. } = self.member;
+        let has_backend = self.member.version.has_backend() && files.db.is_some();
+        if self.membership.members.is_empty() {
+            Some("No copy of the membership can be read.")
+        } else if files.container_damage().is_some() {
+            Some("The archive is damaged, so a copy may be missing.")
+        } else if has_backend && !backend.has_all_records() {
+            Some("The backend is damaged, so its copy may be incomplete.")
+        } else if has_backend && self.mentions.is_some() && !backend.is_whole() {
+            Some("The backend is damaged, so some keys were not searched.")
+        } else if !log.scans.is_empty()
+            && !self.member.cluster_is_certain
+            && !self.member.version.trusts_backend_membership()
+        {
+            Some("The log does not lead from a snapshot to its end, so its copy is missing.")
+        } else {
+            None
+        }
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        self.member.log.identity.map(|identity| fingerprint(identity.cluster_id, &self.membership))
+    }
+
+    fn document(&self) -> Value {
+        let ids = |ids: &[u64]| ids.iter().copied().map(Hex).collect::<Vec<_>>();
+        let members = |membership: &Membership| -> Vec<Value> {
+            let describe = |record: &MemberRecord| {
+                json!({"id": Hex(record.id), "name": record.name, "peer_urls": record.peer_urls,
+                       "client_urls": record.client_urls, "learner": record.is_learner})
+            };
+            membership.members.values().map(describe).collect()
+        };
+        let copies = self.copies.iter().map(|copy| {
+            json!({
+                "source": copy.source,
+                "file": copy.file.as_ref().map(|file| file.to_string_lossy()),
+                "index": copy.index,
+                "trusted": copy.gives_members,
+                "gives_quorum": copy.gives_quorum,
+                "members": members(&copy.membership),
+                "removed_members": ids(&Vec::from_iter(copy.membership.removed.iter().copied())),
+                "voter_ids": copy.conf_state.as_ref().map(|state| ids(&state.voters)),
+                "learner_ids": copy.conf_state.as_ref().map(|state| ids(&state.learners)),
+            })
+        });
+        json!({
+            "path": self.args.path.to_string_lossy(),
+            "member_id": self.member.id().map(Hex),
+            "cluster_id": self.member.log.identity.map(|identity| Hex(identity.cluster_id)),
+            "assumed_version": self.member.version.to_string(),
+            "fingerprint": self.fingerprint(),
+            "members": members(&self.membership),
+            "copies": copies.collect::<Vec<_>>(),
+            "findings": self.findings,
+            "mentions": self.mentions,
+            "missing": self.obstacle().as_slice(),
+        })
+    }
+
+    fn show(&self, out: &mut Output) -> io::Result<()> {
+        let (voters, learners) = (self.membership.voters().count(), self.membership.learners().count());
+        write!(out, "{}: {}", defuse(&self.args.path.to_string_lossy()), count(voters, "voter"))?;
+        if learners > 0 {
+            write!(out, " and {}", count(learners, "learner"))?;
+        }
+        match self.member.log.identity.zip(self.fingerprint()) {
+            Some((identity, print)) => writeln!(out, " in cluster {:x}; fingerprint {print}", identity.cluster_id)?,
+            None => writeln!(out)?,
+        }
+        let headings = self.copies.iter().map(|copy| {
+            format!("{} at {}{}", title(copy.source), copy.index, if copy.gives_members { " (trusted)" } else { "" })
+        });
+        let heading = ["id", "name"].map(String::from).into_iter().chain(headings).collect();
+        render::table(out, std::iter::once(heading).chain(self.rows()))?;
+        self.show_trust(out)?;
+        render::findings(out, &self.findings)?;
+        if let Some((address, mentions)) = self.args.find_address.as_ref().zip(self.mentions.as_ref()) {
+            show_mentions(out, address, mentions)?;
+        }
+        if let Some(obstacle) = self.obstacle() {
+            let obstacle = out.paint(AnsiColor::Red.on_default().bold(), obstacle);
+            writeln!(out, "\n{obstacle}\nNext:  etcdfsck check {}", shell_path(&self.args.path))?;
+        } else if let Some(finding) = self.findings.first() {
+            writeln!(out, "\nNext: {}", finding.next_step)?;
+        }
+        Ok(())
+    }
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        let memberships = || self.copies.iter().map(|copy| &copy.membership).chain([&self.membership]);
+        let records = memberships().flat_map(|membership| membership.members.values());
+        let names: BTreeMap<_, _> =
+            records.filter(|record| !record.name.is_empty()).map(|record| (record.id, &record.name)).collect();
+        let ids: BTreeSet<u64> = memberships()
+            .flat_map(|membership| membership.members.keys().chain(&membership.removed))
+            .copied()
+            .collect();
+        let row = |id: u64| {
+            let name = names.get(&id).map_or("-", |name| name.as_str());
+            let name = if Some(id) == self.member.id() { format!("{name} (this one)") } else { name.to_owned() };
+            [format!("{id:x}"), name].into_iter().chain(self.copies.iter().map(|copy| cell(copy, id))).collect()
+        };
+        ids.into_iter().map(row).collect()
+    }
+
+    fn show_trust(&self, out: &mut Output) -> io::Result<()> {
+        let source =
+            |gives: fn(&MembershipCopy) -> bool| self.copies.iter().find(|copy| gives(copy)).map(|copy| copy.source);
+        let (major, minor) = self.member.version.series();
+        match (source(|copy| copy.gives_members), source(|copy| copy.gives_quorum)) {
+            (Some(members), Some(quorum)) if members != quorum => {
+                writeln!(out, "etcd {major}.{minor} takes its members from the backend, and its quorum from the log.")
+            }
+            (Some(Source::Log), _) => {
+                writeln!(out, "etcd {major}.{minor} trusts the log, replayed over the newest .snap file.")
+            }
+            (Some(_), _) => writeln!(out, "etcd {major}.{minor} trusts the backend."),
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+fn title(source: Source) -> &'static str {
+    match source {
+        Source::Log => "log",
+        Source::Snap => ".snap",
+        Source::Backend => "backend",
+    }
+}
+
+fn cell(copy: &MembershipCopy, id: u64) -> String {
+    let Some(record) = copy.membership.members.get(&id) else {
+        return if copy.membership.removed.contains(&id) { "removed" } else { "-" }.to_owned();
+    };
+    format!("{} {}", if record.is_learner { "learner" } else { "voter" }, record.peer_urls.join(","))
+}
+
+fn show_mentions(out: &mut Output, address: &str, Mentions { keys, v2_keys, encrypted }: &Mentions) -> io::Result<()> {
+    let found = keys.len() + v2_keys.len();
+    writeln!(
+        out,
+        "\n{} is mentioned in {}{}",
+        defuse(address),
+        count(found, "key"),
+        if found == 0 { "." } else { ":" }
+    )?;
+    keys.iter().try_for_each(|key| writeln!(out, "  {}", escape(&key.0)))?;
+    v2_keys.iter().try_for_each(|key| writeln!(out, "  {} (v2)", escape(&key.0)))?;
+    if *encrypted > 0 {
+        writeln!(out, "{} could not be searched.", count(*encrypted, "encrypted value"))?;
+    }
+    Ok(())
+}

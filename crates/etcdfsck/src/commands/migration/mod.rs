@@ -1,5 +1,0 @@
-//! Verifying a move and the start after it.
-
-pub mod config;
-pub mod diff;
-mod render;

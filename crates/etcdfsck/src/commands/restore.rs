@@ -1,0 +1,104 @@
+//! `restore`: a new data directory from a backup, at any revision that it or a surviving log reaches.
+
+use std::path::PathBuf;
+
+use clap::value_parser;
+use etcdfsck_check::Hex;
+use etcdfsck_repair::restore::{Founding, Order, restore};
+
+use crate::commands::Exit;
+use crate::output::{Output, with_progress};
+use crate::render::outcome::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A backup in any container, a copied data directory, or a Gardener delta or directory
+    backup: PathBuf,
+
+    /// The data directory to write; it must be missing or empty
+    #[arg(long, visible_alias = "data-dir", value_name = "DIR")]
+    out: PathBuf,
+
+    /// Roll the backup forward through the log in this data directory or WAL directory
+    #[arg(long, value_name = "OLD_DIR")]
+    replay: Option<PathBuf>,
+
+    /// Stop at this revision [default: the newest]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(0..))]
+    rev: Option<i64>,
+
+    /// The TTL of leases that keys name but the backup lacks, after deltas or going back with --rev
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
+    lease_ttl: i64,
+
+    #[command(flatten)]
+    upstream: Upstream,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "As in etcdutl snapshot restore")]
+struct Upstream {
+    /// This member's name
+    #[arg(long, default_value = "default")]
+    name: String,
+
+    /// All members, as NAME=URL,... [default: this member alone]
+    #[arg(long, value_name = "MEMBERS")]
+    initial_cluster: Option<String>,
+
+    /// Goes into the member and cluster IDs
+    #[arg(long, value_name = "TOKEN", default_value = "etcd-cluster")]
+    initial_cluster_token: String,
+
+    /// This member's peer URLs [default: those in --initial-cluster, or http://localhost:2380]
+    #[arg(long, value_name = "URLS")]
+    initial_advertise_peer_urls: Option<String>,
+
+    /// Write the log here, and not into the data directory
+    #[arg(long, value_name = "DIR")]
+    wal_dir: Option<PathBuf>,
+
+    /// Accept a missing or wrong SHA-256; pages and records are still checked
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    skip_hash_check: bool,
+
+    /// Raise the revision by N, so that clients notice the restore; needs --mark-compacted
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(i64).range(0..))]
+    bump_revision: i64,
+
+    /// Compact at the raised revision; needs --bump-revision
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    mark_compacted: bool,
+
+    /// Has no effect, since the new backend is not mapped while it is written
+    #[arg(long = "initial-memory-map-size", value_name = "BYTES")]
+    _initial_memory_map_size: Option<u64>,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[])?;
+    let flags = &args.upstream;
+    anyhow::ensure!(
+        (flags.bump_revision > 0) == flags.mark_compacted,
+        "--bump-revision and --mark-compacted go together"
+    );
+    let (cluster, urls) = (flags.initial_cluster.as_deref(), flags.initial_advertise_peer_urls.as_deref());
+    let founding =
+        Founding::new(&flags.name, cluster, urls, &flags.initial_cluster_token).map_err(anyhow::Error::msg)?;
+    let identity = founding.identity;
+    let order = Order {
+        backup: &args.backup,
+        out: &args.out,
+        wal_dir: flags.wal_dir.as_deref(),
+        founding,
+        skip_hash_check: flags.skip_hash_check,
+        bump_revision: flags.bump_revision,
+        replay: args.replay.as_deref(),
+        // As everywhere in etcd, 0 means the newest.
+        revision: args.rev.filter(|revision| *revision > 0),
+        lease_ttl: args.lease_ttl,
+    };
+    let extra = serde_json::json!({"member_id": Hex(identity.member_id), "cluster_id": Hex(identity.cluster_id)});
+    Outcome { command: "restore", from: &args.backup, to: &args.out, extra }
+        .show(with_progress(|| restore(&order)), out)
+}

@@ -1,0 +1,196 @@
+//! `space`: what takes the room.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anstyle::{AnsiColor, Style};
+use etcdfsck_check::outline::PageMap;
+use etcdfsck_check::space::{DEFAULT_QUOTA, KeyUsage, Ranking, Space, Usage};
+use etcdfsck_check::words::{count, defuse, quote, size};
+use etcdfsck_model::Member;
+use etcdfsck_repair::Layout;
+use etcdfsck_repair::prune::{Policy, Survey};
+use etcdfsck_repair::shrink::{Figures, Shrink};
+use etcdfsck_source::{Files, Kind};
+use serde::Serialize;
+
+use crate::commands::Exit;
+use crate::output::{Format, Output, with_progress};
+
+const BAR_WIDTH: u64 = 24;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Quota {
+    /// The backend's quota, as given to etcd
+    #[arg(long = "quota-backend-bytes", value_name = "BYTES", default_value_t = DEFAULT_QUOTA)]
+    given: u64,
+}
+
+impl Quota {
+    /// To etcd, 0 means the default.
+    pub fn bytes(self) -> u64 {
+        if self.given == 0 { DEFAULT_QUOTA } else { self.given }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A data directory, backend or backup
+    path: PathBuf,
+
+    /// The member's separate WAL directory, as given to etcd
+    #[arg(long, value_name = "DIR")]
+    wal_dir: Option<PathBuf>,
+
+    /// How many path elements make a prefix
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    depth: usize,
+
+    /// How many lines each ranking has
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+
+    #[command(flatten)]
+    quota: Quota,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub path: String,
+    pub total: u64,
+    #[serde(flatten)]
+    pub space: Space,
+    pub quota: u64,
+    /// Negative once the backend is over its quota.
+    pub quota_left: i128,
+    /// `None` without a sound backend.
+    pub shrink: Option<Figures>,
+    /// With `--delete` and its default retention. `None` for anything but a directory.
+    pub prune_frees: Option<u64>,
+    /// What damage hides.
+    pub missing: Vec<&'static str>,
+    #[serde(skip)]
+    pub page_map: Option<PageMap>,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[Format::Html])?;
+    let files = Files::open(&args.path, args.wal_dir.as_deref())?;
+    let report = with_progress(|| measure(args, &files))?;
+    match out.format {
+        Format::Html => crate::html::space::write(out, &report)?,
+        Format::Json => out.json(&report)?,
+        _ => show(&report, out)?,
+    }
+    Ok(if report.missing.is_empty() { Exit::Fine } else { Exit::Problem })
+}
+
+fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
+    let member = Member::read(files);
+    let mut space = Space::measure(&member, args.depth, args.top);
+    let mut prune_frees = None;
+    if files.kind == Kind::DataDir && files.unpacked.is_none() {
+        let layout = Layout::new(&files.root, Some(&files.wal_dir))?;
+        let survey =
+            Survey::take(&layout, &member, &layout.default_undo_dir(), &Policy { delete: true, ..Policy::default() })?;
+        space.parts.strays = survey.leftovers.iter().map(|leftover| leftover.size).sum();
+        prune_frees = Some(survey.freed());
+    }
+    let should_have_backend = match files.kind {
+        Kind::DataDir => member.version.has_backend(),
+        kind => matches!(kind, Kind::Db | Kind::Backup),
+    };
+    let is_cut = files.container_damage().is_some();
+    let quota = args.quota.bytes();
+    Ok(Report {
+        path: args.path.to_string_lossy().into_owned(),
+        total: space.parts.total(),
+        quota,
+        quota_left: i128::from(quota) - i128::from(space.backend_size),
+        space,
+        shrink: member
+            .backend
+            .is_whole()
+            .then(|| Shrink::new(&member, None).ok())
+            .flatten()
+            .map(|shrink| shrink.figures),
+        prune_frees,
+        page_map: PageMap::of(&member, &[]),
+        missing: Vec::from_iter(
+            (is_cut || (should_have_backend && !member.backend.is_whole())).then_some("damage hides some of the rows"),
+        ),
+    })
+}
+
+fn show(report: &Report, out: &mut Output) -> io::Result<()> {
+    let Report { space, total, quota, .. } = report;
+    let (backend, keys) = (space.backend_size, count(space.keys.keys, "key"));
+    writeln!(out, "{}: {}, {keys}", defuse(&report.path), out.paint(Style::new().bold(), size(*total)))?;
+    let distance = match quota.checked_sub(backend) {
+        Some(left) => format!("{} under", size(left)),
+        None => out.paint(AnsiColor::Red.on_default().bold(), format!("{} OVER", size(backend - quota))),
+    };
+    writeln!(out, "  The backend has {}, {distance} a quota of {}.", size(backend), size(*quota))?;
+    if !report.missing.is_empty() {
+        writeln!(out, "  Damage hides part of the backend, which counts as free pages here: run etcdfsck check.")?;
+    }
+
+    writeln!(out)?;
+    for (name, bytes) in space.parts.named().into_iter().filter(|(_, bytes)| *bytes > 0) {
+        writeln!(out, "  {:>10} {} {name}", size(bytes), bar(out, bytes, 0, *total))?;
+    }
+    ranking(out, "By prefix (█ live, ░ history)", &space.prefixes, "(no prefix)", space.keys)?;
+    ranking(out, "By Kubernetes kind", &space.kinds, "", space.keys)?;
+    ranking(out, "By namespace", &space.namespaces, "(cluster-wide)", space.keys)?;
+    keys_ranking(out, "Largest keys", &space.largest, |key| (key.usage.live, String::new()))?;
+    keys_ranking(out, "Most rewritten keys", &space.most_rewritten, |key| {
+        let now = if key.usage.keys == 0 { "deleted".to_owned() } else { format!("at version {}", key.version) };
+        (key.usage.size(), format!(", {} stored, {now}", count(key.usage.rows, "version")))
+    })?;
+
+    writeln!(out)?;
+    if let Some(Figures { freed, size_after, .. }) = report.shrink {
+        writeln!(out, "shrink would free {}, and leave a backend of {}.", size(freed), size(size_after))?;
+    }
+    report.prune_frees.map_or(Ok(()), |freed| writeln!(out, "prune --delete would free {}.", size(freed)))
+}
+
+fn ranking(out: &mut Output, title: &str, ranking: &Ranking, unnamed: &str, whole: Usage) -> io::Result<()> {
+    let rest = format!("({})", count(ranking.other_groups, "other"));
+    let groups =
+        ranking.top.iter().map(|group| (if group.name.is_empty() { unnamed } else { &group.name }, group.usage));
+    for (line, (name, usage)) in
+        groups.chain((ranking.other_groups > 0).then_some((&*rest, ranking.others))).enumerate()
+    {
+        if line == 0 {
+            writeln!(out, "\n{}", out.paint(Style::new().bold(), title))?;
+        }
+        let bar = bar(out, usage.live, usage.history, whole.size());
+        writeln!(out, "  {:>10} {bar} {name}, {}", size(usage.size()), count(usage.keys, "key"))?;
+    }
+    Ok(())
+}
+
+fn keys_ranking(
+    out: &mut Output,
+    title: &str,
+    keys: &[KeyUsage],
+    measure: impl Fn(&KeyUsage) -> (u64, String),
+) -> io::Result<()> {
+    if !keys.is_empty() {
+        writeln!(out, "\n{}", out.paint(Style::new().bold(), title))?;
+    }
+    keys.iter().try_for_each(|key| {
+        let (bytes, remark) = measure(key);
+        writeln!(out, "  {:>10} {}{remark}", size(bytes), quote(&key.key.0))
+    })
+}
+
+/// `solid` and `shaded` as shares of `whole`, padded to one width.
+fn bar(out: &Output, solid: u64, shaded: u64, whole: u64) -> String {
+    let cells =
+        |bytes: u64| (bytes.saturating_mul(BAR_WIDTH).saturating_add(whole / 2) / whole.max(1)).min(BAR_WIDTH) as usize;
+    let (solid, filled) = (cells(solid), cells(solid.saturating_add(shaded)));
+    let drawn = out.paint(AnsiColor::Cyan.on_default(), "█".repeat(solid) + &"░".repeat(filled - solid));
+    drawn + &" ".repeat(BAR_WIDTH as usize - filled)
+}

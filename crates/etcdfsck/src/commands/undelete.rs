@@ -1,0 +1,187 @@
+//! `undelete`: the last values of deleted keys, from wherever they survive.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use etcdfsck_check::words::{count, defuse, escape, shell_path};
+use etcdfsck_kube::ObjectKey;
+use etcdfsck_model::Member;
+use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::history::{certainty_name, source_json, sources_text};
+use crate::commands::Exit;
+use crate::look::export::{Export, Written};
+use crate::look::listing::{Bytes, Listing, lease_id, remark};
+use crate::look::values::EncryptionFlag;
+use crate::look::view::{View, join, missing_from_log};
+use crate::look::{KeyFlags, Subject, api_name};
+use crate::output::{Format, Output, with_progress};
+
+/// Keys without a manifest beyond this many are only counted.
+const FAILURES_NAMED: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+
+    /// Only the keys that begin with this
+    #[arg(default_value = "", hide_default_value = true)]
+    prefix: OsString,
+
+    #[command(flatten)]
+    key: KeyFlags,
+
+    /// Only this Kubernetes namespace and the objects in it
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Write values, manifests and a script that puts them back to this new directory; without it, only list
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    #[command(flatten)]
+    encryption: EncryptionFlag,
+}
+
+#[derive(Serialize)]
+struct Deleted<'a> {
+    #[serde(flatten)]
+    key: Bytes<'a>,
+    api: &'static str,
+    /// Of the value. These three are null where no trace says.
+    revision: Option<i64>,
+    deleted_revision: Option<i64>,
+    deleted_index: Option<u64>,
+    #[serde(flatten)]
+    deleted_by: Option<Bytes<'a>>,
+    size: usize,
+    lease: Option<String>,
+    sources: Vec<Value>,
+    certainty: &'static str,
+    /// A later value may have existed.
+    may_be_outdated: bool,
+    #[serde(flatten)]
+    written: Option<Written>,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[Format::Jsonl])?;
+    let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
+    let input = args.subject.open()?;
+    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, input.files(), keyring)).transpose()?;
+    let member = with_progress(|| Member::read(input.files()));
+    let view = View::of(&member);
+    let is_live = |api, key: &[u8]| match api {
+        Api::V3 => view.state.keys.get(key).is_some(),
+        Api::V2 => member.cluster.store.nodes.contains_key(&format!("/1{}", String::from_utf8_lossy(key))),
+    };
+    let is_in_namespace = |key: &[u8]| {
+        args.namespace.as_ref().is_none_or(|name| ObjectKey::parse(key).is_some_and(|key| key.belongs_to(name)))
+    };
+    let past = Past::of(&member, |api, key| {
+        key.starts_with(&prefix) && args.key.includes(api) && is_in_namespace(key) && !is_live(api, key)
+    });
+
+    let (mut listing, mut failures, mut valueless) = (Listing::begin(out, "deleted")?, Vec::new(), 0_u64);
+    for ((api, key), versions) in &past.0 {
+        let last = versions.iter().rfind(|version| version.certainty != Certainty::Unknown);
+        let deletion = last.filter(|last| last.value.is_none());
+        // Without a deletion to show for it, a key is only known to be gone if no live key can have been overlooked.
+        let is_gone = match (deletion, api) {
+            (Some(_), _) => true,
+            (None, Api::V3) => view.has_all_keys() && last.and_then(KeyVersion::log_index) <= Some(view.state.index),
+            (None, Api::V2) => member.cluster_is_certain,
+        };
+        let Some((version, value, may_be_outdated)) = last_value(versions).filter(|_| is_gone) else {
+            valueless += u64::from(is_gone && last.is_some());
+            continue;
+        };
+        let written = export.as_mut().map(|export| export.add(*api, key, value)).transpose()?;
+        failures.extend(
+            written
+                .as_ref()
+                .and_then(|written| written.no_manifest.as_ref())
+                .map(|why| format!("no manifest for {}: {why}", escape(key))),
+        );
+        let deleted = Deleted {
+            key: Bytes("key", key),
+            api: api_name(*api),
+            revision: version.revision.map(|revision| revision.main),
+            deleted_revision: deletion.and_then(|deletion| deletion.revision).map(|revision| revision.main),
+            deleted_index: deletion.and_then(KeyVersion::log_index),
+            deleted_by: deletion
+                .filter(|deletion| !deletion.user.is_empty())
+                .map(|deletion| Bytes("deleted_by", deletion.user)),
+            size: value.len(),
+            lease: lease_id(version.lease),
+            sources: version.sources.iter().map(source_json).collect(),
+            certainty: certainty_name(version.certainty),
+            may_be_outdated,
+            written,
+        };
+        let is_first = listing.len() == 0;
+        listing.push(&deleted, |out| write_text(out, &deleted, version, is_first))?;
+    }
+
+    let found = listing.len();
+    if valueless > 0 {
+        remark(listing.out, &format!("of {} no value is left", count(valueless, "further deleted key")))?;
+    }
+    let next = export.filter(|_| found > 0).map(Export::finish).transpose()?;
+    match &next {
+        None if found == 0 => {
+            remark(listing.out, "no deleted value was found; an older backup may have it: `etcdfsck get BACKUP KEY`")?
+        }
+        _ if listing.out.format != Format::Text => {}
+        None => writeln!(listing.out, "\n{}. Add --out DIR to write the values.", count(found, "deleted key"))?,
+        Some((summary, script)) => {
+            writeln!(listing.out, "\n{}\nNext, read it and then run:  bash {}", defuse(summary), shell_path(script))?
+        }
+    }
+    if let Some(further) = failures.len().checked_sub(FAILURES_NAMED + 1) {
+        failures.truncate(FAILURES_NAMED);
+        failures.push(format!("no manifest for {}", count(further + 1, "further object")));
+    }
+    let missing = join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(&member), failures]);
+    let summary = json!({"count": found, "without_value": valueless, "script": next.map(|(_, script)| script.to_string_lossy().into_owned())});
+    let exit = listing.finish(&summary, &missing)?;
+    Ok(if found == 0 { Exit::Problem } else { exit })
+}
+
+/// The newest committed value that is known to have been written, and whether a later one may have existed.
+fn last_value<'v, 'a>(versions: &'v [KeyVersion<'a>]) -> Option<(&'v KeyVersion<'a>, &'v [u8], bool)> {
+    let values = || {
+        versions
+            .iter()
+            .rev()
+            .filter(|version| version.is_committed)
+            .filter_map(|version| Some((version, version.value.as_deref()?)))
+    };
+    let (newest, _) = values().next()?;
+    let (version, value) = values().find(|(version, _)| version.certainty != Certainty::Unknown)?;
+    // The backend and the log keep all that follows a version of theirs. Freed pages and snapshots are mere samples.
+    let is_sample = version.sources.iter().all(|source| matches!(source, Source::FreedPage(_) | Source::Snapshot(_)));
+    Some((version, value, is_sample || !std::ptr::eq(version, newest)))
+}
+
+fn write_text(out: &mut Output, deleted: &Deleted<'_>, version: &KeyVersion<'_>, is_first: bool) -> io::Result<()> {
+    if is_first {
+        writeln!(out, "{:>14} {:>8}  {:20}  KEY", "DELETED AT", "BYTES", "VALUE FOUND IN")?;
+    }
+    let by_index = || deleted.deleted_index.map(|index| format!("entry {index}"));
+    let when =
+        deleted.deleted_revision.map(|revision| format!("rev {revision}")).or_else(by_index).unwrap_or("?".into());
+    let remarks = [
+        (deleted.api == api_name(Api::V2), "v2"),
+        (version.certainty == Certainty::Inferred, "inferred"),
+        (deleted.may_be_outdated, "may be outdated"),
+    ];
+    let remarks: String =
+        remarks.iter().filter(|(applies, _)| *applies).map(|(_, remark)| format!("  ({remark})")).collect();
+    let source = sources_text(version.sources.get(..1).unwrap_or_default());
+    writeln!(out, "{when:>14} {:>8}  {source:20}  {}{remarks}", deleted.size, escape(deleted.key.1))
+}

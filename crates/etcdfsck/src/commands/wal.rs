@@ -1,0 +1,241 @@
+//! `wal`: the log's entries in file order, each with what it did.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, ensure};
+use etcdfsck_check::words::{count, defuse, escape, quote};
+use etcdfsck_model::Member;
+use etcdfsck_model::log::{Cause, Fault, Scan};
+use etcdfsck_model::past::{Certainty, Item, Journal, Standing, Step};
+use etcdfsck_source::Kind as PathKind;
+use serde::Serialize;
+use serde_json::json;
+
+use super::history::certainty_name;
+use crate::commands::Exit;
+use crate::look::Input;
+use crate::look::listing::{Bytes, Listing, remark};
+use crate::look::request::{Description, Kind};
+use crate::look::view::{is_torn_tail, join, missing_from_log};
+use crate::output::{Format, Output, with_progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+
+    /// Only these raft indexes: N, FIRST..LAST, FIRST.. or ..LAST
+    #[arg(long, value_name = "RANGE", value_parser = parse_range, default_value = "..", hide_default_value = true)]
+    index: RangeInclusive<u64>,
+
+    /// Only entries that name or change a key that begins with this
+    #[arg(long)]
+    prefix: Option<OsString>,
+
+    /// Only these kinds of request; put and delete also select transactions that hold one
+    #[arg(long, value_enum, value_delimiter = ',')]
+    kind: Vec<Kind>,
+
+    /// Only the requests of this user
+    #[arg(long, value_name = "NAME")]
+    user: Option<OsString>,
+
+    /// Also show values. Passwords and tokens stay masked
+    #[arg(long)]
+    values: bool,
+}
+
+fn parse_range(text: &str) -> anyhow::Result<RangeInclusive<u64>> {
+    let (first, last) = text.split_once("..").or_else(|| text.split_once('-')).unwrap_or((text, text));
+    let bound =
+        |text: &str, open| if text.is_empty() { Ok(open) } else { text.parse().context("expected N or FIRST..LAST") };
+    Ok(bound(first, 0)?..=bound(last, u64::MAX)?)
+}
+
+#[derive(Serialize)]
+struct Listed<'s> {
+    record: &'static str,
+    index: u64,
+    term: u64,
+    file: &'s str,
+    offset: usize,
+    standing: &'static str,
+    #[serde(flatten)]
+    user: Option<Bytes<'s>>,
+    kind: Kind,
+    request: &'s Description<'s>,
+    /// None for an entry that was overwritten.
+    effect: Option<Outcome<'s>>,
+}
+
+#[derive(Serialize)]
+struct Outcome<'s> {
+    certainty: &'static str,
+    refused: Option<Cow<'static, str>>,
+    branch: Option<&'static str>,
+    revision: Option<i64>,
+    writes: Vec<Written<'s>>,
+}
+
+#[derive(Serialize)]
+struct Written<'s> {
+    operation: &'static str,
+    #[serde(flatten)]
+    key: Bytes<'s>,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
+    out.allow(&[Format::Jsonl])?;
+    let files = args.input.open()?;
+    ensure!(
+        !files.segments.is_empty() || files.kind == PathKind::DataDir,
+        "{}: holds no log",
+        args.input.path.display()
+    );
+    let member = with_progress(|| Member::read(&files));
+    let is_narrowed = args.prefix.is_some() || !args.kind.is_empty() || args.user.is_some();
+    if out.format == Format::Text {
+        writeln!(out, "{:>9} {:>4}  REQUEST  -> EFFECT", "INDEX", "TERM")?;
+    }
+    let mut listing = Listing::begin(out, "entries")?;
+    let (mut result, mut entries, mut next_index, mut damaged) = (Ok(()), 0_u64, 0, 0_u64);
+    Journal::of(&member).walk(&mut |item| {
+        if result.is_err() || listing.out.is_closed() {
+            return;
+        }
+        result = match item {
+            Item::Entry(step) => {
+                next_index = step.logged.index.saturating_add(1);
+                push_entry(args, &mut listing, &step).map(|is_shown| entries += u64::from(is_shown))
+            }
+            Item::Snapshot { scan, offset, mark } if !is_narrowed && mark.index > 0 && args.index.contains(&mark.index) => {
+                let record = json!({"record": "snapshot", "index": mark.index, "term": mark.term, "file": scan.segment.blob.name(), "offset": offset});
+                listing.push(&record, |out| writeln!(out, "{:15} --- snapshot at index {}, term {}", "", mark.index, mark.term))
+            }
+            Item::Damage { scan, offset, fault } if args.index.contains(&next_index) => {
+                let is_torn = is_torn_tail(&member, scan, fault);
+                damaged += u64::from(fault.mended.is_none() && !is_torn);
+                push_damage(&mut listing, scan, offset, fault, is_torn)
+            }
+            Item::Snapshot { .. } | Item::Damage { .. } => Ok(()),
+        };
+    });
+    result?;
+    if entries == 0 {
+        remark(listing.out, "no entry matches")?;
+    }
+    let unreadable = (damaged > 0).then(|| format!("{} of the log cannot be read", count(damaged, "part")));
+    let missing = join([missing_from_log(&member), unreadable.into_iter().collect()]);
+    let summary = json!({"count": entries, "commit_index": member.committed(), "consistent_index": member.backend.records.consistent_index});
+    let exit = listing.finish(&summary, &missing)?;
+    Ok(if entries == 0 { Exit::Problem } else { exit })
+}
+
+/// Says whether the entry passed the filters.
+fn push_entry(args: &Args, listing: &mut Listing<'_>, step: &Step<'_, '_>) -> io::Result<bool> {
+    let (logged, user) = (&step.logged, step.envelope.user);
+    if !args.index.contains(&logged.index) || args.user.as_ref().is_some_and(|wanted| wanted.as_encoded_bytes() != user)
+    {
+        return Ok(false);
+    }
+    let request = Description::of(&logged.entry(), &step.envelope.request, args.values);
+    let effect = (step.standing != Standing::Overwritten).then(|| outcome(step));
+    let touches = |prefix: &[u8]| {
+        request.touches(prefix)
+            || effect.iter().flat_map(|effect| &effect.writes).any(|write| write.key.1.starts_with(prefix))
+    };
+    let is_of_kind = args.kind.is_empty() || args.kind.iter().any(|kind| request.has_kind(*kind));
+    if !is_of_kind || !args.prefix.as_ref().is_none_or(|prefix| touches(prefix.as_encoded_bytes())) {
+        return Ok(false);
+    }
+    let listed = Listed {
+        record: "entry",
+        index: logged.index,
+        term: logged.term,
+        file: logged.scan.segment.blob.name(),
+        offset: logged.offset,
+        standing: match step.standing {
+            Standing::Committed => "committed",
+            Standing::Uncommitted => "uncommitted",
+            Standing::Overwritten => "overwritten",
+        },
+        user: (!user.is_empty()).then_some(Bytes("user", user)),
+        kind: request.kind,
+        request: &request,
+        effect,
+    };
+    listing.push(&listed, |out| write_text(out, &listed, step)).map(|()| true)
+}
+
+fn outcome<'s>(step: &Step<'s, '_>) -> Outcome<'s> {
+    let written = |key, is_put| Written { operation: if is_put { "put" } else { "delete" }, key: Bytes("key", key) };
+    let rows = step.effect.rows.iter().map(|row| written(row.key, !row.tombstone));
+    let nodes = step.v2_changes.iter().map(|(key, node)| written(key.as_bytes(), node.is_some()));
+    let ignored = step.was_ignored.then_some("its condition does not hold".into());
+    Outcome {
+        certainty: certainty_name(step.certainty),
+        refused: step.effect.refusal.map(|refusal| refusal.to_string().into()).or(ignored),
+        branch: step
+            .effect
+            .succeeded
+            .filter(|_| step.effect.refusal.is_none())
+            .map(|succeeded| if succeeded { "then" } else { "else" }),
+        revision: step.effect.rows.first().map(|row| row.revision.main).filter(|revision| *revision != 0),
+        writes: rows.chain(nodes).collect(),
+    }
+}
+
+fn write_text(out: &mut Output, listed: &Listed<'_>, step: &Step<'_, '_>) -> io::Result<()> {
+    write!(out, "{:>9} {:>4}  {}", listed.index, listed.term, listed.request)?;
+    if let Some(Bytes(_, user)) = listed.user {
+        write!(out, " (by {})", escape(user))?;
+    }
+    let mut parts = Vec::new();
+    parts.extend((step.standing != Standing::Committed).then(|| listed.standing.to_uppercase()));
+    if let Some(effect) = &listed.effect {
+        parts.extend(effect.refused.as_ref().map(|why| format!("REFUSED: {why}")));
+        parts.extend(effect.branch.map(|branch| format!("took {branch}")));
+        parts.extend(effect.revision.map(|revision| format!("revision {revision}")));
+        let deleted = || effect.writes.iter().filter(|write| write.operation == "delete");
+        match (deleted().next(), deleted().count()) {
+            (Some(only), 1) if listed.kind == Kind::Lease => parts.push(format!("deleted {}", quote(only.key.1))),
+            (None, _) if listed.kind != Kind::Delete || effect.refused.is_some() => {}
+            (None, _) if step.certainty != Certainty::Exact => parts.push("deleted whatever was there".into()),
+            (_, keys) => parts.push(format!("deleted {}", count(keys, "key"))),
+        }
+        match step.certainty {
+            Certainty::Inferred if !parts.is_empty() => parts.push("inferred".into()),
+            Certainty::Unknown if listed.kind != Kind::Member => parts.push("outcome unknown".into()),
+            _ => {}
+        }
+    }
+    writeln!(out, "{}{}", if parts.is_empty() { "" } else { "  -> " }, parts.join(", "))
+}
+
+fn push_damage(
+    listing: &mut Listing<'_>,
+    scan: &Scan<'_>,
+    offset: usize,
+    fault: &Fault,
+    is_torn: bool,
+) -> io::Result<()> {
+    let cause = match fault.cause {
+        _ if is_torn => "the last write was cut short",
+        Cause::ZeroLength => "zeros stand where a record should begin",
+        Cause::Cut => "a record runs past the end of the file",
+        Cause::Malformed | Cause::ShortRecord => "a record does not decode",
+        Cause::Checksum => "a record fails its checksum",
+        Cause::WrongType => "a record is not what its type says",
+    };
+    let sequel = match (&fault.mended, fault.resumes) {
+        (Some(_), _) => "its checksum shows what it was, so it is listed".into(),
+        (None, Some(resumes)) => format!("reading goes on at byte {resumes}"),
+        (None, None) => "nothing readable follows in this file".to_owned(),
+    };
+    let file = scan.segment.blob.name();
+    let record = json!({"record": "damage", "file": file, "offset": offset, "cause": cause, "mended": fault.mended.is_some(), "resumes": fault.resumes});
+    listing.push(&record, |out| writeln!(out, "{:15} !!! {} at byte {offset}: {cause}; {sequel}", "", defuse(file)))
+}

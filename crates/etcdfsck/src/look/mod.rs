@@ -1,0 +1,90 @@
+//! What the Look commands share. They show what a member or backup holds, and what damage has hidden.
+
+pub mod export;
+pub mod listing;
+pub mod request;
+pub mod values;
+pub mod view;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use etcdfsck_model::past::Api;
+use etcdfsck_source::Files;
+
+use crate::live;
+use crate::output::with_progress;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// A data directory, backend, log, backup or archive; except for wal, also an endpoint
+    pub path: PathBuf,
+
+    /// Where the log is, if etcd ran with this flag
+    #[arg(long, value_name = "DIR")]
+    wal_dir: Option<PathBuf>,
+}
+
+impl Input {
+    pub fn open(&self) -> anyhow::Result<Files> {
+        Ok(with_progress(|| Files::open(&self.path, self.wal_dir.as_deref()))?)
+    }
+}
+
+/// An [`Input`] that may also be an endpoint.
+#[derive(clap::Args)]
+pub struct Subject {
+    #[command(flatten)]
+    live: live::Flags,
+
+    // Ends the heading of the flags above, for the command's own too.
+    #[command(flatten, next_help_heading = None::<&str>)]
+    pub input: Input,
+}
+
+impl Subject {
+    /// Takes a snapshot of an endpoint.
+    pub fn open(&self) -> anyhow::Result<live::Input> {
+        with_progress(|| live::Input::open(&self.input.path, self.input.wal_dir.as_deref(), &self.live))
+    }
+}
+
+/// The flag `--rev`, for which 0 is the current revision.
+#[derive(clap::Args)]
+pub struct At {
+    /// The keys as they were at this revision
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
+    pub rev: i64,
+}
+
+/// How the key or prefix on the command line is meant.
+#[derive(clap::Args)]
+pub struct KeyFlags {
+    /// The key or prefix is given in base64, so that it can hold any byte
+    #[arg(long)]
+    key_base64: bool,
+
+    /// Look only at the keys of this API; by default at both
+    #[arg(long, value_parser = ["v3", "v2"])]
+    api: Option<String>,
+}
+
+impl KeyFlags {
+    pub fn bytes(&self, argument: &OsString) -> anyhow::Result<Vec<u8>> {
+        let given = argument.as_encoded_bytes();
+        if self.key_base64 { BASE64_STANDARD.decode(given).context("--key-base64") } else { Ok(given.to_vec()) }
+    }
+
+    pub fn includes(&self, api: Api) -> bool {
+        self.api.as_ref().is_none_or(|name| name == api_name(api))
+    }
+}
+
+pub fn api_name(api: Api) -> &'static str {
+    match api {
+        Api::V3 => "v3",
+        Api::V2 => "v2",
+    }
+}
