@@ -4,6 +4,7 @@
 
 use std::io::{self, BufRead, Read};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::catalogue::{Code, backend, directory, log};
@@ -14,16 +15,21 @@ const CHECK: &str = "Stop etcd and run `etcdfsck check` on its data directory.";
 const MEMBERS: &str = "Run `etcdfsck member list` on each data directory, and `etcdfsck compare` on them together.";
 
 /// One known failure, where it first appears.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Match {
+    /// Where it first appears.
     pub line: u64,
+    /// How often it appears.
     pub times: u64,
     /// The fragment that matched; never the line itself, which may hold secrets.
     pub text: &'static str,
+    /// What it means.
     pub meaning: &'static str,
+    /// What to do.
     pub next_step: &'static str,
     /// False for lines that only look alarming.
     pub harmful: bool,
+    /// The finding that check would give.
     pub code: Option<&'static Code>,
 }
 

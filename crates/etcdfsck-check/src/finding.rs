@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use base64::Engine;
-use serde::ser::SerializeMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::catalogue::Code;
+use crate::json::{lossy_path, named};
 
 /// How many findings of one code are kept for a target; the rest are counted.
 const KEPT_PER_CODE: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(rename = "common.severity", extend("closed" = ["error", "warning", "note"]))]
 pub enum Severity {
     Note,
     Warning,
@@ -29,14 +31,18 @@ impl Severity {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "common.finding")]
 pub struct Finding {
+    /// What kind of finding it is.
     #[serde(deserialize_with = "known_code")]
     pub code: &'static Code,
+    /// It can differ from the usual one of the code.
     pub severity: Severity,
     /// Relative to the target where it lies inside it.
     #[serde(serialize_with = "lossy_path")]
     pub file: Option<PathBuf>,
+    /// The byte in that file.
     pub offset: Option<u64>,
     /// In a configuration file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,44 +52,50 @@ pub struct Finding {
     /// Further sentences: what is at stake, what not to do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
+    /// The facts, for scripts.
     pub evidence: Evidence,
+    /// What to do.
     pub next_step: String,
     /// How many further findings of this code were folded into this one.
     pub repeats: u64,
 }
 
 /// The facts of a finding, for scripts.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(rename = "common.evidence")]
 pub struct Evidence {
+    /// The log entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raft_index: Option<u64>,
+    /// The revision, or the first of a range.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
+    /// The last revision of that range.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_revision: Option<i64>,
+    /// The page of the backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub page: Option<u64>,
+    /// What should be there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected: Option<String>,
+    /// What is there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found: Option<String>,
+    /// The keys concerned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<Key>,
 }
 
 /// An etcd key in JSON: `{"key": …}`, or `{"key_base64": …}` when it is not UTF-8. Can be flattened.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(rename = "common.key", with = "named::Key")]
 pub struct Key(pub Vec<u8>);
 
 impl Serialize for Key {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(1))?;
-        match std::str::from_utf8(&self.0) {
-            Ok(key) => map.serialize_entry("key", key)?,
-            Err(_) => map.serialize_entry("key_base64", &base64::prelude::BASE64_STANDARD.encode(&self.0))?,
-        }
-        map.end()
+        named::Key(&self.0).serialize(serializer)
     }
 }
 
@@ -179,7 +191,7 @@ impl Finding {
 }
 
 /// A target's findings, worst first. Repeats are folded as they arrive, so damage cannot exhaust memory.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Findings(Vec<Finding>);
 
@@ -231,8 +243,4 @@ impl IntoIterator for Findings {
 
 fn known_code<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static Code, D::Error> {
     crate::catalogue::find(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("unknown code"))
-}
-
-fn lossy_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
-    path.as_ref().map(|path| path.to_string_lossy()).serialize(serializer)
 }

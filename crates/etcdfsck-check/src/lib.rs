@@ -10,6 +10,7 @@ pub mod diff;
 mod examine;
 pub mod failure_lines;
 mod finding;
+pub mod json;
 pub mod outline;
 pub mod passes;
 mod report;

@@ -3,24 +3,35 @@
 use std::path::PathBuf;
 
 use etcdfsck_source::Kind;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::Findings;
 use crate::outline::{PageMap, Timeline};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "check.target")]
 pub struct Report {
-    #[serde(serialize_with = "lossy")]
+    /// The path or endpoint, as given.
+    #[serde(serialize_with = "crate::json::lossy_path")]
     pub path: PathBuf,
+    /// What the path turned out to be.
     pub kind: Kind,
+    /// What etcd would do. wrong-data: it boots, but serves wrong data or drops writes. For a backup, what a member restored from it would do.
     pub restart: Restart,
     /// What etcd would log as it fails, or what it would silently do wrong.
     pub restart_message: Option<String>,
+    /// The release of etcd that the verdict is for.
     pub assumed_version: String,
+    /// Null where no file names the member.
     pub member: Option<MemberSummary>,
+    /// Null without a log.
     pub log: Option<LogSummary>,
+    /// Null without a backend that can be opened.
     pub backend: Option<BackendSummary>,
+    /// Null where there are no values to verify.
     pub coverage: Option<Coverage>,
+    /// Worst first.
     pub findings: Findings,
     #[serde(skip)]
     pub timeline: Timeline,
@@ -29,8 +40,9 @@ pub struct Report {
 }
 
 /// For a lone backend or backup: what a member restored from it would do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(extend("closed" = ["starts", "wrong-data", "refuses", "unknown"]))]
 pub enum Restart {
     Starts,
     /// Boots, but serves wrong data or drops writes.
@@ -39,48 +51,72 @@ pub enum Restart {
     Unknown,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.member_summary")]
 pub struct MemberSummary {
+    /// This member.
     pub id: Hex,
+    /// Its cluster.
     pub cluster_id: Hex,
+    /// Its name.
     pub name: Option<String>,
+    /// How many voters the cluster has.
     pub voters: usize,
+    /// Whether this member is the only one.
     pub sole_voter: bool,
+    /// How many keys the v2 store has.
     pub v2_keys: usize,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.log_summary")]
 pub struct LogSummary {
+    /// The newest raft term.
     pub term: u64,
+    /// The newest raft snapshot.
     pub snapshot_index: u64,
+    /// The oldest entry; null if there is none.
     pub first_index: Option<u64>,
+    /// The last entry known to be committed.
     pub commit_index: u64,
+    /// The last entry.
     pub last_index: u64,
 }
 
 /// `revision` and `keys` are as etcd would serve them, with the log's unapplied tail.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.backend_summary")]
 pub struct BackendSummary {
+    /// The last entry that the backend has applied.
     pub consistent_index: u64,
+    /// As served after a restart.
     pub revision: i64,
+    /// 0 if never compacted.
     pub compact_revision: i64,
+    /// Live keys, as served after a restart.
     pub keys: usize,
+    /// Stored versions, tombstones included.
     pub rows: usize,
+    /// Bytes of pages, used or free.
     pub size: u64,
 }
 
 /// Of the values that are current in the backend.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.coverage")]
 pub struct Coverage {
+    /// Values that are current in the backend.
     pub live_values: usize,
     /// Equal to a second copy, in the log or in `--from`.
     pub verified: usize,
+    /// The others.
     pub unverified: usize,
 }
 
-/// A member, cluster or lease ID. JSON numbers cannot hold one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hex(pub u64);
+/// A member, cluster or lease ID in hexadecimal, without leading zeros. JSON numbers cannot hold one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(rename = "common.id", extend("pattern" = "^[0-9a-f]{1,16}$"))]
+pub struct Hex(#[schemars(with = "String")] pub u64);
 
 impl std::fmt::Display for Hex {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -92,8 +128,4 @@ impl Serialize for Hex {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
-}
-
-fn lossy<S: Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&path.to_string_lossy())
 }

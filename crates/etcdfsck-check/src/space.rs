@@ -11,6 +11,7 @@ use etcdfsck_kube::ObjectKey;
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::History;
 use etcdfsck_source::Blob;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Key;
@@ -22,34 +23,43 @@ pub const DEFAULT_QUOTA: u64 = 2 << 30;
 /// A row's key in the bucket and its element header in the page.
 const ROW_OVERHEAD: u64 = Revision::ENCODED as u64 + 16;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Space {
+    /// The total by use.
     pub parts: Parts,
     /// The backend's pages, used or free: what etcd holds against its quota.
     pub backend_size: u64,
+    /// Of all keys.
     pub keys: Usage,
+    /// By the first `--depth` path elements.
     pub prefixes: Ranking,
     /// Of the keys that an API server could have written.
     pub kinds: Ranking,
+    /// By Kubernetes namespace.
     pub namespaces: Ranking,
+    /// The keys that take the most room.
     pub largest: Vec<KeyUsage>,
+    /// The keys that were written most often.
     pub most_rewritten: Vec<KeyUsage>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Parts {
     /// The current version of each key.
     pub live: u64,
     /// Older versions and tombstones.
     pub history: u64,
-    /// Branch pages, the unfilled rest of pages in use, and leases, users and members.
+    /// Branch pages, the unfilled rest of pages, and leases, users and members.
     pub overhead: u64,
+    /// Pages that the backend can reuse.
     pub free_pages: u64,
     /// Blocks of the backend's file beyond its last page.
     pub preallocated: u64,
+    /// The WAL directory.
     pub log: u64,
+    /// .snap files.
     pub snapshots: u64,
-    /// Filled in by whoever has looked for them.
+    /// What `prune` finds. Filled in by whoever has looked for them.
     pub strays: u64,
 }
 
@@ -72,13 +82,16 @@ impl Parts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[schemars(rename = "space.usage")]
 pub struct Usage {
     /// Keys that exist now.
     pub keys: u64,
     /// Stored versions, tombstones included.
     pub rows: u64,
+    /// Bytes of current versions.
     pub live: u64,
+    /// Bytes of older versions and tombstones.
     pub history: u64,
 }
 
@@ -96,14 +109,18 @@ impl Usage {
 }
 
 /// The largest groups, and the sum of the others.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "space.ranking")]
 pub struct Ranking {
+    /// The `--top` largest groups.
     pub top: Vec<Group>,
+    /// How many more there are.
     pub other_groups: usize,
+    /// Their sum.
     pub others: Usage,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Group {
     /// Escaped. Empty for keys without a prefix, and for objects outside any namespace.
     pub name: String,
@@ -111,7 +128,8 @@ pub struct Group {
     pub usage: Usage,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "space.key")]
 pub struct KeyUsage {
     #[serde(flatten)]
     pub key: Key,

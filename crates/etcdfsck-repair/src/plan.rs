@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use etcdfsck_check::Key;
+use etcdfsck_check::json::named;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::undo::Reversal;
@@ -105,9 +106,12 @@ pub enum Voters {
 }
 
 /// Something that is gone once the plan is carried out.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "common.loss")]
 pub struct Loss {
+    /// The loss in words.
     pub message: String,
+    /// The keys that can be named.
     pub keys: Vec<LostKey>,
     /// Revisions whose keys can no longer be named.
     pub revisions: Vec<RevisionRange>,
@@ -119,29 +123,26 @@ impl Loss {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct LostKey {
+    #[serde(flatten, serialize_with = "as_key")]
+    #[schemars(with = "named::Key")]
     pub key: Vec<u8>,
     /// The revision of the older value that the key holds afterwards, if it is not gone altogether.
+    #[serde(rename = "falls_back_to_revision")]
     pub falls_back_to: Option<i64>,
 }
 
-impl Serialize for LostKey {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Fields {
-            #[serde(flatten)]
-            key: Key,
-            falls_back_to_revision: Option<i64>,
-        }
-        Fields { key: Key(self.key.clone()), falls_back_to_revision: self.falls_back_to }.serialize(serializer)
-    }
+fn as_key<S: Serializer>(key: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    named::Key(key).serialize(serializer)
 }
 
 /// Both ends are included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct RevisionRange {
+    /// The first revision.
     pub first: i64,
+    /// The last, included.
     pub last: i64,
 }
 
@@ -165,8 +166,9 @@ impl Refusal {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(extend("closed" = ["needs-accept-loss", "unsafe-for-cluster", "no-space", "unrepairable"]))]
 pub enum RefusalKind {
     NeedsAcceptLoss,
     UnsafeForCluster,

@@ -7,6 +7,7 @@ use etcdfsck_check::words::{count, shell_path, size};
 use etcdfsck_check::{Options, examine};
 use etcdfsck_format::schema::Alarm;
 use etcdfsck_model::Member;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::build::{Contents, Rebase};
@@ -14,16 +15,20 @@ use crate::plan::{Place, Plan, Refusal, RefusalKind, Voters};
 use crate::verify::first_damage;
 
 /// What shrinking a member comes to. Sizes are bytes.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.shrink")]
 pub struct Figures {
     /// The backend's pages, which is what counts against the quota.
     pub size_before: u64,
+    /// The same afterwards.
     pub size_after: u64,
     /// On disk, the old log included, once no undo record holds them.
     pub freed: u64,
     /// The new compaction point, if there is one.
     pub compact_revision: Option<i64>,
+    /// Old versions and tombstones that go.
     pub dropped_rows: usize,
+    /// Whether a NOSPACE alarm is cleared.
     pub clears_nospace: bool,
 }
 

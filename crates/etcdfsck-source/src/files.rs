@@ -17,8 +17,9 @@ pub const FENCE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinish
 /// Enough to hold both meta pages and the first data pages at the largest page size in use.
 const SNIFF: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(rename = "common.kind")]
 pub enum Kind {
     DataDir,
     /// A directory that no etcd has written to yet.

@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use etcdfsck_check::catalogue::Code;
 use etcdfsck_repair::{Destination, Directory, Error, Layout, Plan, Refusal, RefusalKind, Request};
 use etcdfsck_source::manager::Volume;
 use etcdfsck_source::{Files, Kind};
-use serde_json::{Map, Value};
 
 use crate::commands::Exit;
+use crate::documents::fix::OwnFields;
+use crate::failure::{Cause, Failure};
 use crate::output::{Output, with_progress};
 use crate::render::fix::Report;
 
@@ -61,7 +62,7 @@ pub struct Session {
     /// Lines of text to go before the steps.
     pub listing: Vec<String>,
     /// Further fields of the JSON document.
-    pub json: Map<String, Value>,
+    pub json: OwnFields,
 }
 
 /// Locks `dir` and deals with any interrupted write. `None` means that this was all there is to do, and is printed.
@@ -93,7 +94,8 @@ pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> any
             }
             recovered = Some(step);
         } else if interrupted.is_committed || interrupted.is_fenced {
-            ensure!(args.out.is_none(), "{}: a `{earlier}` is unfinished; run it again with --apply", data.display());
+            let problem = format!("{}: a `{earlier}` is unfinished; run it again with --apply", data.display());
+            ensure!(args.out.is_none(), Failure::new(Cause::Unfinished, problem));
             report.show_plan(out)?;
             return report.conclude(args, out).map(|_| None);
         }
@@ -107,12 +109,12 @@ pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> any
 /// The data directory that `dir` stands for: itself, its parent if it is `member`, or a volume's live one.
 pub fn locate(dir: &Path, wal_dir: Option<&Path>) -> anyhow::Result<Layout> {
     let hint = "if it is a backup, `etcdfsck restore` makes one from it";
-    ensure!(!dir.exists() || dir.is_dir(), "{}: not a data directory; {hint}", dir.display());
+    ensure!(!dir.exists() || dir.is_dir(), Failure::unsuitable(dir, format!("not a data directory; {hint}")));
     let files = Files::open(dir, wal_dir)?;
     let is_data_dir = matches!(files.kind, Kind::DataDir | Kind::Empty | Kind::Proxy) && files.unpacked.is_none();
-    ensure!(is_data_dir, "{}: not a data directory", dir.display());
+    ensure!(is_data_dir, Failure::unsuitable(dir, "not a data directory"));
     let live = files.volume.as_ref().map_or(Some(dir), Volume::live_dir);
-    Ok(Layout::new(live.with_context(|| format!("{}: no live member on this volume", dir.display()))?, wal_dir)?)
+    Ok(Layout::new(live.ok_or_else(|| Failure::unsuitable(dir, "no live member on this volume"))?, wal_dir)?)
 }
 
 impl Session {
@@ -156,7 +158,7 @@ impl Session {
                 directory.layout().default_undo_dir().display()
             );
             if args.apply && plan.refusal.is_none() {
-                bail!(problem);
+                bail!(Failure::usage(problem));
             }
             plan.note(problem + ".");
         }

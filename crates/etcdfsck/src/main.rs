@@ -2,14 +2,18 @@
 
 mod age;
 mod commands;
+mod documents;
+mod failure;
 mod fix;
 mod html;
 mod live;
 mod look;
 mod output;
 mod render;
+mod schema;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod static_glibc;
+mod usage;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -18,6 +22,7 @@ use clap::Parser;
 use etcdfsck_check::words::defuse;
 
 use crate::commands::{Cli, Exit};
+use crate::failure::Failure;
 use crate::output::Output;
 
 fn main() -> ExitCode {
@@ -26,23 +31,33 @@ fn main() -> ExitCode {
     etcdfsck_source::exit_on_bus_error();
     etcdfsck_source::interrupt::watch();
     etcdfsck_source::store::set_connector(etcdfsck_remote::store::connect);
-    let cli = Cli::parse();
+    let exit = match Cli::try_parse() {
+        Ok(cli) => run(cli),
+        Err(error) => usage::report(error),
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn run(cli: Cli) -> Exit {
     let mut out = Output::new(cli.format);
     let result = cli.command.run(&mut out);
+    if let Err(error) = &result {
+        // Standard output may be the very thing that failed.
+        let _ = out.failure(&Failure::of(error));
+    }
     let flushed = out.flush();
-    let exit = match result.and_then(|exit| Ok(flushed.map(|()| exit)?)) {
+    match result.and_then(|exit| Ok(flushed.map(|()| exit)?)) {
         Ok(exit) => exit,
         Err(error) => {
             complain(&error);
             Exit::CouldNotRun
         }
-    };
-    ExitCode::from(exit as u8)
+    }
 }
 
 /// One line on standard error.
 fn complain(error: &anyhow::Error) {
     if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
-        let _ = writeln!(std::io::stderr(), "etcdfsck: {}", defuse(&format!("{error:#}")));
+        let _ = writeln!(std::io::stderr(), "etcdfsck: {}", defuse(&Failure::of(error).to_string()));
     }
 }

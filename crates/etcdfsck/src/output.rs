@@ -8,7 +8,10 @@ use anstyle::Style;
 use clap::ValueEnum;
 use etcdfsck_check::words::defuse_json;
 use indicatif::{ProgressBar, ProgressStyle};
+use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::failure::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -25,37 +28,100 @@ pub enum Format {
     Prometheus,
 }
 
+pub const SCHEMA_VERSION: u32 = 1;
+
 /// Buffered standard output. Once the reader has gone, writes are dropped, so that the exit status still stands.
 pub struct Output {
     pub format: Format,
     stdout: BufWriter<Stdout>,
     colour: bool,
     closed: bool,
+    progress: JsonProgress,
+}
+
+/// How much of the one JSON document has been written, which decides how a failure can be added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum JsonProgress {
+    Nothing,
+    /// It is open, in a list that has no item yet.
+    EmptyList,
+    List,
+    Complete,
+}
+
+/// With exit status 2. A document also has the targets or items that were complete by then.
+#[derive(Serialize, JsonSchema)]
+pub struct FailureDocument<'a> {
+    /// Why the command could not run, or could not go on.
+    error: &'a Failure,
+}
+
+/// `document` with the schema version in front.
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    schema: u32,
+    #[serde(flatten)]
+    document: &'a T,
 }
 
 impl Output {
     pub fn new(format: Format) -> Self {
         let colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-        Self { format, stdout: BufWriter::with_capacity(1 << 16, io::stdout()), colour, closed: false }
+        let stdout = BufWriter::with_capacity(1 << 16, io::stdout());
+        Self { format, stdout, colour, closed: false, progress: JsonProgress::Nothing }
     }
 
     /// Refuses any format but text, JSON and those named. Call it before doing any work.
     pub fn allow(&self, further: &[Format]) -> anyhow::Result<()> {
         let allowed = matches!(self.format, Format::Text | Format::Json) || further.contains(&self.format);
-        anyhow::ensure!(allowed, "this command has no --format {}", format!("{:?}", self.format).to_lowercase());
+        let name = format!("{:?}", self.format).to_lowercase();
+        anyhow::ensure!(allowed, Failure::usage(format!("this command has no --format {name}")));
         Ok(())
     }
 
     /// Writes `document`, which must be a struct or map, with the schema version in front.
     pub fn json(&mut self, document: &impl Serialize) -> anyhow::Result<()> {
-        #[derive(Serialize)]
-        struct Versioned<'a, T> {
-            schema: u32,
-            #[serde(flatten)]
-            document: &'a T,
-        }
-        let text = serde_json::to_string_pretty(&Versioned { schema: 1, document })?;
+        let text = serde_json::to_string_pretty(&Versioned { schema: SCHEMA_VERSION, document })?;
+        self.progress = JsonProgress::Complete;
         Ok(writeln!(self, "{}", defuse_json(&text))?)
+    }
+
+    /// Writes one line of `--format jsonl`.
+    pub fn json_line(&mut self, document: &impl Serialize) -> io::Result<()> {
+        let text = serde_json::to_string(&Versioned { schema: SCHEMA_VERSION, document })?;
+        writeln!(self, "{}", defuse_json(&text))
+    }
+
+    /// Begins a document whose first field, `name`, is a list that is written item by item.
+    pub fn begin_list(&mut self, name: &str) -> io::Result<()> {
+        self.progress = JsonProgress::EmptyList;
+        write!(self, "{{\n  \"schema\": {SCHEMA_VERSION},\n  \"{name}\": [")
+    }
+
+    pub fn list_item(&mut self, item: &impl Serialize) -> io::Result<()> {
+        let text = serde_json::to_string(item)?;
+        let comma = if self.progress == JsonProgress::List { "," } else { "" };
+        self.progress = JsonProgress::List;
+        write!(self, "{comma}\n    {}", defuse_json(&text))
+    }
+
+    /// Ends the list, and the document with the fields of `rest`, of which there must be one at least.
+    pub fn end_list(&mut self, rest: &impl Serialize) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(rest)?;
+        self.progress = JsonProgress::Complete;
+        writeln!(self, "\n  ],{}", defuse_json(text.trim_start_matches('{')))
+    }
+
+    /// Says why the exit status is 2, if the format is one that scripts read.
+    pub fn failure(&mut self, error: &Failure) -> anyhow::Result<()> {
+        let document = FailureDocument { error };
+        match (self.format, self.progress) {
+            (Format::Jsonl, _) => self.json_line(&document)?,
+            (Format::Json, JsonProgress::Nothing) => self.json(&document)?,
+            (Format::Json, JsonProgress::EmptyList | JsonProgress::List) => self.end_list(&document)?,
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Whether the reader has gone, so that a listing can stop.

@@ -5,24 +5,31 @@ use std::collections::BTreeSet;
 use etcdfsck_source::container::Format;
 use etcdfsck_source::store::{Distribution, Name};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Finding, Findings, Severity};
 
-#[derive(Debug, Serialize)]
+/// Which backups of a store would restore.
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Audit {
+    /// The directory or URL.
     pub store: String,
+    /// When the audit began.
     #[serde(serialize_with = "rfc3339")]
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
-    /// The best backup of the cluster with the most backups. Each set names its own.
+    /// The best backup of the cluster with the most usable backups.
     pub best: Option<String>,
-    /// What an API server needs in order to read the best backup.
+    /// The keys that an API server needs to read that backup, as provider:name.
     pub encryption_keys: BTreeSet<String>,
+    /// One for each cluster.
     pub sets: Vec<Set>,
     /// By set, oldest first.
     pub targets: Vec<Backup>,
     /// Those that are about no single backup.
     pub findings: Findings,
+    /// What is not a backup.
     pub other_files: Vec<OtherFile>,
 }
 
@@ -46,38 +53,56 @@ impl Audit {
 }
 
 /// The backups of one cluster.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "audit.set")]
 pub struct Set {
+    /// The name of the set.
     pub path: String,
+    /// How many it has.
     pub backups: usize,
+    /// How many would restore.
     pub usable: usize,
+    /// The one to restore.
     pub best: Option<String>,
-    /// What an API server needs in order to read the best backup.
+    /// The keys that an API server needs to read it, as provider:name.
     pub encryption_keys: BTreeSet<String>,
     /// When the newest data that can be restored was saved.
     #[serde(serialize_with = "rfc3339")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub newest: Option<Timestamp>,
+    /// Whether that is longer ago than `--max-age`.
     pub stale: bool,
 }
 
-#[derive(Debug, Serialize)]
+/// One backup. The fields about its content are absent if nothing could be read.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "audit.backup")]
 pub struct Backup {
+    /// Where it is.
     pub path: String,
     /// The path below the store's top.
     pub key: String,
+    /// The path of its set.
     pub set: String,
+    /// What it turned out to be.
     pub kind: BackupKind,
     /// Whether it is sound, has keys and is this cluster's, so that restoring it brings the cluster back.
     pub usable: bool,
+    /// From its name, or else its modification time.
     #[serde(serialize_with = "rfc3339")]
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
+    /// Bytes as stored.
     pub size: u64,
+    /// Whose naming scheme it follows.
     pub distribution: Option<Distribution>,
+    /// What it is packed in.
     pub containers: Vec<Format>,
     #[serde(flatten)]
     pub summary: Option<Summary>,
     /// The verdict comes from an earlier run.
     pub cached: bool,
+    /// Worst first.
     pub findings: Findings,
     #[serde(skip)]
     pub(super) name: Name,
@@ -104,7 +129,7 @@ impl Backup {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum BackupKind {
     /// A snapshot, or a copy of `db`.
@@ -126,27 +151,38 @@ pub(super) enum Doubt {
 }
 
 /// What a backup holds, as far as it takes to compare it with others.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
+    /// Its revision.
     pub revision: i64,
     /// For a delta, the first revision in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_revision: Option<i64>,
     /// Live keys, v2 keys included. Unknown for a delta.
+    #[schemars(extend("nullable" = true))]
     pub keys: Option<u64>,
+    /// Those with a lease.
+    #[schemars(extend("nullable" = true))]
     pub leased_keys: Option<u64>,
+    /// The last entry that it has applied.
+    #[schemars(extend("nullable" = true))]
     pub raft_index: Option<u64>,
+    /// The series that wrote it.
+    #[schemars(extend("nullable" = true))]
     pub etcd_version: Option<String>,
-    /// In hex.
+    /// The members that it names.
+    #[schemars(with = "Vec<crate::Hex>")]
     pub member_ids: BTreeSet<String>,
     /// As `provider:name`. For a delta, those of its whole chain.
     pub encryption_keys: BTreeSet<String>,
 }
 
 /// Something in the store that is not a backup.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct OtherFile {
+    /// Where it is.
     pub path: String,
+    /// What it is.
     pub description: String,
     /// It belongs to a distribution's layout.
     pub expected: bool,

@@ -4,8 +4,9 @@ use serde::{Serialize, Serializer};
 
 use crate::Severity;
 
-/// A kind of finding. Its `name` is stable: scripts match on it.
-#[derive(Debug)]
+/// A kind of finding. Its name is stable: scripts match on it.
+#[derive(Debug, schemars::JsonSchema)]
+#[schemars(rename = "common.code", with = "String", extend("pattern" = "^[a-z0-9]+(-[a-z0-9]+)*$"))]
 pub struct Code {
     pub name: &'static str,
     /// The usual severity; a finding may lower or raise it.

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use etcdfsck_format::raft::EntryType;
 use etcdfsck_model::Member;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::divergence::can_catch_up;
@@ -40,18 +41,29 @@ pub struct Comparison {
     pub divergences: Vec<Divergence>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Standing {
+    /// The member's name.
     pub name: Option<String>,
+    /// The member.
     pub member_id: Option<Hex>,
+    /// Its cluster.
     pub cluster_id: Option<Hex>,
+    /// Whether it has no vote.
     pub learner: bool,
+    /// Its newest raft term.
     pub term: u64,
+    /// The last entry that its backend has applied.
     pub consistent_index: u64,
+    /// The last entry that it knows to be committed.
     pub commit_index: u64,
+    /// Its last entry.
     pub last_index: u64,
+    /// The term of that entry.
     pub last_term: u64,
+    /// Its revision.
     pub revision: i64,
+    /// Its compaction point.
     pub compact_revision: i64,
 }
 

@@ -8,7 +8,7 @@ use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::{Member, SnapshotRule};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
     /// The committed entries, replayed over a `.snap` file or from the beginning.

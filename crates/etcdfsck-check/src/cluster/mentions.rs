@@ -7,10 +7,11 @@ use rayon::prelude::*;
 
 use crate::Key;
 
-#[derive(Debug, Default, serde::Serialize)]
+#[derive(Debug, Default, serde::Serialize, schemars::JsonSchema)]
 pub struct Mentions {
     /// Live keys with the address in their value or their name, in order.
     pub keys: Vec<Key>,
+    /// The same in the v2 store.
     pub v2_keys: Vec<Key>,
     /// Values that the Kubernetes API server has encrypted, and that could not be searched.
     pub encrypted: usize,

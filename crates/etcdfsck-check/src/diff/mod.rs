@@ -8,6 +8,7 @@ mod records;
 mod side;
 mod tally;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use keys::Comparison;
@@ -30,7 +31,7 @@ pub struct Options {
     pub limit: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Move {
     SameHistory,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_kube::ObjectKey;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::side::Pair;
@@ -11,7 +12,7 @@ use crate::Key;
 /// Further prefixes are counted under the empty one.
 const MAX_PREFIXES: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fate {
     Kept,
@@ -51,13 +52,15 @@ impl Fate {
 
 pub type Counts = BTreeMap<Fate, u64>;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Difference {
     #[serde(flatten)]
     pub key: Key,
+    /// What became of it; see counts.
     pub fate: Fate,
-    /// The key's `mod_revision` on each side.
+    /// Its mod_revision in OLD.
     pub old_revision: Option<i64>,
+    /// Its mod_revision in NEW.
     pub new_revision: Option<i64>,
 }
 

@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use etcdfsck_format::raft::SnapshotMark;
 use etcdfsck_format::request::{Envelope, Request};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::infer::Inference;
 use super::v2::{V2Change, V2Follower};
@@ -11,7 +13,9 @@ use crate::Member;
 use crate::log::{Event, Fault, Logged, Scan};
 use crate::replay::{Doubt, Effect, Guide, Origin, Refusal, Replay};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(extend("closed" = ["committed", "uncommitted", "overwritten"]))]
 pub enum Standing {
     Committed,
     /// Above the commit index. Its effect is the one that it would have.
@@ -21,7 +25,9 @@ pub enum Standing {
 }
 
 /// How well an effect is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(extend("closed" = ["exact", "inferred", "unknown"]))]
 pub enum Certainty {
     Exact,
     /// Worked out from the entries around it. Its rows may lack their revision, and a deletion may lack keys.

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use etcdfsck_format::mvcc::{Revision, Row};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{Certainty, Item, Journal, Standing, Step};
 use crate::Member;
@@ -11,7 +13,9 @@ use crate::backend::carve_leaves;
 use crate::cluster::{Cluster, V2Node};
 
 /// The two keyspaces have nothing to do with each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(extend("closed" = ["v3", "v2"]))]
 pub enum Api {
     V3,
     V2,

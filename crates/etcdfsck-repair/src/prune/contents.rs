@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use etcdfsck_check::catalogue::directory;
 use etcdfsck_check::{Hex, Options, Report, check_and};
 use etcdfsck_source::{Files, SourceError};
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::find::{self, Nature};
@@ -18,16 +19,21 @@ use crate::verify::first_damage;
 pub(super) type Listing = [(PathBuf, Metadata)];
 
 /// The etcd data in a leftover. Of several members or backends in one, the one that most deserves keeping.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Data {
+    /// Its cluster.
     pub cluster_id: Option<Hex>,
-    /// `None` without a backend.
+    /// Null without a backend.
     pub revision: Option<i64>,
+    /// Its live keys.
     pub keys: usize,
+    /// Whether it is free of damage.
     pub sound: bool,
+    /// How it relates to the member.
     pub lineage: Lineage,
     /// Current in the copy and gone from the member, as deleted keys are.
     #[serde(rename = "keys_only_here", serialize_with = "as_count")]
+    #[schemars(with = "usize")]
     pub missing_keys: Vec<Vec<u8>>,
     /// Whether it belongs to another member that is still in the cluster.
     #[serde(skip)]

@@ -10,7 +10,7 @@ use crate::files;
 use crate::layout::Layout;
 use crate::record::{self, Record};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Nature {
     /// Made to hold a member's data. It goes only if it is shown to be redundant.

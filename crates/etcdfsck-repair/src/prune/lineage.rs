@@ -5,7 +5,7 @@ use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Keyspace, State};
 
 /// From the least to the most reason to keep a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Lineage {
     /// It holds no key and no history.

@@ -11,6 +11,7 @@ use etcdfsck_check::words::{count, duration, shell_path, size};
 use etcdfsck_check::{Options, examine};
 use etcdfsck_format::schema::Alarm;
 use etcdfsck_model::Member;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::contents::Data;
@@ -35,7 +36,7 @@ pub struct Policy {
     pub delete: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fate {
     Goes,
@@ -47,18 +48,25 @@ pub enum Fate {
     Protected,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.leftover")]
 pub struct Leftover {
-    #[serde(serialize_with = "crate::files::stored::lossily")]
+    /// Where it is.
+    #[serde(serialize_with = "etcdfsck_check::json::lossy_path")]
     pub path: PathBuf,
+    /// What it is.
     pub nature: Nature,
+    /// What leaves such a thing.
     pub origin: &'static str,
     /// On disk.
     pub size: u64,
     /// Seconds since a file in it was last written.
     pub age: Option<i64>,
+    /// The etcd data in it.
     pub data: Option<Data>,
+    /// Only what `goes` is taken.
     pub fate: Fate,
+    /// Why it has that fate.
     #[serde(rename = "reason")]
     pub why: String,
     #[serde(skip)]

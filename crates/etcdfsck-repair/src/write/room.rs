@@ -14,13 +14,16 @@ use crate::plan::{Refusal, RefusalKind};
 pub(crate) const BOOKKEEPING: u64 = 64 << 10;
 
 /// What a write needs on one file system while it runs.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, schemars::JsonSchema)]
 pub struct Room {
-    #[serde(serialize_with = "files::stored::lossily")]
+    /// A place on the file system.
+    #[serde(serialize_with = "etcdfsck_check::json::lossy_path")]
     pub path: PathBuf,
+    /// Bytes that the write needs there.
     pub needed: u64,
     /// The part of `needed` that is for the undo record.
     pub for_undo: u64,
+    /// Bytes free; 18446744073709551615 if unknown.
     pub free: u64,
 }
 

@@ -1,6 +1,7 @@
 //! What a key says about a file: which distribution wrote it, when, and for which cluster and job.
 
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::gardener::SnapshotName;
@@ -11,7 +12,7 @@ const DIRTY_MARK: &str = "__POSSIBLY_DIRTY__";
 const PARTIAL_SUFFIXES: [&str; 4] = [".part", ".partial", ".tmp", ".filepart"];
 const CONTAINER_SUFFIXES: [&str; 8] = [".gz", ".tgz", ".zst", ".zstd", ".xz", ".zlib", ".zip", ".tar"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Distribution {
     EtcdManager,

@@ -11,6 +11,7 @@ use etcdfsck_source::store;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::commands::Exit;
+use crate::failure::Failure;
 use crate::output::{Format, Output, with_progress};
 use crate::render::{self, prometheus};
 
@@ -85,12 +86,12 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 fn load_cache(path: &Path) -> anyhow::Result<Cache> {
-    anyhow::ensure!(path.is_file() || !path.exists(), "{}: not a regular file", path.display());
+    anyhow::ensure!(path.is_file() || !path.exists(), Failure::unsuitable(path, "not a regular file"));
     let bytes = match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         bytes => bytes.with_context(|| path.display().to_string())?,
     };
-    Cache::parse(&bytes).with_context(|| format!("{}: exists and is not an audit cache", path.display()))
+    Cache::parse(&bytes).context(Failure::unsuitable(path, "exists and is not an audit cache"))
 }
 
 fn save_cache(cache: &Cache, path: &Path) -> anyhow::Result<()> {

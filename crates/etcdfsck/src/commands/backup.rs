@@ -23,5 +23,5 @@ pub struct Args {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let result = with_progress(|| etcdfsck_repair::backup(&args.dir, args.wal_dir.as_deref(), &args.out));
-    Outcome { command: "backup", from: &args.dir, to: &args.out, extra: serde_json::Value::Null }.show(result, out)
+    Outcome { command: "backup", from: &args.dir, to: &args.out, founded: None }.show(result, out)
 }

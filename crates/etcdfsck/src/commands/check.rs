@@ -8,10 +8,12 @@ use etcdfsck_check::{Options, Report, Restart, Severity};
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::Files;
 use etcdfsck_source::manager::Volume;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Exit;
 use super::check_config as config;
+use crate::failure::Failure;
 use crate::output::{Format, Output, with_progress};
 use crate::{live, render};
 
@@ -68,9 +70,14 @@ impl FailOn {
     }
 }
 
-#[derive(Serialize)]
-struct Document {
+/// A verdict for each path that could be opened.
+#[derive(Serialize, JsonSchema)]
+pub struct Document {
+    /// In the order given.
     targets: Vec<Report>,
+    /// Why the first of the other paths could not be; the exit status is then 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Failure>,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
@@ -80,9 +87,12 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let options = Options { version: args.etcd_version, allow_empty: args.allow_empty, copies: &copies };
 
     let (mut targets, mut exit, mut volumes) = (Vec::new(), Exit::Fine, Vec::new());
+    let mut first_failure = None;
     let mut wal_dir = args.wal_dir.clone();
     let reports: Box<dyn Iterator<Item = anyhow::Result<Report>>> = match (&args.config.config, &args.paths[..]) {
-        (Some(_), [_, _, ..]) => anyhow::bail!("--config describes one member, so it takes at most one PATH"),
+        (Some(_), [_, _, ..]) => {
+            anyhow::bail!(Failure::usage("--config describes one member, so it takes at most one PATH"))
+        }
         (Some(file), paths) => {
             let data = paths.first().map(PathBuf::as_path);
             Box::new(std::iter::once(with_progress(|| args.config.check(file, data, &mut wal_dir, &options))))
@@ -97,6 +107,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             Err(error) => {
                 // The other targets are still worth a look.
                 crate::complain(&error);
+                first_failure.get_or_insert(Failure::of(&error));
                 exit = Exit::CouldNotRun;
                 continue;
             }
@@ -110,10 +121,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         }
         targets.push(report);
     }
-    match out.format {
-        _ if targets.is_empty() => {}
-        Format::Json => out.json(&Document { targets })?,
-        Format::Html => crate::html::check::write(out, &targets)?,
+    match (out.format, first_failure) {
+        (_, Some(failure)) if targets.is_empty() => out.failure(&failure)?,
+        (Format::Json, error) => out.json(&Document { targets, error })?,
+        (Format::Html, _) => crate::html::check::write(out, &targets)?,
         _ => {}
     }
     Ok(exit)

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use anstyle::{AnsiColor, Style};
 use anyhow::ensure;
 use etcdfsck_check::catalogue::{REPAIR, cluster as codes};
-use etcdfsck_check::cluster::{Comparison, Contender, Divergence, Standing, compare};
+use etcdfsck_check::cluster::{Comparison, Contender, Standing, compare};
 use etcdfsck_check::words::{count, defuse, shell_path};
-use etcdfsck_check::{Key, Options, Report, Severity};
+use etcdfsck_check::{Options, Report, Severity};
 use etcdfsck_model::Member;
 use etcdfsck_source::Kind;
-use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::commands::Exit;
+use crate::documents::compare::{Document, Target};
+use crate::failure::Failure;
 use crate::output::{Format, Output, with_progress};
 use crate::{live, render};
 
@@ -32,26 +32,18 @@ pub struct Args {
     live: live::Flags,
 }
 
-#[derive(Serialize)]
-struct Target {
-    #[serde(flatten)]
-    report: Report,
-    #[serde(flatten)]
-    standing: Standing,
-}
-
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     ensure!(
         [0, args.paths.len()].contains(&args.wal_dir.len()),
-        "give --wal-dir once for each directory, or not at all"
+        Failure::usage("give --wal-dir once for each directory, or not at all")
     );
     let mut inputs = Vec::new();
     for (position, path) in args.paths.iter().enumerate() {
         let input = live::Input::open(path, args.wal_dir.get(position).map(PathBuf::as_path), &args.live)?;
         let files = input.files();
         let is_member = matches!(files.kind, Kind::DataDir | Kind::Empty | Kind::Db | Kind::Backup);
-        ensure!(is_member, "{}: neither a member's data directory nor a backup", path.display());
+        ensure!(is_member, Failure::unsuitable(path, "neither a member's data directory nor a backup"));
         inputs.push(input);
     }
     let (mut comparison, reports) = with_progress(|| {
@@ -77,7 +69,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         })
         .collect();
     match out.format {
-        Format::Json => out.json(&document(&targets, &comparison))?,
+        Format::Json => out.json(&Document::new(&targets, &comparison))?,
         _ => show(out, &targets, &comparison)?,
     }
     Ok(if targets.iter().any(|target| target.report.findings.has_errors()) { Exit::Problem } else { Exit::Fine })
@@ -89,34 +81,6 @@ fn examine((input, member): (&live::Input, &Member<'_>)) -> Report {
         (_, Kind::Backup) => etcdfsck_check::check(member.files, &Options::default()),
         _ => etcdfsck_check::examine(member, &Options::default()),
     }
-}
-
-fn document(targets: &[Target], comparison: &Comparison) -> Value {
-    let path = |position: &usize| targets.get(*position).map(|target| target.report.path.to_string_lossy());
-    let keys = |keys: &[Vec<u8>]| keys.iter().cloned().map(Key).collect::<Vec<_>>();
-    let divergences = comparison.divergences.iter().map(|Divergence { sides, difference, right }| {
-        let sides = sides.each_ref().map(|side| side.iter().map(path).collect::<Vec<_>>());
-        json!({
-            "sides": sides,
-            "right": right.and_then(|(side, _)| sides.get(side)),
-            "supported_by": right.map(|(_, support)| support),
-            "first_revision": difference.first_revision,
-            "first_keys": keys(&difference.first_keys),
-            "keys": keys(&difference.keys),
-            "records": difference.records,
-        })
-    });
-    let coverage = comparison.coverage.as_ref();
-    json!({
-        "targets": targets,
-        "best": comparison.best.as_ref().and_then(|(best, _)| path(best)),
-        "best_reason": comparison.best.as_ref().map(|(_, why)| why),
-        "writes_may_be_missing": coverage.is_none_or(|coverage| !coverage.is_complete()),
-        "voters": coverage.map(|coverage| coverage.voters),
-        "intact_logs": coverage.map(|coverage| coverage.intact),
-        "logs_needed": coverage.map(|coverage| coverage.needed),
-        "divergences": divergences.collect::<Vec<_>>(),
-    })
 }
 
 fn show(out: &mut Output, targets: &[Target], comparison: &Comparison) -> io::Result<()> {

@@ -11,6 +11,7 @@ use etcdfsck_remote::live::Connection;
 use etcdfsck_source::{Files, Kind};
 
 use crate::commands::Exit;
+use crate::failure::Failure;
 use crate::live::{self, LiveSide};
 use crate::output::{Format, Output, with_progress};
 use crate::render::diff::{Described, Document};
@@ -99,8 +100,7 @@ impl Input {
         let files = with_progress(|| Files::open(path, wal_dir))?;
         ensure!(
             matches!(files.kind, Kind::DataDir | Kind::Db | Kind::Backup),
-            "{}: holds no keyspace to compare",
-            path.display()
+            Failure::unsuitable(path, "holds no keyspace to compare")
         );
         Ok(Self::Stored(files.into()))
     }

@@ -5,13 +5,16 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
-use anyhow::Context;
+use anyhow::{Context, bail};
+use etcdfsck_check::Severity;
 use etcdfsck_check::catalogue::{self, Code};
-use etcdfsck_check::failure_lines;
+use etcdfsck_check::failure_lines::{self, Match};
 use etcdfsck_check::words::{count, defuse};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Exit;
+use crate::failure::Failure;
 use crate::output::{Format, Output};
 
 #[derive(clap::Args)]
@@ -28,28 +31,67 @@ pub struct Args {
     markdown: bool,
 }
 
+/// Finding codes, or with `--log` the known failures in a log.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Document<'a> {
+    Codes(Codes),
+    Log(Log<'a>),
+}
+
+/// Without `--log`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "explain.codes")]
+pub struct Codes {
+    /// The code that was asked for, or all.
+    codes: Vec<Explained>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Explained {
+    /// Its name.
+    code: &'static Code,
+    /// Its usual severity.
+    severity: Severity,
+    /// In a few words.
+    title: &'static str,
+    /// What it means.
+    explanation: &'static str,
+    /// What to do.
+    next_step: &'static str,
+}
+
+/// With `--log`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "explain.log")]
+pub struct Log<'a> {
+    /// Each known failure, once.
+    matches: &'a [Match],
+}
+
+impl Explained {
+    fn of(code: &'static Code) -> Self {
+        let Code { severity, title, explanation, next_step, .. } = *code;
+        Self { code, severity, title, explanation, next_step }
+    }
+}
+
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     if let Some(path) = &args.log {
         return explain_log(path, out);
     }
     let codes: Vec<&Code> = match &args.code {
-        Some(name) => {
-            vec![
-                catalogue::find(name)
-                    .with_context(|| format!("no finding is called {name}; `etcdfsck explain` lists them"))?,
-            ]
-        }
+        Some(name) => match catalogue::find(name) {
+            Some(code) => vec![code],
+            None => bail!(Failure::usage(format!("no finding is called {name}; `etcdfsck explain` lists them"))),
+        },
         None => catalogue::all().collect(),
     };
     if args.markdown {
         write_page(out)?;
     } else if out.format == Format::Json {
-        let describe = |code: &&Code| {
-            json!({"code": code.name, "severity": code.severity, "title": code.title,
-                   "explanation": code.explanation, "next_step": code.next_step})
-        };
-        out.json(&json!({"codes": codes.iter().map(describe).collect::<Vec<_>>()}))?;
+        out.json(&Document::Codes(Codes { codes: codes.into_iter().map(Explained::of).collect() }))?;
     } else if let [code] = codes[..] {
         let heading = out.paint(Style::new().bold(), format!("{}[{}] {}", code.severity.name(), code.name, code.title));
         writeln!(out, "{heading}\n\n{}\n\nNext: {}", code.explanation, code.next_step)?;
@@ -84,7 +126,7 @@ fn explain_log(path: &Path, out: &mut Output) -> anyhow::Result<Exit> {
     };
     let matches = failure_lines::recognise(log).with_context(name)?;
     if out.format == Format::Json {
-        out.json(&json!({"matches": matches}))?;
+        out.json(&Document::Log(Log { matches: &matches }))?;
     } else if matches.is_empty() {
         writeln!(
             out,

@@ -3,16 +3,18 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{defuse_json, quote};
 use etcdfsck_model::Member;
 use etcdfsck_model::past::Api;
+use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 use serde_json::ser::{PrettyFormatter, Serializer};
-use serde_json::{Value, json};
 
 use super::keys::Listed;
 use crate::commands::Exit;
-use crate::look::listing::{Bytes, remark, report_missing};
+use crate::look::listing::{remark, report_missing};
 use crate::look::values::DecodeFlags;
 use crate::look::view::{View, join};
 use crate::look::{At, KeyFlags, Subject};
@@ -38,14 +40,56 @@ pub struct Args {
     decode: DecodeFlags,
 }
 
-#[derive(Serialize)]
-struct Document<'a> {
+/// One value.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Document<'a> {
+    Found(Found<'a>),
+    NotFound(NotFound<'a>),
+    Object(KubernetesObject<'a>),
+}
+
+/// A key with its value.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "get.found", transform = without_object)]
+pub struct Found<'a> {
+    /// The key exists.
+    #[schemars(extend("const" = true))]
     found: bool,
     #[serde(flatten)]
     listed: &'a Listed<'a>,
+    /// The revision that was read.
     revision: i64,
+    /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     missing: &'a [String],
 }
+
+/// A decoded object is printed alone, and never as a field.
+fn without_object(found: &mut schemars::Schema) {
+    if let Some(Value::Object(fields)) = found.get_mut("properties") {
+        fields.remove("object");
+    }
+}
+
+/// No value.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "get.not_found")]
+pub struct NotFound<'a> {
+    /// The key does not exist, or `--rev` is out of reach.
+    #[schemars(extend("const" = false))]
+    found: bool,
+    #[serde(flatten)]
+    key: named::Key<'a>,
+    /// Which of the two.
+    reason: &'a str,
+    /// Why the key may exist after all.
+    missing: &'a [String],
+}
+
+/// With `--decode`, a Kubernetes object comes exactly as from `kubectl get -o json`, and so without `schema`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "get.object", extend("type" = "object", "required" = ["apiVersion", "kind"]))]
+pub struct KubernetesObject<'a>(&'a Value);
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
@@ -71,9 +115,11 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let shown = &listed.shown;
     missing.extend(shown.undecoded.clone());
     match (out.format, &shown.object, shown.value) {
-        (Format::Json, Some(object), _) => write_as_kubectl(out, object)?,
-        (Format::Json, ..) => out.json(&Document { found: true, listed: &listed, revision, missing: &missing })?,
-        (_, None, Some(Bytes(_, value))) if !args.decode.decode && !io::stdout().is_terminal() => {
+        (Format::Json, Some(object), _) => write_as_kubectl(out, &Document::Object(KubernetesObject(object)))?,
+        (Format::Json, ..) => {
+            out.json(&Document::Found(Found { found: true, listed: &listed, revision, missing: &missing }))?
+        }
+        (_, None, Some(named::Value(value))) if !args.decode.decode && !io::stdout().is_terminal() => {
             out.write_all(value)?
         }
         _ => shown.write_text(out, "")?,
@@ -83,16 +129,14 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 
 fn not_found(out: &mut Output, key: &[u8], why: &str, missing: &[String]) -> anyhow::Result<Exit> {
     if out.format == Format::Json {
-        let mut document = serde_json::to_value(Bytes("key", key))?;
-        (document["found"], document["reason"], document["missing"]) = (json!(false), json!(why), json!(missing));
-        out.json(&document)?;
+        out.json(&Document::NotFound(NotFound { found: false, key: named::Key(key), reason: why, missing }))?;
     }
     remark(out, why)?;
     report_missing(out, missing)?;
     Ok(Exit::Problem)
 }
 
-fn write_as_kubectl(out: &mut Output, object: &Value) -> anyhow::Result<()> {
+fn write_as_kubectl(out: &mut Output, object: &Document<'_>) -> anyhow::Result<()> {
     let mut text = Vec::new();
     object.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(b"    ")))?;
     Ok(writeln!(out, "{}", defuse_json(str::from_utf8(&text)?))?)

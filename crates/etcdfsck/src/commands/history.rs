@@ -3,17 +3,20 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
+use etcdfsck_check::Hex;
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{escape, quote};
 use etcdfsck_model::Member;
 use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::commands::Exit;
-use crate::look::listing::{Bytes, Listing, lease_id, remark};
+use crate::look::fields::{Change, Place, lease_id};
+use crate::look::listing::{Listing, remark};
 use crate::look::values::{DecodeFlags, Shown};
 use crate::look::view::{View, join, missing_from_log};
-use crate::look::{KeyFlags, Subject, api_name};
+use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
@@ -40,17 +43,34 @@ pub struct Args {
     decode: DecodeFlags,
 }
 
-#[derive(Serialize)]
-struct Listed<'a> {
-    api: &'static str,
-    operation: &'static str,
-    revision: Option<i64>,
-    size: Option<usize>,
-    lease: Option<String>,
+/// Every version of one key that survives, oldest first.
+#[derive(Serialize, JsonSchema)]
+pub struct Summary<'a> {
     #[serde(flatten)]
-    user: Option<Bytes<'a>>,
-    sources: Vec<Value>,
-    certainty: &'static str,
+    key: named::Key<'a>,
+}
+
+/// One version of the key.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "history.version")]
+pub struct Listed<'a> {
+    /// The keyspace.
+    api: Api,
+    /// What happened.
+    operation: Change,
+    /// Null where no trace says.
+    revision: Option<i64>,
+    /// Bytes of the value; null for a delete.
+    size: Option<usize>,
+    /// The lease that the key is attached to.
+    lease: Option<Hex>,
+    #[serde(flatten)]
+    user: Option<named::Requester<'a>>,
+    /// Where it was found.
+    sources: Vec<Place>,
+    /// How sure it is that this write took place.
+    certainty: Certainty,
+    /// False if only a restart commits it.
     committed: bool,
     #[serde(flatten)]
     shown: Shown<'a>,
@@ -73,14 +93,14 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         for version in versions.iter().take_while(|version| !is_later(version)) {
             let revision = version.revision.map(|revision| revision.main);
             let listed = Listed {
-                api: api_name(*api),
-                operation: if version.value.is_some() { "put" } else { "delete" },
+                api: *api,
+                operation: if version.value.is_some() { Change::Put } else { Change::Delete },
                 revision,
                 size: version.value.as_ref().map(|value| value.len()),
                 lease: lease_id(version.lease),
-                user: (!version.user.is_empty()).then_some(Bytes("user", version.user)),
-                sources: version.sources.iter().map(source_json).collect(),
-                certainty: certainty_name(version.certainty),
+                user: (!version.user.is_empty()).then_some(named::Requester(version.user)),
+                sources: version.sources.iter().map(Place::of).collect(),
+                certainty: version.certainty,
                 committed: version.is_committed,
                 shown: version.value.as_ref().map(|value| reader.show(&key, value, revision)).unwrap_or_default(),
             };
@@ -92,7 +112,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         remark(listing.out, &format!("no trace of the key {} is left", quote(&key)))?;
     }
     let missing = join([View::of(&member).missing(0..=i64::MAX), missing_from_log(&member)]);
-    let exit = listing.finish(&serde_json::to_value(Bytes("key", &key))?, &missing)?;
+    let exit = listing.finish(&Summary { key: named::Key(&key) }, &missing)?;
     Ok(if is_empty { Exit::Problem } else { exit })
 }
 
@@ -102,7 +122,7 @@ fn write_text(out: &mut Output, api: Api, version: &KeyVersion<'_>, listed: &Lis
     let size = listed.size.map_or("-".into(), |size| size.to_string());
     let remarks = [
         listed.lease.as_ref().map(|lease| format!("lease {lease}")),
-        listed.user.map(|Bytes(_, user)| format!("by {}", escape(user))),
+        listed.user.map(|named::Requester(user)| format!("by {}", escape(user))),
         (version.certainty == Certainty::Inferred).then(|| "inferred".into()),
         (version.certainty == Certainty::Unknown).then(|| "may not have taken effect".into()),
         (!version.is_committed).then(|| "a restart commits it".into()),
@@ -110,23 +130,6 @@ fn write_text(out: &mut Output, api: Api, version: &KeyVersion<'_>, listed: &Lis
     let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
     writeln!(out, "{revision:>10}  {change:9} {size:>8}  {}{remarks}", sources_text(&version.sources))?;
     listed.shown.write_below(out)
-}
-
-pub(super) fn certainty_name(certainty: Certainty) -> &'static str {
-    match certainty {
-        Certainty::Exact => "exact",
-        Certainty::Inferred => "inferred",
-        Certainty::Unknown => "unknown",
-    }
-}
-
-pub(super) fn source_json(source: &Source) -> Value {
-    match source {
-        Source::Backend => json!({"source": "backend"}),
-        Source::Log(index) => json!({"source": "log", "index": index}),
-        Source::FreedPage(page) => json!({"source": "freed-page", "page": page}),
-        Source::Snapshot(index) => json!({"source": "snap", "index": index}),
-    }
 }
 
 pub(super) fn sources_text(sources: &[Source]) -> String {

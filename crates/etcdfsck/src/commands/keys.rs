@@ -3,19 +3,22 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
+use etcdfsck_check::Hex;
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, escape};
 use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::V2Node;
 use etcdfsck_model::past::Api;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::commands::Exit;
-use crate::look::listing::{Bytes, Listing, lease_id, remark};
+use crate::look::fields::lease_id;
+use crate::look::listing::{Listing, remark};
 use crate::look::values::{DecodeFlags, Reader, Shown};
 use crate::look::view::{View, join};
-use crate::look::{At, KeyFlags, Subject, api_name};
+use crate::look::{At, KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
@@ -45,18 +48,38 @@ pub struct Args {
     decode: DecodeFlags,
 }
 
-/// One key. For a v2 key the revisions are its created and modified indexes.
-#[derive(Serialize)]
-pub(super) struct Listed<'a> {
-    #[serde(flatten)]
-    key: Bytes<'a>,
-    api: &'static str,
-    create_revision: i64,
-    pub mod_revision: i64,
-    version: Option<i64>,
-    lease: Option<String>,
+/// The keys that etcd would serve, in order: v3, then v2.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Summary {
+    /// The revision that was read; absent if `--rev` is out of reach.
     #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<i64>,
+    /// How many are listed; absent likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+}
+
+/// One live key.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "keys.key")]
+pub struct Listed<'a> {
+    #[serde(flatten)]
+    key: named::Key<'a>,
+    /// The keyspace.
+    api: Api,
+    /// For v2, the created index.
+    create_revision: i64,
+    /// For v2, the modified index.
+    pub mod_revision: i64,
+    /// Writes since it was created; null for v2.
+    version: Option<i64>,
+    /// The lease that the key is attached to.
+    lease: Option<Hex>,
+    /// For a v2 key with a TTL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
     expires: Option<String>,
+    /// Bytes of its value.
     size: usize,
     #[serde(flatten)]
     pub shown: Shown<'a>,
@@ -65,8 +88,8 @@ pub(super) struct Listed<'a> {
 impl<'a> Listed<'a> {
     pub fn of_row(row: &Row<'a>, reader: &Reader) -> Self {
         Self {
-            key: Bytes("key", row.key),
-            api: api_name(Api::V3),
+            key: named::Key(row.key),
+            api: Api::V3,
             create_revision: row.create_revision,
             mod_revision: row.mod_revision,
             version: Some(row.version),
@@ -87,7 +110,7 @@ impl<'a> Listed<'a> {
             ..Row::default()
         };
         Self {
-            api: api_name(Api::V2),
+            api: Api::V2,
             version: None,
             expires: node.expires.map(|time| time.to_string()),
             ..Self::of_row(&row, reader)
@@ -96,15 +119,15 @@ impl<'a> Listed<'a> {
 
     fn write_text(&self, out: &mut Output, long: bool) -> io::Result<()> {
         if long {
-            let version = self.version.map_or(self.api.to_owned(), |version| version.to_string());
-            let lease = self.lease.as_ref().or(self.expires.as_ref()).map_or("-", String::as_str);
+            let version = self.version.map_or("v2".to_owned(), |version| version.to_string());
+            let lease = self.lease.map(|id| id.to_string()).or(self.expires.clone()).unwrap_or("-".into());
             write!(
                 out,
                 "{:>10} {:>10} {version:>8} {lease:>16} {:>8}  ",
                 self.create_revision, self.mod_revision, self.size
             )?;
         }
-        writeln!(out, "{}", escape(self.key.1))?;
+        writeln!(out, "{}", escape(self.key.0))?;
         self.shown.write_below(out)
     }
 }
@@ -117,7 +140,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let view = View::of(&member);
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
-        Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&json!({}), &[why])?),
+        Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&Summary::default(), &[why])?),
     };
     let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
     let end = KeyRange::prefix_end(&prefix);
@@ -150,6 +173,6 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             .into_iter()
             .collect(),
     ]);
-    let summary = json!({"revision": revision, "count": listing.len()});
+    let summary = Summary { revision: Some(revision), count: Some(listing.len()) };
     Ok(listing.finish(&summary, &missing)?)
 }

@@ -17,6 +17,7 @@ mod member;
 mod prune;
 mod repair;
 mod restore;
+mod schemas;
 mod shrink;
 pub mod space;
 mod undelete;
@@ -36,6 +37,7 @@ const EXIT_CODES: &str = "Exit status:
 pub struct Cli {
     /// Output format
     #[arg(long, short = 'w', visible_alias = "write-out", global = true, value_enum, default_value_t = Format::Text)]
+    #[arg(overrides_with = "format")]
     pub format: Format,
 
     #[command(subcommand)]
@@ -88,6 +90,9 @@ pub enum Command {
     /// Write a manual page for each command; for packaging
     #[command(hide = true)]
     ManPages(man_pages::Args),
+    /// Write the JSON Schema of each output; for the repository
+    #[command(hide = true)]
+    Schemas(schemas::Args),
 }
 
 /// The exit status. Any `Err` is `CouldNotRun` too.
@@ -123,6 +128,7 @@ impl Command {
             Self::Undelete(args) => undelete::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
             Self::ManPages(args) => man_pages::run(&args),
+            Self::Schemas(args) => schemas::run(&args),
         }
     }
 }

@@ -51,12 +51,12 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let survey = with_progress(|| Survey::take(&layout, &Member::read(&files), &undo_dir, &policy))?;
 
     session.listing = survey.leftovers.iter().flat_map(|leftover| describe(leftover, layout.data())).collect();
-    session.json.insert("leftovers".into(), serde_json::to_value(&survey.leftovers)?);
-    session.json.insert("freed".into(), survey.freed().into());
     let mut plan = survey.plan(session.directory())?;
     if survey.leftovers.iter().any(|leftover| leftover.fate == Fate::Unique) {
         plan.note("To take a copy that may hold what the member lacks, name it: --only PATH --accept-loss");
     }
+    session.json.freed = Some(survey.freed());
+    session.json.leftovers = Some(survey.leftovers);
     session.finish(plan, out)
 }
 

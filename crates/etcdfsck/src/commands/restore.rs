@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::value_parser;
-use etcdfsck_check::Hex;
 use etcdfsck_repair::restore::{Founding, Order, restore};
 
 use crate::commands::Exit;
+use crate::failure::Failure;
 use crate::output::{Output, with_progress};
 use crate::render::outcome::Outcome;
 
@@ -80,11 +80,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let flags = &args.upstream;
     anyhow::ensure!(
         (flags.bump_revision > 0) == flags.mark_compacted,
-        "--bump-revision and --mark-compacted go together"
+        Failure::usage("--bump-revision and --mark-compacted go together")
     );
     let (cluster, urls) = (flags.initial_cluster.as_deref(), flags.initial_advertise_peer_urls.as_deref());
-    let founding =
-        Founding::new(&flags.name, cluster, urls, &flags.initial_cluster_token).map_err(anyhow::Error::msg)?;
+    let founding = Founding::new(&flags.name, cluster, urls, &flags.initial_cluster_token).map_err(Failure::usage)?;
     let identity = founding.identity;
     let order = Order {
         backup: &args.backup,
@@ -98,7 +97,6 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         revision: args.rev.filter(|revision| *revision > 0),
         lease_ttl: args.lease_ttl,
     };
-    let extra = serde_json::json!({"member_id": Hex(identity.member_id), "cluster_id": Hex(identity.cluster_id)});
-    Outcome { command: "restore", from: &args.backup, to: &args.out, extra }
+    Outcome { command: "restore", from: &args.backup, to: &args.out, founded: Some(identity) }
         .show(with_progress(|| restore(&order)), out)
 }

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
 use etcdfsck_model::Member;
 use etcdfsck_repair::NOT_DAMAGE;
 use etcdfsck_repair::shrink::Shrink;
 
 use super::space::Quota;
 use crate::commands::Exit;
+use crate::failure::Failure;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
 
@@ -32,9 +32,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let Some(mut session) = fix::begin("shrink", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = session.layout().open()?;
     let member = with_progress(|| Member::read(&files));
-    let shrink =
-        Shrink::new(&member, args.rev).map_err(|current| anyhow!("--rev is beyond the current revision, {current}"))?;
-    session.json.insert("shrink".into(), serde_json::to_value(shrink.figures)?);
+    let shrink = Shrink::new(&member, args.rev)
+        .map_err(|current| Failure::usage(format!("--rev is beyond the current revision, {current}")))?;
+    session.json.shrink = Some(shrink.figures);
     session.tolerated = NOT_DAMAGE.to_vec();
     let mut plan = shrink.plan(args.quota.bytes());
     if !plan.changes.is_empty() && !args.fix.no_undo && args.fix.out.is_none() {

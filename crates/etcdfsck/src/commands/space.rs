@@ -12,6 +12,7 @@ use etcdfsck_repair::Layout;
 use etcdfsck_repair::prune::{Policy, Survey};
 use etcdfsck_repair::shrink::{Figures, Shrink};
 use etcdfsck_source::{Files, Kind};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
@@ -54,20 +55,24 @@ pub struct Args {
     quota: Quota,
 }
 
-#[derive(Serialize)]
+/// What takes the room. Sizes are bytes.
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
+    /// The path or endpoint, as given.
     pub path: String,
+    /// The sum of the parts.
     pub total: u64,
     #[serde(flatten)]
     pub space: Space,
+    /// From `--quota-backend-bytes`.
     pub quota: u64,
     /// Negative once the backend is over its quota.
     pub quota_left: i128,
-    /// `None` without a sound backend.
+    /// What shrink would do; null without a sound backend.
     pub shrink: Option<Figures>,
-    /// With `--delete` and its default retention. `None` for anything but a directory.
+    /// What prune `--delete` would free; null for anything but a directory.
     pub prune_frees: Option<u64>,
-    /// What damage hides.
+    /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     pub missing: Vec<&'static str>,
     #[serde(skip)]
     pub page_map: Option<PageMap>,

@@ -4,20 +4,23 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use etcdfsck_check::Hex;
+use etcdfsck_check::json::{lossy_path, named};
 use etcdfsck_check::words::{count, defuse, escape, shell_path};
 use etcdfsck_kube::ObjectKey;
 use etcdfsck_model::Member;
 use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use super::history::{certainty_name, source_json, sources_text};
+use super::history::sources_text;
 use crate::commands::Exit;
 use crate::look::export::{Export, Written};
-use crate::look::listing::{Bytes, Listing, lease_id, remark};
+use crate::look::fields::{Place, lease_id};
+use crate::look::listing::{Listing, remark};
 use crate::look::values::EncryptionFlag;
 use crate::look::view::{View, join, missing_from_log};
-use crate::look::{KeyFlags, Subject, api_name};
+use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
 /// Keys without a manifest beyond this many are only counted.
@@ -47,22 +50,43 @@ pub struct Args {
     encryption: EncryptionFlag,
 }
 
-#[derive(Serialize)]
-struct Deleted<'a> {
+/// Deleted keys whose last value survives, in order.
+#[derive(Serialize, JsonSchema)]
+pub struct Summary {
+    /// How many are listed.
+    count: u64,
+    /// Further deleted keys of which no value is left.
+    without_value: u64,
+    /// With `--out`, the script that puts the values back.
+    #[serde(serialize_with = "lossy_path")]
+    script: Option<PathBuf>,
+}
+
+/// One deleted key.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "undelete.key")]
+pub struct Deleted<'a> {
     #[serde(flatten)]
-    key: Bytes<'a>,
-    api: &'static str,
-    /// Of the value. These three are null where no trace says.
+    key: named::Key<'a>,
+    /// The keyspace.
+    api: Api,
+    /// Of the value; null where no trace says.
     revision: Option<i64>,
+    /// Of the delete; null likewise.
     deleted_revision: Option<i64>,
+    /// The log entry of the delete; null likewise.
     deleted_index: Option<u64>,
     #[serde(flatten)]
-    deleted_by: Option<Bytes<'a>>,
+    deleted_by: Option<named::DeletedBy<'a>>,
+    /// Bytes of the value.
     size: usize,
-    lease: Option<String>,
-    sources: Vec<Value>,
-    certainty: &'static str,
-    /// A later value may have existed.
+    /// The lease that the key is attached to.
+    lease: Option<Hex>,
+    /// Where it was found.
+    sources: Vec<Place>,
+    /// How sure it is that the value was written.
+    certainty: Certainty,
+    /// Whether a later value may have existed.
     may_be_outdated: bool,
     #[serde(flatten)]
     written: Option<Written>,
@@ -108,18 +132,18 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
                 .map(|why| format!("no manifest for {}: {why}", escape(key))),
         );
         let deleted = Deleted {
-            key: Bytes("key", key),
-            api: api_name(*api),
+            key: named::Key(key),
+            api: *api,
             revision: version.revision.map(|revision| revision.main),
             deleted_revision: deletion.and_then(|deletion| deletion.revision).map(|revision| revision.main),
             deleted_index: deletion.and_then(KeyVersion::log_index),
             deleted_by: deletion
                 .filter(|deletion| !deletion.user.is_empty())
-                .map(|deletion| Bytes("deleted_by", deletion.user)),
+                .map(|deletion| named::DeletedBy(deletion.user)),
             size: value.len(),
             lease: lease_id(version.lease),
-            sources: version.sources.iter().map(source_json).collect(),
-            certainty: certainty_name(version.certainty),
+            sources: version.sources.iter().map(Place::of).collect(),
+            certainty: version.certainty,
             may_be_outdated,
             written,
         };
@@ -147,7 +171,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         failures.push(format!("no manifest for {}", count(further + 1, "further object")));
     }
     let missing = join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(&member), failures]);
-    let summary = json!({"count": found, "without_value": valueless, "script": next.map(|(_, script)| script.to_string_lossy().into_owned())});
+    let summary = Summary { count: found, without_value: valueless, script: next.map(|(_, script)| script) };
     let exit = listing.finish(&summary, &missing)?;
     Ok(if found == 0 { Exit::Problem } else { exit })
 }
@@ -176,12 +200,12 @@ fn write_text(out: &mut Output, deleted: &Deleted<'_>, version: &KeyVersion<'_>,
     let when =
         deleted.deleted_revision.map(|revision| format!("rev {revision}")).or_else(by_index).unwrap_or("?".into());
     let remarks = [
-        (deleted.api == api_name(Api::V2), "v2"),
+        (deleted.api == Api::V2, "v2"),
         (version.certainty == Certainty::Inferred, "inferred"),
         (deleted.may_be_outdated, "may be outdated"),
     ];
     let remarks: String =
         remarks.iter().filter(|(applies, _)| *applies).map(|(_, remark)| format!("  ({remark})")).collect();
     let source = sources_text(version.sources.get(..1).unwrap_or_default());
-    writeln!(out, "{when:>14} {:>8}  {source:20}  {}{remarks}", deleted.size, escape(deleted.key.1))
+    writeln!(out, "{when:>14} {:>8}  {source:20}  {}{remarks}", deleted.size, escape(deleted.key.0))
 }

@@ -6,18 +6,21 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, ensure};
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape, quote};
+use etcdfsck_format::raft::SnapshotMark;
 use etcdfsck_model::Member;
 use etcdfsck_model::log::{Cause, Fault, Scan};
 use etcdfsck_model::past::{Certainty, Item, Journal, Standing, Step};
 use etcdfsck_source::Kind as PathKind;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
-use super::history::certainty_name;
 use crate::commands::Exit;
+use crate::failure::Failure;
 use crate::look::Input;
-use crate::look::listing::{Bytes, Listing, remark};
+use crate::look::fields::{Change, display_as_in_json};
+use crate::look::listing::{Listing, remark};
 use crate::look::request::{Description, Kind};
 use crate::look::view::{is_torn_tail, join, missing_from_log};
 use crate::output::{Format, Output, with_progress};
@@ -55,36 +58,120 @@ fn parse_range(text: &str) -> anyhow::Result<RangeInclusive<u64>> {
     Ok(bound(first, 0)?..=bound(last, u64::MAX)?)
 }
 
-#[derive(Serialize)]
-struct Listed<'s> {
+/// The entries that pass the filters in file order, with snapshot marks and damage between them.
+#[derive(Serialize, JsonSchema)]
+pub struct Summary {
+    /// How many of them are entries.
+    count: u64,
+    /// The last entry known to be committed.
+    commit_index: u64,
+    /// The last entry that the backend has applied.
+    consistent_index: u64,
+}
+
+/// One record of the log, told apart by the field `record`.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(rename = "wal.record")]
+pub enum Record<'s> {
+    Entry(&'s Listed<'s>),
+    Snapshot(Snapshot<'s>),
+    Damage(Damage<'s>),
+}
+
+/// An entry and what it did.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "wal.entry")]
+pub struct Listed<'s> {
+    /// A raft entry.
+    #[schemars(extend("const" = "entry"))]
     record: &'static str,
+    /// Its index.
     index: u64,
+    /// Its term.
     term: u64,
+    /// The segment.
     file: &'s str,
+    /// The byte in it.
     offset: usize,
-    standing: &'static str,
+    /// What became of it.
+    standing: Standing,
     #[serde(flatten)]
-    user: Option<Bytes<'s>>,
+    user: Option<named::Requester<'s>>,
+    /// What `--kind` selects.
     kind: Kind,
+    /// What it asks for.
     request: &'s Description<'s>,
-    /// None for an entry that was overwritten.
+    /// Null for an overwritten entry.
     effect: Option<Outcome<'s>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Outcome<'s> {
-    certainty: &'static str,
+    /// How far the rest can be relied on.
+    certainty: Certainty,
+    /// Why it changed nothing.
     refused: Option<Cow<'static, str>>,
-    branch: Option<&'static str>,
+    /// For a transaction.
+    branch: Option<Branch>,
+    /// The revision that it made.
     revision: Option<i64>,
+    /// The keys that it changed.
     writes: Vec<Written<'s>>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(extend("closed" = ["then", "else"]))]
+enum Branch {
+    Then,
+    Else,
+}
+
+display_as_in_json!(Branch);
+
+#[derive(Serialize, JsonSchema)]
 struct Written<'s> {
-    operation: &'static str,
+    /// What happened.
+    operation: Change,
     #[serde(flatten)]
-    key: Bytes<'s>,
+    key: named::Key<'s>,
+}
+
+/// A snapshot mark.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "wal.snapshot")]
+pub struct Snapshot<'s> {
+    /// The mark of a raft snapshot.
+    #[schemars(extend("const" = "snapshot"))]
+    record: &'static str,
+    /// Its index.
+    index: u64,
+    /// Its term.
+    term: u64,
+    /// The segment.
+    file: &'s str,
+    /// The byte in it.
+    offset: usize,
+}
+
+/// A fault.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "wal.damage")]
+pub struct Damage<'s> {
+    /// A place that cannot be read as it is.
+    #[schemars(extend("const" = "damage"))]
+    record: &'static str,
+    /// The segment.
+    file: &'s str,
+    /// The byte in it.
+    offset: usize,
+    /// What is wrong there.
+    cause: &'static str,
+    /// Whether its checksum shows what it was, so that it is listed.
+    mended: bool,
+    /// The byte at which reading goes on.
+    resumes: Option<usize>,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
@@ -92,8 +179,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let files = args.input.open()?;
     ensure!(
         !files.segments.is_empty() || files.kind == PathKind::DataDir,
-        "{}: holds no log",
-        args.input.path.display()
+        Failure::unsuitable(&args.input.path, "holds no log")
     );
     let member = with_progress(|| Member::read(&files));
     let is_narrowed = args.prefix.is_some() || !args.kind.is_empty() || args.user.is_some();
@@ -111,9 +197,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
                 next_index = step.logged.index.saturating_add(1);
                 push_entry(args, &mut listing, &step).map(|is_shown| entries += u64::from(is_shown))
             }
-            Item::Snapshot { scan, offset, mark } if !is_narrowed && mark.index > 0 && args.index.contains(&mark.index) => {
-                let record = json!({"record": "snapshot", "index": mark.index, "term": mark.term, "file": scan.segment.blob.name(), "offset": offset});
-                listing.push(&record, |out| writeln!(out, "{:15} --- snapshot at index {}, term {}", "", mark.index, mark.term))
+            Item::Snapshot { scan, offset, mark }
+                if !is_narrowed && mark.index > 0 && args.index.contains(&mark.index) =>
+            {
+                push_snapshot(&mut listing, scan, offset, mark)
             }
             Item::Damage { scan, offset, fault } if args.index.contains(&next_index) => {
                 let is_torn = is_torn_tail(&member, scan, fault);
@@ -129,7 +216,11 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     }
     let unreadable = (damaged > 0).then(|| format!("{} of the log cannot be read", count(damaged, "part")));
     let missing = join([missing_from_log(&member), unreadable.into_iter().collect()]);
-    let summary = json!({"count": entries, "commit_index": member.committed(), "consistent_index": member.backend.records.consistent_index});
+    let summary = Summary {
+        count: entries,
+        commit_index: member.committed(),
+        consistent_index: member.backend.records.consistent_index,
+    };
     let exit = listing.finish(&summary, &missing)?;
     Ok(if entries == 0 { Exit::Problem } else { exit })
 }
@@ -145,7 +236,7 @@ fn push_entry(args: &Args, listing: &mut Listing<'_>, step: &Step<'_, '_>) -> io
     let effect = (step.standing != Standing::Overwritten).then(|| outcome(step));
     let touches = |prefix: &[u8]| {
         request.touches(prefix)
-            || effect.iter().flat_map(|effect| &effect.writes).any(|write| write.key.1.starts_with(prefix))
+            || effect.iter().flat_map(|effect| &effect.writes).any(|write| write.key.0.starts_with(prefix))
     };
     let is_of_kind = args.kind.is_empty() || args.kind.iter().any(|kind| request.has_kind(*kind));
     if !is_of_kind || !args.prefix.as_ref().is_none_or(|prefix| touches(prefix.as_encoded_bytes())) {
@@ -157,32 +248,29 @@ fn push_entry(args: &Args, listing: &mut Listing<'_>, step: &Step<'_, '_>) -> io
         term: logged.term,
         file: logged.scan.segment.blob.name(),
         offset: logged.offset,
-        standing: match step.standing {
-            Standing::Committed => "committed",
-            Standing::Uncommitted => "uncommitted",
-            Standing::Overwritten => "overwritten",
-        },
-        user: (!user.is_empty()).then_some(Bytes("user", user)),
+        standing: step.standing,
+        user: (!user.is_empty()).then_some(named::Requester(user)),
         kind: request.kind,
         request: &request,
         effect,
     };
-    listing.push(&listed, |out| write_text(out, &listed, step)).map(|()| true)
+    listing.push(&Record::Entry(&listed), |out| write_text(out, &listed, step)).map(|()| true)
 }
 
 fn outcome<'s>(step: &Step<'s, '_>) -> Outcome<'s> {
-    let written = |key, is_put| Written { operation: if is_put { "put" } else { "delete" }, key: Bytes("key", key) };
+    let written =
+        |key, is_put| Written { operation: if is_put { Change::Put } else { Change::Delete }, key: named::Key(key) };
     let rows = step.effect.rows.iter().map(|row| written(row.key, !row.tombstone));
     let nodes = step.v2_changes.iter().map(|(key, node)| written(key.as_bytes(), node.is_some()));
     let ignored = step.was_ignored.then_some("its condition does not hold".into());
     Outcome {
-        certainty: certainty_name(step.certainty),
+        certainty: step.certainty,
         refused: step.effect.refusal.map(|refusal| refusal.to_string().into()).or(ignored),
         branch: step
             .effect
             .succeeded
             .filter(|_| step.effect.refusal.is_none())
-            .map(|succeeded| if succeeded { "then" } else { "else" }),
+            .map(|succeeded| if succeeded { Branch::Then } else { Branch::Else }),
         revision: step.effect.rows.first().map(|row| row.revision.main).filter(|revision| *revision != 0),
         writes: rows.chain(nodes).collect(),
     }
@@ -190,18 +278,22 @@ fn outcome<'s>(step: &Step<'s, '_>) -> Outcome<'s> {
 
 fn write_text(out: &mut Output, listed: &Listed<'_>, step: &Step<'_, '_>) -> io::Result<()> {
     write!(out, "{:>9} {:>4}  {}", listed.index, listed.term, listed.request)?;
-    if let Some(Bytes(_, user)) = listed.user {
+    if let Some(named::Requester(user)) = listed.user {
         write!(out, " (by {})", escape(user))?;
     }
     let mut parts = Vec::new();
-    parts.extend((step.standing != Standing::Committed).then(|| listed.standing.to_uppercase()));
+    match step.standing {
+        Standing::Committed => {}
+        Standing::Uncommitted => parts.push("UNCOMMITTED".to_owned()),
+        Standing::Overwritten => parts.push("OVERWRITTEN".to_owned()),
+    }
     if let Some(effect) = &listed.effect {
         parts.extend(effect.refused.as_ref().map(|why| format!("REFUSED: {why}")));
         parts.extend(effect.branch.map(|branch| format!("took {branch}")));
         parts.extend(effect.revision.map(|revision| format!("revision {revision}")));
-        let deleted = || effect.writes.iter().filter(|write| write.operation == "delete");
+        let deleted = || effect.writes.iter().filter(|write| write.operation == Change::Delete);
         match (deleted().next(), deleted().count()) {
-            (Some(only), 1) if listed.kind == Kind::Lease => parts.push(format!("deleted {}", quote(only.key.1))),
+            (Some(only), 1) if listed.kind == Kind::Lease => parts.push(format!("deleted {}", quote(only.key.0))),
             (None, _) if listed.kind != Kind::Delete || effect.refused.is_some() => {}
             (None, _) if step.certainty != Certainty::Exact => parts.push("deleted whatever was there".into()),
             (_, keys) => parts.push(format!("deleted {}", count(keys, "key"))),
@@ -213,6 +305,12 @@ fn write_text(out: &mut Output, listed: &Listed<'_>, step: &Step<'_, '_>) -> io:
         }
     }
     writeln!(out, "{}{}", if parts.is_empty() { "" } else { "  -> " }, parts.join(", "))
+}
+
+fn push_snapshot(listing: &mut Listing<'_>, scan: &Scan<'_>, offset: usize, mark: &SnapshotMark) -> io::Result<()> {
+    let SnapshotMark { index, term, .. } = *mark;
+    let record = Record::Snapshot(Snapshot { record: "snapshot", index, term, file: scan.segment.blob.name(), offset });
+    listing.push(&record, |out| writeln!(out, "{:15} --- snapshot at index {index}, term {term}", ""))
 }
 
 fn push_damage(
@@ -236,6 +334,13 @@ fn push_damage(
         (None, None) => "nothing readable follows in this file".to_owned(),
     };
     let file = scan.segment.blob.name();
-    let record = json!({"record": "damage", "file": file, "offset": offset, "cause": cause, "mended": fault.mended.is_some(), "resumes": fault.resumes});
+    let record = Record::Damage(Damage {
+        record: "damage",
+        file,
+        offset,
+        cause,
+        mended: fault.mended.is_some(),
+        resumes: fault.resumes,
+    });
     listing.push(&record, |out| writeln!(out, "{:15} !!! {} at byte {offset}: {cause}; {sequel}", "", defuse(file)))
 }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use etcdfsck_remote::live::{Connection, Credentials};
+
+use crate::failure::Failure;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -102,7 +103,7 @@ fn credentials(user: Option<&str>, password: Option<&str>) -> anyhow::Result<Opt
         .filter(|password| !password.is_empty())
         .map(|password| (user, password))
         .or_else(|| user.split_once(':'))
-        .context("--user needs a password: set ETCDCTL_PASSWORD, or write NAME:PASSWORD")?;
+        .ok_or_else(|| Failure::usage("--user needs a password: set ETCDCTL_PASSWORD, or write NAME:PASSWORD"))?;
     Ok(Some(Credentials { user: user.to_owned(), password: password.to_owned() }))
 }
 

@@ -67,8 +67,8 @@ impl LiveSide {
         Ok(Rc::clone(self.scanned.borrow_mut().entry(revision).or_insert(scanned.into())))
     }
 
-    fn name_in(&self, error: LiveError) -> String {
-        format!("{}: {error}", self.urls)
+    fn name_in(&self, error: LiveError) -> anyhow::Error {
+        anyhow::Error::new(error).context(self.urls.clone())
     }
 }
 

@@ -11,9 +11,11 @@ use etcdfsck_check::words::{count, shell_word};
 use etcdfsck_kube::{Keyring, Object, ObjectKey};
 use etcdfsck_model::past::Api;
 use etcdfsck_source::{Files, Kind};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::values::{decode, shortfall};
+use crate::failure::Failure;
 
 const SCRIPT: &str = "put-back.sh";
 const MANIFESTS: &str = "kubernetes";
@@ -49,9 +51,11 @@ pub struct Export {
 }
 
 /// The files written for one key, relative to the directory.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Written {
+    /// The value, relative to `--out`.
     file: String,
+    /// The Kubernetes manifest, relative to `--out`.
     #[serde(skip_serializing_if = "Option::is_none")]
     manifest: Option<String>,
     /// Why a Kubernetes object has none.
@@ -64,13 +68,13 @@ impl Export {
     pub fn plan(root: &Path, input: &Files, keyring: Keyring) -> anyhow::Result<Self> {
         let name = || root.display().to_string();
         let is_unused = !root.exists() || root.read_dir().with_context(name)?.next().is_none();
-        ensure!(is_unused, "{}: --out must be a new or empty directory", name());
+        ensure!(is_unused, Failure::unsuitable(root, "--out must be a new or empty directory"));
         let absolute = std::path::absolute(root).with_context(name)?;
         let existing = absolute.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()).unwrap_or_default();
         let holds_it =
             |directory: &PathBuf| directory.canonicalize().is_ok_and(|directory| existing.starts_with(directory));
         let is_inside = holds_it(&input.wal_dir) || (input.kind == Kind::DataDir && holds_it(&input.root));
-        ensure!(!is_inside, "{}: --out must lie outside the directory that is read", name());
+        ensure!(!is_inside, Failure::unsuitable(root, "--out must lie outside the directory that is read"));
         let (definitions, puts) = Default::default();
         Ok(Self { root: root.to_owned(), keyring, values: 0, manifests: 0, generated: 0, definitions, puts })
     }

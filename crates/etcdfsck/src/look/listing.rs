@@ -2,11 +2,9 @@
 
 use std::io::{self, Write};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use etcdfsck_check::words::{defuse, defuse_json};
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
-use serde_json::Value;
+use etcdfsck_check::words::defuse;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::commands::Exit;
 use crate::output::{Format, Output};
@@ -16,11 +14,20 @@ pub struct Listing<'o> {
     items: u64,
 }
 
+/// What follows the items in the JSON document.
+#[derive(Serialize, JsonSchema)]
+pub struct Ending<'a, S> {
+    #[serde(flatten)]
+    summary: &'a S,
+    /// Why the output may be incomplete. The exit status is 1 unless this is empty.
+    missing: &'a [String],
+}
+
 impl<'o> Listing<'o> {
     /// `name` is the field of the JSON document that holds the items.
     pub fn begin(out: &'o mut Output, name: &str) -> io::Result<Self> {
         if out.format == Format::Json {
-            write!(out, "{{\n  \"schema\": 1,\n  \"{name}\": [")?;
+            out.begin_list(name)?;
         }
         Ok(Self { out, items: 0 })
     }
@@ -28,14 +35,10 @@ impl<'o> Listing<'o> {
     /// Adds an item, a struct or map, which `text` writes for people.
     pub fn push(&mut self, item: &impl Serialize, text: impl FnOnce(&mut Output) -> io::Result<()>) -> io::Result<()> {
         self.items += 1;
-        if self.out.format == Format::Text {
-            return text(self.out);
-        }
-        let json = serde_json::to_string(item)?;
-        let json = defuse_json(&json);
         match self.out.format {
-            Format::Jsonl => writeln!(self.out, "{{\"schema\":1,{}", json.strip_prefix('{').unwrap_or(&json)),
-            _ => write!(self.out, "{}\n    {json}", if self.items == 1 { "" } else { "," }),
+            Format::Json => self.out.list_item(item),
+            Format::Jsonl => self.out.json_line(item),
+            _ => text(self.out),
         }
     }
 
@@ -44,13 +47,9 @@ impl<'o> Listing<'o> {
     }
 
     /// `summary` holds further fields of the JSON document; `missing` says what could not be read.
-    pub fn finish(self, summary: &Value, missing: &[String]) -> io::Result<Exit> {
+    pub fn finish(self, summary: &impl Serialize, missing: &[String]) -> io::Result<Exit> {
         if self.out.format == Format::Json {
-            write!(self.out, "\n  ]")?;
-            for (name, value) in summary.as_object().into_iter().flatten() {
-                write!(self.out, ",\n  \"{name}\": {}", defuse_json(&value.to_string()))?;
-            }
-            writeln!(self.out, ",\n  \"missing\": {}\n}}", defuse_json(&Value::from(missing).to_string()))?;
+            self.out.end_list(&Ending { summary, missing })?;
         }
         report_missing(self.out, missing)
     }
@@ -71,30 +70,4 @@ pub fn remark(out: &mut Output, sentence: &str) -> io::Result<()> {
         let _ = writeln!(io::stderr(), "etcdfsck: {}", defuse(sentence));
     }
     Ok(())
-}
-
-/// Stored bytes under a name, which gains `_base64` when they are not UTF-8. To be flattened into its object.
-#[derive(Clone, Copy)]
-pub struct Bytes<'a>(pub &'static str, pub &'a [u8]);
-
-impl Bytes<'_> {
-    pub fn add_to<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
-        match str::from_utf8(self.1) {
-            Ok(text) => map.serialize_entry(self.0, text),
-            Err(_) => map.serialize_entry(&format!("{}_base64", self.0), &BASE64_STANDARD.encode(self.1)),
-        }
-    }
-}
-
-impl Serialize for Bytes<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(1))?;
-        self.add_to(&mut map)?;
-        map.end()
-    }
-}
-
-/// A lease ID as etcdctl writes it; none for 0.
-pub fn lease_id(lease: i64) -> Option<String> {
-    (lease != 0).then(|| format!("{lease:x}"))
 }

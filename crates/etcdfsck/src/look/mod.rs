@@ -1,6 +1,7 @@
 //! What the Look commands share. They show what a member or backup holds, and what damage has hidden.
 
 pub mod export;
+pub mod fields;
 pub mod listing;
 pub mod request;
 pub mod values;
@@ -9,11 +10,11 @@ pub mod view;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use etcdfsck_model::past::Api;
 use etcdfsck_source::Files;
 
+use crate::failure::Failure;
 use crate::live;
 use crate::output::with_progress;
 
@@ -74,7 +75,10 @@ pub struct KeyFlags {
 impl KeyFlags {
     pub fn bytes(&self, argument: &OsString) -> anyhow::Result<Vec<u8>> {
         let given = argument.as_encoded_bytes();
-        if self.key_base64 { BASE64_STANDARD.decode(given).context("--key-base64") } else { Ok(given.to_vec()) }
+        if !self.key_base64 {
+            return Ok(given.to_vec());
+        }
+        Ok(BASE64_STANDARD.decode(given).map_err(|error| Failure::usage(format!("--key-base64: {error}")))?)
     }
 
     pub fn includes(&self, api: Api) -> bool {
@@ -82,7 +86,7 @@ impl KeyFlags {
     }
 }
 
-pub fn api_name(api: Api) -> &'static str {
+fn api_name(api: Api) -> &'static str {
     match api {
         Api::V3 => "v3",
         Api::V2 => "v2",

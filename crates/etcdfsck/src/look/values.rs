@@ -4,13 +4,13 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape};
 use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, ObjectKey};
 use etcdfsck_source::open_pipe;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-
-use super::listing::Bytes;
 
 #[derive(clap::Args)]
 pub struct EncryptionFlag {
@@ -58,11 +58,13 @@ pub struct Reader {
 }
 
 /// What is shown of a value. To be flattened into its item.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Shown<'a> {
     #[serde(flatten)]
-    pub value: Option<Bytes<'a>>,
+    pub value: Option<named::Value<'a>>,
+    /// With `--decode`, the Kubernetes object.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "serde_json::Map<String, Value>")]
     pub object: Option<Value>,
     /// Why an object is not shown, or only in part.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,7 +73,7 @@ pub struct Shown<'a> {
 
 impl Reader {
     pub fn show<'a>(&self, key: &[u8], value: &'a [u8], mod_revision: Option<i64>) -> Shown<'a> {
-        let raw = Some(Bytes("value", value));
+        let raw = Some(named::Value(value));
         if !self.decode {
             return Shown { value: raw.filter(|_| self.raw), ..Shown::default() };
         }
@@ -119,7 +121,7 @@ impl Shown<'_> {
             (Some(object), _) => {
                 etcdfsck_kube::to_yaml(object)?.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))
             }
-            (None, Some(Bytes(_, value))) => {
+            (None, Some(named::Value(value))) => {
                 let lines = value.strip_suffix(b"\n").unwrap_or(value).split(|byte| *byte == b'\n');
                 // Backslashes are escaped only where they could be taken for the start of an escape.
                 let line = |line| {

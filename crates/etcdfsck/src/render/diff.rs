@@ -5,13 +5,13 @@ use std::io::Write;
 use std::path::Path;
 
 use anstyle::AnsiColor;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use comfy_table::{CellAlignment, Table, presets};
 use etcdfsck_check::diff::{Counts, Diff, Difference, Fate, Move, Side, differing};
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape};
 use etcdfsck_check::{Findings, Hex, Key, Severity};
 use etcdfsck_source::Kind;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::output::Output;
@@ -19,40 +19,59 @@ use crate::render;
 
 const PREFIXES_SHOWN: usize = 15;
 
-#[derive(Serialize)]
+/// Whether a migration, restore or upgrade kept everything.
+#[derive(Serialize, JsonSchema)]
 pub struct Document<'a> {
+    /// How NEW seems to have come from OLD.
     #[serde(rename = "move")]
     kind: Move,
     /// OLD, then NEW, which carries the findings.
     targets: [Described; 2],
+    /// The revision at which NEW was read.
     compared_at_revision: i64,
+    /// Of all keys.
+    #[schemars(with = "NamedCounts")]
     totals: &'a Counts,
+    /// The same by prefix.
     prefixes: Vec<Prefix<'a>>,
+    /// The keys that differ, up to `--limit` of each fate.
     keys: Vec<Listed<'a>>,
+    /// How many more there are.
     keys_omitted: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "diff.side")]
 pub struct Described {
+    /// The path or endpoint, as given.
     path: String,
+    /// What the path turned out to be.
     kind: Kind,
+    /// The series that wrote the files, or the release of a live member.
     #[serde(rename = "etcd_version")]
     version: String,
+    /// Null for a backup.
     cluster_id: Option<Hex>,
+    /// Its revision.
     revision: i64,
+    /// Its live keys.
     keys: u64,
+    /// Its v2 keys; null where they cannot be read.
     v2_keys: Option<usize>,
+    /// All of them are on NEW.
     findings: Findings,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Prefix<'a> {
     #[serde(flatten)]
     prefix: Key,
+    /// Of the keys under it.
+    #[schemars(with = "NamedCounts")]
     counts: &'a Counts,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Listed<'a> {
     #[serde(flatten)]
     difference: &'a Difference,
@@ -60,9 +79,13 @@ struct Listed<'a> {
     values: Values,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Values {
+    #[serde(flatten, serialize_with = "as_old_value")]
+    #[schemars(with = "named::OldValue")]
     old: Option<Vec<u8>>,
+    #[serde(flatten, serialize_with = "as_new_value")]
+    #[schemars(with = "named::NewValue")]
     new: Option<Vec<u8>>,
 }
 
@@ -72,14 +95,18 @@ impl Values {
     }
 }
 
-impl Serialize for Values {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.named().map(|(side, value)| match str::from_utf8(value) {
-            Ok(text) => (format!("{side}_value"), text.to_owned()),
-            Err(_) => (format!("{side}_value_base64"), BASE64_STANDARD.encode(value)),
-        }))
-    }
+fn as_old_value<S: Serializer>(value: &Option<Vec<u8>>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(|value| named::OldValue(value)).serialize(serializer)
 }
+
+fn as_new_value<S: Serializer>(value: &Option<Vec<u8>>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(|value| named::NewValue(value)).serialize(serializer)
+}
+
+/// How many keys have each fate; none if it is absent.
+#[derive(JsonSchema)]
+#[schemars(rename = "diff.counts", schema_with = "crate::schema::counts_by::<Fate>")]
+struct NamedCounts;
 
 impl Described {
     pub fn new(path: &Path, kind: Kind, version: String, side: &Side<'_>) -> Self {

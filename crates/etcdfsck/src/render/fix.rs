@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anstyle::AnsiColor;
 use etcdfsck_check::words::{count, defuse, quote, shell_path, shell_word, shown_path, size, span};
 use etcdfsck_repair::{Applied, Loss, Plan, Refusal, RefusalKind, Room};
-use serde_json::{Map, Value, json};
 
 use crate::commands::Exit;
+use crate::documents::fix::{Common, OwnFields, PlanDocument, Refused};
 use crate::fix::FixArgs;
 use crate::output::{Format, Output};
 
@@ -28,7 +28,7 @@ pub struct Report {
     pub lacks_undo_dir: bool,
     pub applied: Option<Applied>,
     pub listing: Vec<String>,
-    pub json: Map<String, Value>,
+    pub json: OwnFields,
 }
 
 impl Report {
@@ -46,7 +46,7 @@ impl Report {
             lacks_undo_dir: false,
             applied: None,
             listing: Vec::new(),
-            json: Map::new(),
+            json: OwnFields::default(),
         }
     }
 
@@ -172,28 +172,24 @@ impl Report {
         format!("etcdfsck {}", words.join(" "))
     }
 
-    fn document(self, args: &FixArgs) -> Value {
-        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
-        let (applied, refusal) = (self.applied.as_ref(), self.refusal.as_ref());
-        let mut document = json!({
-            "command": self.command,
-            "path": text(&self.data_dir),
-            "steps": self.steps,
-            "notes": self.notes,
-            "losses": self.losses,
-            "room": self.rooms,
-            "refusal": refusal.map(|refusal| refusal.kind),
-            "reason": refusal.map(|refusal| &refusal.reason),
-            "safe_steps": refusal.map_or(&[][..], |refusal| &refusal.safe_steps),
-            "applied": applied.is_some(),
-            "out": applied.and(args.out.as_ref()).map(text),
-            "undo": applied.and_then(|applied| applied.undo_record.as_ref()).map(text),
-            "losses_file": applied.and_then(|applied| applied.losses_file.as_ref()).map(text),
-        });
-        for (field, value) in self.json {
-            document[field] = value;
+    fn document(&self, args: &FixArgs) -> PlanDocument<'_> {
+        let applied = self.applied.as_ref();
+        PlanDocument {
+            common: Common {
+                command: &self.command,
+                path: self.data_dir.clone(),
+                steps: &self.steps,
+                notes: &self.notes,
+                losses: &self.losses,
+                refused: Refused::by(self.refusal.as_ref()),
+                applied: applied.is_some(),
+                out: applied.and(args.out.clone()),
+                undo: applied.and_then(|applied| applied.undo_record.clone()),
+            },
+            room: &self.rooms,
+            losses_file: applied.and_then(|applied| applied.losses_file.clone()),
+            own: &self.json,
         }
-        document
     }
 }
 

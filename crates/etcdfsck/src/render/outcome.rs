@@ -4,19 +4,21 @@ use std::io::Write;
 use std::path::Path;
 
 use anstyle::AnsiColor;
+use etcdfsck_check::Hex;
 use etcdfsck_check::words::{count, defuse};
+use etcdfsck_format::raft::Identity;
 use etcdfsck_repair::{Error, Made};
-use serde_json::{Value, json};
 
 use crate::commands::Exit;
+use crate::documents::fix::{BackupDocument, Common, Refused, RestoreDocument};
 use crate::output::{Format, Output};
 
 pub struct Outcome<'a> {
     pub command: &'static str,
     pub from: &'a Path,
     pub to: &'a Path,
-    /// Further fields for JSON.
-    pub extra: Value,
+    /// The member and cluster that a restore makes.
+    pub founded: Option<Identity>,
 }
 
 impl Outcome<'_> {
@@ -29,23 +31,27 @@ impl Outcome<'_> {
         let (made, refusal) = (result.as_ref().ok(), result.as_ref().err());
         let (from, to) = (self.from.to_string_lossy(), self.to.to_string_lossy());
         if out.format == Format::Json {
-            let mut document = json!({
-                "command": self.command,
-                "path": from,
-                "steps": made.map_or(&[][..], |made| &made.steps),
-                "notes": made.map_or(&[][..], |made| &made.notes),
-                "losses": [],
-                "refusal": refusal.map(|refusal| refusal.kind),
-                "reason": refusal.map(|refusal| &refusal.reason),
-                "safe_steps": refusal.map_or(&[][..], |refusal| &refusal.safe_steps),
-                "applied": made.is_some(),
-                "out": made.map(|_| &to),
-                "undo": null,
-                "revision": made.map(|made| made.revision),
-                "keys": made.map(|made| made.keys),
-            });
-            self.extra.as_object().into_iter().flatten().for_each(|(field, value)| document[field] = value.clone());
-            out.json(&document)?;
+            let common = Common {
+                command: self.command,
+                path: self.from.to_owned(),
+                steps: made.map_or(&[], |made| &made.steps),
+                notes: made.map_or(&[], |made| &made.notes),
+                losses: &[],
+                refused: Refused::by(refusal),
+                applied: made.is_some(),
+                out: made.map(|_| self.to.to_owned()),
+                undo: None,
+            };
+            let written =
+                BackupDocument { common, revision: made.map(|made| made.revision), keys: made.map(|made| made.keys) };
+            match self.founded {
+                Some(new) => out.json(&RestoreDocument {
+                    written,
+                    member_id: Hex(new.member_id),
+                    cluster_id: Hex(new.cluster_id),
+                })?,
+                None => out.json(&written)?,
+            }
         } else if let Some(made) = made {
             let verdict = out.paint(AnsiColor::Green.on_default().bold(), format!("{} done", self.command));
             writeln!(out, "{}: {verdict}; revision {}, {}", defuse(&to), made.revision, count(made.keys, "key"))?;

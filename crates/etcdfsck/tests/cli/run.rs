@@ -59,11 +59,8 @@ impl Run {
             command: format!("etcdfsck {}", arguments.join(" ")),
         };
         assert!((0..=2).contains(&run.code), "crashed with {}\n{run}", output.status);
-        // A listing breaks off where the command could not go on.
-        if run.code != 2 || run.stdout.ends_with("}\n") {
-            let faults = schema::faults(&Vec::from_iter(arguments.iter().map(AsRef::as_ref)), &run.stdout);
-            assert!(faults.is_empty(), "{}\n{run}", faults.join("\n"));
-        }
+        let faults = schema::faults(&Vec::from_iter(arguments.iter().map(AsRef::as_ref)), run.code, &run.stdout);
+        assert!(faults.is_empty(), "{}\n{run}", faults.join("\n"));
         run
     }
 

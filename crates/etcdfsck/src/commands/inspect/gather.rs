@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use etcdfsck_format::schema::{MemberRecord, Role, User, bucket};
+use etcdfsck_check::Hex;
+use etcdfsck_check::json::named;
+use etcdfsck_format::schema::{Role, User, bucket};
 use etcdfsck_kube::Encoding;
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Keyspace, State};
 use etcdfsck_source::Kind;
 
 use super::facts::*;
+use crate::documents::members::ListedMember;
 use crate::live::Snapshot;
-use crate::look::listing::Bytes;
-use crate::look::request::access_name;
+use crate::look::fields::{Access, AlarmKind};
 use crate::look::view::{View, join, missing_from_log};
 
 /// `revision` is the one to hash at; 0 for the current one.
@@ -36,12 +38,11 @@ pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a
         .into_iter()
         .chain(view.revision(revision).err());
     let membership = member.membership();
-    let hex = |id: u64| format!("{id:x}");
     Inspection {
         path: path.display().to_string(),
         kind: member.files.kind,
-        cluster_id: log.identity.map(|identity| hex(identity.cluster_id)),
-        member_id: member.id().map(hex),
+        cluster_id: log.identity.map(|identity| Hex(identity.cluster_id)),
+        member_id: member.id().map(Hex),
         assumed_version: member.version.to_string(),
         cluster_version: membership
             .cluster_version
@@ -60,7 +61,7 @@ pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a
             commit_index: log.state.commit,
             last_index: log.last_index(),
             term: log.state.term,
-            vote: (log.state.vote != 0).then(|| hex(log.state.vote)),
+            vote: (log.state.vote != 0).then_some(Hex(log.state.vote)),
         }),
         consistent_index: backend.meta.map(|_| records.consistent_index),
         revision: state.keys.revision(),
@@ -70,11 +71,11 @@ pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a
         snapshot_status,
         hashkv,
         served_hashkv,
-        removed_members: membership.removed.iter().copied().map(hex).collect(),
-        members: membership.members.into_values().map(MemberFacts::of).collect(),
+        removed_members: membership.removed.iter().copied().map(Hex).collect(),
+        members: ListedMember::all_of(&membership),
         leases: (state.leases.values())
             .map(|lease| LeaseFacts {
-                id: format!("{:x}", lease.id),
+                id: Hex(lease.id.cast_unsigned()),
                 ttl: lease.ttl,
                 keys: state.keys.keys_of_lease(lease.id).len(),
             })
@@ -86,7 +87,7 @@ pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a
         alarms: state
             .alarms
             .iter()
-            .map(|alarm| AlarmFacts { alarm: alarm.name(), member_id: hex(alarm.member_id) })
+            .map(|alarm| AlarmFacts { alarm: AlarmKind::of(alarm), member_id: Hex(alarm.member_id) })
             .collect(),
         encryption: encryption(&state.keys),
         missing: join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(member), hidden.collect()]),
@@ -141,12 +142,6 @@ fn text(name: &[u8]) -> String {
     String::from_utf8_lossy(name).into_owned()
 }
 
-impl MemberFacts {
-    fn of(MemberRecord { id, name, peer_urls, client_urls, is_learner, .. }: MemberRecord) -> Self {
-        Self { id: format!("{id:x}"), name, peer_urls, client_urls, learner: is_learner }
-    }
-}
-
 impl UserFacts {
     fn of(user: &User) -> Self {
         Self { name: text(&user.name), roles: user.roles.iter().map(|role| text(role)).collect() }
@@ -156,9 +151,9 @@ impl UserFacts {
 impl<'a> RoleFacts<'a> {
     fn of(role: &'a Role) -> Self {
         let permissions = role.permissions.iter().map(|permission| PermissionFacts {
-            access: access_name(permission),
-            key: Bytes("key", &permission.key),
-            range_end: Bytes("range_end", &permission.range_end),
+            access: Access::of(permission),
+            key: named::Key(&permission.key),
+            range_end: named::RangeEnd(&permission.range_end),
         });
         Self { name: text(&role.name), permissions: permissions.collect() }
     }
@@ -168,9 +163,9 @@ impl Inspection<'_> {
     /// Adds what a running member tells and its backend does not.
     pub fn add_live(&mut self, Snapshot { status, members, .. }: &Snapshot) {
         self.kind = Kind::Endpoint;
-        self.cluster_id = Some(format!("{:x}", status.cluster_id));
-        self.member_id = Some(format!("{:x}", status.member_id));
+        self.cluster_id = Some(Hex(status.cluster_id));
+        self.member_id = Some(Hex(status.member_id));
         self.assumed_version.clone_from(&status.version);
-        self.members = members.iter().cloned().map(MemberFacts::of).collect();
+        self.members = members.iter().map(ListedMember::of).collect();
     }
 }

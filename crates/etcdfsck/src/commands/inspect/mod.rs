@@ -6,6 +6,8 @@ mod page;
 mod text;
 
 use etcdfsck_model::Member;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::commands::Exit;
 use crate::live;
@@ -28,6 +30,14 @@ pub struct Args {
     page: Option<u64>,
 }
 
+/// All about a member or backup but its keys, or with `--page` one page of the backend.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Document<'a> {
+    Member(&'a facts::Inspection<'a>),
+    Page(&'a page::Shown<'a>),
+}
+
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let input = args.subject.open()?;
@@ -41,7 +51,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         inspection.add_live(snapshot);
     }
     match out.format {
-        Format::Json => out.json(&inspection)?,
+        Format::Json => out.json(&Document::Member(&inspection))?,
         _ => inspection.write_text(out)?,
     }
     Ok(report_missing(out, &inspection.missing)?)

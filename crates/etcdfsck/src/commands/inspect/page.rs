@@ -3,74 +3,126 @@
 use std::io::{self, Write};
 
 use anyhow::ensure;
+use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, quote};
 use etcdfsck_format::bolt::{BucketValue, Geometry, Meta, Page, PageKind};
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::{Backend, Link, LinkKind};
+use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::Document;
 use crate::commands::Exit;
-use crate::look::listing::Bytes;
+use crate::failure::{Cause, Failure};
+use crate::look::fields::display_as_in_json;
 use crate::output::{Format, Output};
 
-#[derive(Serialize)]
-struct Shown<'a> {
+/// With `--page`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "inspect.page")]
+pub struct Shown<'a> {
+    /// Its number.
     page: u64,
+    /// Its first byte in the file.
     offset: u64,
-    /// meta, branch, leaf, freelist, overflow; or none, for a page without a valid header.
-    kind: &'static str,
+    /// What its header says.
+    kind: Kind,
+    /// Whether it is part of the commit that etcd would open.
     in_use: bool,
+    /// How many further pages belong to it.
     overflow: u32,
+    /// What is wrong with it.
     problems: Vec<String>,
     /// From a meta page down.
     path: Vec<Pointer>,
+    /// Every page that names it.
     pointed_at_by: Vec<Pointer>,
+    /// For a valid meta page.
     #[serde(skip_serializing_if = "Option::is_none")]
     meta: Option<MetaFacts>,
+    /// For a freelist page.
     #[serde(skip_serializing_if = "Option::is_none")]
     free_pages: Option<Vec<u64>>,
+    /// For a leaf or branch.
     elements: Vec<Element<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    Meta,
+    Branch,
+    Leaf,
+    Freelist,
+    Overflow,
+    /// It has no valid header.
+    None,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum ElementKind {
+    Put,
+    Delete,
+    Record,
+    Bucket,
+    Child,
+    #[default]
+    Unreadable,
+}
+
+display_as_in_json!(Kind, ElementKind);
+
+/// A reference from one page to another.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "inspect.pointer")]
 struct Pointer {
+    /// The page that points.
     page: u64,
     /// Whether that page is part of the commit that etcd would open.
     current: bool,
+    /// What it takes the other page for.
     #[serde(rename = "as")]
     role: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct MetaFacts {
+    /// Its transaction ID.
     transaction: u64,
+    /// Bytes.
     page_size: usize,
+    /// The root page.
     root: u64,
+    /// The freelist page, if one is stored.
     freelist: Option<u64>,
+    /// How many pages the file has.
     high_water: u64,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Element<'a> {
-    /// put, delete, record, bucket, child or unreadable.
-    kind: &'static str,
+    /// What it is.
+    kind: ElementKind,
     /// `MAIN` or `MAIN.SUB`, so not the number that `revision` is everywhere else.
     #[serde(rename = "row_revision", skip_serializing_if = "Option::is_none")]
     revision: Option<String>,
     #[serde(flatten)]
-    key: Option<Bytes<'a>>,
+    key: Option<named::Key<'a>>,
+    /// Bytes of its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<usize>,
+    /// The page that it points at.
     #[serde(skip_serializing_if = "Option::is_none")]
     page: Option<u64>,
 }
 
 pub fn show(member: &Member<'_>, id: u64, out: &mut Output) -> anyhow::Result<Exit> {
-    ensure!(member.backend_file.is_some(), "there is no backend to take a page from");
+    ensure!(member.backend_file.is_some(), Failure::new(Cause::Unsuitable, "there is no backend to take a page from"));
     let shown = describe(&member.backend, id);
     match out.format {
-        Format::Json => out.json(&shown)?,
+        Format::Json => out.json(&Document::Page(&shown))?,
         _ => shown.write_text(out)?,
     }
     Ok(if shown.problems.is_empty() { Exit::Fine } else { Exit::Problem })
@@ -95,12 +147,12 @@ fn describe<'a>(backend: &Backend<'a>, id: u64) -> Shown<'a> {
         page: id,
         offset,
         kind: match page.map(|page| page.kind) {
-            _ if meta.is_some() => "meta",
-            Some(PageKind::Branch) => "branch",
-            Some(PageKind::Leaf) => "leaf",
-            Some(PageKind::Freelist) => "freelist",
-            _ if is_overflow => "overflow",
-            _ => "none",
+            _ if meta.is_some() => Kind::Meta,
+            Some(PageKind::Branch) => Kind::Branch,
+            Some(PageKind::Leaf) => Kind::Leaf,
+            Some(PageKind::Freelist) => Kind::Freelist,
+            _ if is_overflow => Kind::Overflow,
+            _ => Kind::None,
         },
         in_use: meta.map_or_else(
             || links.iter().any(|link| link.is_current && link.kind != LinkKind::ListedFree),
@@ -123,7 +175,7 @@ fn describe<'a>(backend: &Backend<'a>, id: u64) -> Shown<'a> {
 fn elements<'a>(geometry: Geometry, page: &Page<'a>) -> Vec<Element<'a>> {
     let keyed = |kind, key: &'a [u8]| match Revision::decode(key) {
         Some((revision, _)) => Element { kind, revision: Some(revision.to_string()), ..Element::default() },
-        None => Element { kind, key: Some(Bytes("key", key)), ..Element::default() },
+        None => Element { kind, key: Some(named::Key(key)), ..Element::default() },
     };
     let of_leaf = |position| {
         let element = page.leaf_element(position)?;
@@ -133,28 +185,29 @@ fn elements<'a>(geometry: Geometry, page: &Page<'a>) -> Vec<Element<'a>> {
             } else {
                 None
             };
-            return Some(Element { page: root, ..keyed("bucket", element.key) });
+            return Some(Element { page: root, ..keyed(ElementKind::Bucket, element.key) });
         }
         let Some((revision, tombstone)) = Revision::decode(element.key) else {
-            return Some(Element { size: Some(element.value.len()), ..keyed("record", element.key) });
+            return Some(Element { size: Some(element.value.len()), ..keyed(ElementKind::Record, element.key) });
         };
         let Ok(row) = Row::decode(revision, tombstone, element.value) else {
-            return Some(keyed("unreadable", element.key));
+            return Some(keyed(ElementKind::Unreadable, element.key));
         };
         let size = (!tombstone).then_some(row.value.len());
         Some(Element {
-            key: Some(Bytes("key", row.key)),
+            key: Some(named::Key(row.key)),
             size,
-            ..keyed(if tombstone { "delete" } else { "put" }, element.key)
+            ..keyed(if tombstone { ElementKind::Delete } else { ElementKind::Put }, element.key)
         })
     };
     let of_branch = |position| {
-        page.branch_element(position).map(|(key, child)| Element { page: Some(child), ..keyed("child", key) })
+        page.branch_element(position)
+            .map(|(key, child)| Element { page: Some(child), ..keyed(ElementKind::Child, key) })
     };
     let positions = (0..page.count()).filter(|_| matches!(page.kind, PageKind::Leaf | PageKind::Branch));
     let elements =
         positions.map(|position| if page.kind == PageKind::Leaf { of_leaf(position) } else { of_branch(position) });
-    elements.map(|element| element.unwrap_or(Element { kind: "unreadable", ..Element::default() })).collect()
+    elements.map(|element| element.unwrap_or_default()).collect()
 }
 
 impl Pointer {
@@ -176,7 +229,7 @@ impl Pointer {
 
 impl Shown<'_> {
     fn write_text(&self, out: &mut Output) -> io::Result<()> {
-        let kind = if self.kind == "none" { "no valid header" } else { self.kind };
+        let kind = if self.kind == Kind::None { "no valid header".into() } else { self.kind.to_string() };
         let overflow =
             if self.overflow > 0 { format!(", with {}", count(self.overflow, "overflow page")) } else { String::new() };
         writeln!(
@@ -207,12 +260,12 @@ impl Shown<'_> {
         for (position, element) in self.elements.iter().enumerate() {
             let parts = [
                 element.revision.as_ref().map(|revision| format!("revision {revision}")),
-                element.key.map(|Bytes(_, key)| quote(key)),
+                element.key.map(|named::Key(key)| quote(key)),
                 element.size.map(|size| count(size, "byte")),
                 element
                     .page
                     .map(|page| format!("page {page}"))
-                    .or_else(|| (element.kind == "bucket").then(|| "inline".into())),
+                    .or_else(|| (element.kind == ElementKind::Bucket).then(|| "inline".into())),
             ];
             let parts: Vec<_> = parts.into_iter().flatten().collect();
             writeln!(

@@ -13,7 +13,6 @@ const LISTED: usize = 20;
 impl Inspection<'_> {
     pub fn write_text(&self, out: &mut Output) -> io::Result<()> {
         writeln!(out, "{}", defuse(&self.path))?;
-        let or_unknown = |value: &Option<String>| value.clone().unwrap_or("not stored".into());
         let mut section = |label: &str, lines: Vec<String>| {
             let further = lines
                 .len()
@@ -41,7 +40,7 @@ impl Inspection<'_> {
             "log",
             lines(&self.log, |log| {
                 let (first, vote) =
-                    (log.first_index.unwrap_or(log.last_index), log.vote.as_deref().unwrap_or("nobody"));
+                    (log.first_index.unwrap_or(log.last_index), log.vote.map_or("nobody".into(), |id| id.to_string()));
                 format!(
                     "entries {first} to {} in {}; snapshot {}, commit {}; term {}, voted for {vote}",
                     log.last_index,
@@ -95,7 +94,7 @@ impl Inspection<'_> {
                 format!("{} {} {role}{own}, peers {}{clients}", member.id, member.name, member.peer_urls.join(","))
             }),
         )?;
-        section("removed", self.removed_members.clone())?;
+        section("removed", lines(&self.removed_members, ToString::to_string))?;
         section(
             "alarms",
             or_none(lines(&self.alarms, |alarm| format!("{} raised by {}", alarm.alarm, alarm.member_id))),
@@ -131,7 +130,7 @@ impl Inspection<'_> {
 
 impl PermissionFacts<'_> {
     fn text(&self) -> String {
-        let (key, end) = (quote(self.key.1), self.range_end.1);
+        let (key, end) = (quote(self.key.0), self.range_end.0);
         if end.is_empty() {
             format!("{} {key}", self.access)
         } else {
@@ -142,6 +141,10 @@ impl PermissionFacts<'_> {
 
 fn lines<T>(items: impl IntoIterator<Item = T>, line: impl Fn(T) -> String) -> Vec<String> {
     items.into_iter().map(line).collect()
+}
+
+fn or_unknown(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or("not stored".into(), ToString::to_string)
 }
 
 fn or_none(lines: Vec<String>) -> Vec<String> {

@@ -11,6 +11,7 @@ use etcdfsck_repair::{NOT_DAMAGE, Refusal, RefusalKind};
 use etcdfsck_source::Files;
 
 use crate::commands::Exit;
+use crate::failure::Failure;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
 
@@ -104,8 +105,14 @@ pub fn reconcile(args: &Common, out: &mut Output) -> anyhow::Result<Exit> {
 fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyhow::Result<Exit> {
     let followed = args.plan.as_deref().map(SavedPlan::load).transpose()?;
     if let Some(SavedPlan { edit: saved, .. }) = &followed {
-        ensure!(saved.command() == edit.command(), "this plan is for `etcdfsck {}`", saved.command());
-        ensure!(!is_spelt_out || *saved == edit, "this plan was saved with other arguments; give it alone");
+        ensure!(
+            saved.command() == edit.command(),
+            Failure::usage(format!("this plan is for `etcdfsck {}`", saved.command()))
+        );
+        ensure!(
+            !is_spelt_out || *saved == edit,
+            Failure::usage("this plan was saved with other arguments; give it alone")
+        );
     }
     let Some(mut session) = fix::begin(edit.command(), &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = session.layout().open()?;
@@ -138,7 +145,7 @@ fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyho
         }
         _ => {}
     }
-    session.json.insert("fingerprint".to_owned(), saved.map(|saved| saved.fingerprint).into());
+    session.json.fingerprint = Some(saved.map(|saved| saved.fingerprint));
     session.tolerated = NOT_DAMAGE.into();
     session.finish(plan, out)
 }

@@ -9,13 +9,12 @@ use clap::builder::NonEmptyStringValueParser;
 use etcdfsck_check::cluster::{MembershipCopy, Mentions, Source, find_address, fingerprint, membership_copies};
 use etcdfsck_check::words::{count, defuse, escape, shell_path};
 use etcdfsck_check::{Findings, Hex, passes};
-use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::Files;
-use serde_json::{Value, json};
 
 use crate::commands::Exit;
+use crate::documents::members::{Document, ListedCopy, ListedMember};
 use crate::output::{Format, Output, with_progress};
 use crate::render;
 
@@ -92,40 +91,19 @@ impl Listing<'_> {
         self.member.log.identity.map(|identity| fingerprint(identity.cluster_id, &self.membership))
     }
 
-    fn document(&self) -> Value {
-        let ids = |ids: &[u64]| ids.iter().copied().map(Hex).collect::<Vec<_>>();
-        let members = |membership: &Membership| -> Vec<Value> {
-            let describe = |record: &MemberRecord| {
-                json!({"id": Hex(record.id), "name": record.name, "peer_urls": record.peer_urls,
-                       "client_urls": record.client_urls, "learner": record.is_learner})
-            };
-            membership.members.values().map(describe).collect()
-        };
-        let copies = self.copies.iter().map(|copy| {
-            json!({
-                "source": copy.source,
-                "file": copy.file.as_ref().map(|file| file.to_string_lossy()),
-                "index": copy.index,
-                "trusted": copy.gives_members,
-                "gives_quorum": copy.gives_quorum,
-                "members": members(&copy.membership),
-                "removed_members": ids(&Vec::from_iter(copy.membership.removed.iter().copied())),
-                "voter_ids": copy.conf_state.as_ref().map(|state| ids(&state.voters)),
-                "learner_ids": copy.conf_state.as_ref().map(|state| ids(&state.learners)),
-            })
-        });
-        json!({
-            "path": self.args.path.to_string_lossy(),
-            "member_id": self.member.id().map(Hex),
-            "cluster_id": self.member.log.identity.map(|identity| Hex(identity.cluster_id)),
-            "assumed_version": self.member.version.to_string(),
-            "fingerprint": self.fingerprint(),
-            "members": members(&self.membership),
-            "copies": copies.collect::<Vec<_>>(),
-            "findings": self.findings,
-            "mentions": self.mentions,
-            "missing": self.obstacle().as_slice(),
-        })
+    fn document(&self) -> Document<'_> {
+        Document {
+            path: self.args.path.to_string_lossy().into_owned(),
+            member_id: self.member.id().map(Hex),
+            cluster_id: self.member.log.identity.map(|identity| Hex(identity.cluster_id)),
+            assumed_version: self.member.version.to_string(),
+            fingerprint: self.fingerprint(),
+            members: ListedMember::all_of(&self.membership),
+            copies: self.copies.iter().map(ListedCopy::of).collect(),
+            findings: &self.findings,
+            mentions: self.mentions.as_ref(),
+            missing: Vec::from_iter(self.obstacle()),
+        }
     }
 
     fn show(&self, out: &mut Output) -> io::Result<()> {

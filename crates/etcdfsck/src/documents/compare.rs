@@ -1,0 +1,96 @@
+//! The JSON of `compare`.
+
+use etcdfsck_check::cluster::{self, Comparison, Standing, Support};
+use etcdfsck_check::{Key, Report};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::text;
+
+/// Whether members agree, and which is best.
+#[derive(Serialize, JsonSchema)]
+pub struct Document<'a> {
+    /// In the order given.
+    targets: &'a [Target],
+    /// The path of the best survivor.
+    best: Option<String>,
+    /// Why it is the best.
+    best_reason: Option<&'a str>,
+    /// False only if the intact logs overlap every majority of the voters.
+    writes_may_be_missing: bool,
+    /// How many voters the cluster has.
+    voters: Option<usize>,
+    /// How many of their logs were given and are intact.
+    intact_logs: Option<usize>,
+    /// How many it takes to overlap every majority.
+    logs_needed: Option<usize>,
+    /// Differences that lag and compaction do not explain.
+    divergences: Vec<Divergence<'a>>,
+}
+
+/// What `check` says about one member, and where it stands.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "compare.target")]
+pub struct Target {
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(flatten)]
+    pub standing: Standing,
+}
+
+/// Two groups of members whose data differs.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "compare.divergence")]
+struct Divergence<'a> {
+    /// The paths on each side.
+    sides: [Vec<String>; 2],
+    /// The side that is right, if that can be told.
+    right: Option<Vec<String>>,
+    /// What shows that side to be right.
+    supported_by: Option<Support>,
+    /// The oldest revision at which rows differ.
+    first_revision: Option<i64>,
+    /// The keys whose rows differ there.
+    first_keys: Vec<Key>,
+    /// The keys that a client would read differently.
+    keys: Vec<Key>,
+    /// What differs outside the keys, such as a lease.
+    records: &'a [String],
+}
+
+impl<'a> Document<'a> {
+    pub fn new(targets: &'a [Target], comparison: &'a Comparison) -> Self {
+        let best = comparison.best.as_ref();
+        let coverage = comparison.coverage.as_ref();
+        Self {
+            targets,
+            best: best.and_then(|(position, _)| path_at(targets, *position)),
+            best_reason: best.map(|(_, why)| why.as_str()),
+            writes_may_be_missing: coverage.is_none_or(|coverage| !coverage.is_complete()),
+            voters: coverage.map(|coverage| coverage.voters),
+            intact_logs: coverage.map(|coverage| coverage.intact),
+            logs_needed: coverage.map(|coverage| coverage.needed),
+            divergences: comparison.divergences.iter().map(|found| Divergence::new(targets, found)).collect(),
+        }
+    }
+}
+
+impl<'a> Divergence<'a> {
+    fn new(targets: &[Target], found: &'a cluster::Divergence) -> Self {
+        let paths = |side: &Vec<usize>| side.iter().filter_map(|position| path_at(targets, *position)).collect();
+        let difference = &found.difference;
+        Self {
+            sides: found.sides.each_ref().map(paths),
+            right: found.right.and_then(|(side, _)| found.sides.get(side)).map(paths),
+            supported_by: found.right.map(|(_, support)| support),
+            first_revision: difference.first_revision,
+            first_keys: difference.first_keys.iter().cloned().map(Key).collect(),
+            keys: difference.keys.iter().cloned().map(Key).collect(),
+            records: &difference.records,
+        }
+    }
+}
+
+fn path_at(targets: &[Target], position: usize) -> Option<String> {
+    targets.get(position).map(|target| text(&target.report.path))
+}

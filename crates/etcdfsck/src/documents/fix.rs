@@ -1,0 +1,110 @@
+//! The JSON of the commands that write.
+
+use std::path::PathBuf;
+
+use etcdfsck_check::Hex;
+use etcdfsck_check::json::lossy_path;
+use etcdfsck_repair::prune::Leftover;
+use etcdfsck_repair::shrink::Figures;
+use etcdfsck_repair::{Loss, Refusal, RefusalKind, Room};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// What every command that writes says.
+#[derive(Serialize, JsonSchema)]
+pub struct Common<'a> {
+    /// The command, such as repair or member solo.
+    pub command: &'a str,
+    /// What was read.
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    /// What is or would be done, in order.
+    pub steps: &'a [String],
+    /// What else the operator should know.
+    pub notes: &'a [String],
+    /// What is gone once the plan is carried out. Any loss needs `--accept-loss`.
+    pub losses: &'a [Loss],
+    #[serde(flatten)]
+    pub refused: Refused<'a>,
+    /// Whether this run wrote the result.
+    pub applied: bool,
+    /// The new directory or file, once it is written.
+    #[serde(serialize_with = "lossy_path")]
+    pub out: Option<PathBuf>,
+    /// The undo record that was saved.
+    #[serde(serialize_with = "lossy_path")]
+    pub undo: Option<PathBuf>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Refused<'a> {
+    /// Why nothing was changed; the exit status is then 1.
+    refusal: Option<RefusalKind>,
+    /// The refusal in words.
+    reason: Option<&'a str>,
+    /// What to do instead, after a refusal.
+    safe_steps: &'a [String],
+}
+
+impl<'a> Refused<'a> {
+    pub fn by(refusal: Option<&'a Refusal>) -> Self {
+        let Some(refusal) = refusal else { return Self::default() };
+        Self { refusal: Some(refusal.kind), reason: Some(&refusal.reason), safe_steps: &refusal.safe_steps }
+    }
+}
+
+/// The plan of a command that changes a directory, and with `--apply` or `--out` its outcome.
+/// A command's own fields are absent if the run only dealt with an interrupted write.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "common.plan")]
+pub struct PlanDocument<'a> {
+    #[serde(flatten)]
+    pub common: Common<'a>,
+    /// What the write needs on each file system.
+    pub room: &'a [Room],
+    /// Where the full list of losses was saved.
+    #[serde(serialize_with = "lossy_path")]
+    pub losses_file: Option<PathBuf>,
+    #[serde(flatten)]
+    pub own: &'a OwnFields,
+}
+
+/// The fields of a plan that only one command has.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct OwnFields {
+    /// member: a digest of the resulting membership, which must be equal on all hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("nullable" = true))]
+    pub fingerprint: Option<Option<String>>,
+    /// prune: all that was found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leftovers: Option<Vec<Leftover>>,
+    /// prune: the bytes that deleting what goes frees.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freed: Option<u64>,
+    /// shrink: its figures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shrink: Option<Figures>,
+}
+
+/// What was written, or why not. `losses` is always empty and `undo` null.
+#[derive(Serialize, JsonSchema)]
+pub struct BackupDocument<'a> {
+    #[serde(flatten)]
+    pub common: Common<'a>,
+    /// The revision of what was written; null after a refusal.
+    pub revision: Option<i64>,
+    /// How many live keys it has; null after a refusal.
+    pub keys: Option<usize>,
+}
+
+/// What was written, or why not. `losses` is always empty and `undo` null.
+#[derive(Serialize, JsonSchema)]
+pub struct RestoreDocument<'a> {
+    #[serde(flatten)]
+    pub written: BackupDocument<'a>,
+    /// The new member.
+    pub member_id: Hex,
+    /// The new cluster.
+    pub cluster_id: Hex,
+}

@@ -1,0 +1,157 @@
+//! Why a command could not run: a stable code, chosen by the error's type, and a message without passwords.
+
+use std::error::Error;
+use std::path::Path;
+use std::{fmt, io};
+
+use etcdfsck_remote::live::LiveError;
+use etcdfsck_source::SourceError;
+use etcdfsck_source::config::ConfigError;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// Why the exit status is 2.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.error")]
+pub struct Failure {
+    /// For scripts.
+    code: Cause,
+    /// For people.
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// The arguments are wrong.
+    Usage,
+    /// A path does not exist.
+    NotFound,
+    /// A file or a cluster denies access, or the login failed.
+    PermissionDenied,
+    /// The path is no data directory, backend, log or backup.
+    NotEtcdData,
+    /// The path cannot serve this command, such as a backup for `repair`, or an `--out` that is taken.
+    Unsuitable,
+    /// The path holds several backups or data directories.
+    Ambiguous,
+    /// A running etcd or another tool holds the files.
+    InUse,
+    /// A configuration file cannot be understood.
+    BadConfig,
+    /// An endpoint does not answer.
+    Unreachable,
+    /// An earlier write is unfinished.
+    Unfinished,
+    /// A write was interrupted and dropped.
+    Interrupted,
+    /// Reading or writing failed in another way.
+    Io,
+    /// None of these.
+    Other,
+}
+
+impl Failure {
+    pub fn new(code: Cause, message: impl Into<String>) -> Self {
+        Self { code, message: without_logins(&message.into()) }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(Cause::Usage, message)
+    }
+
+    pub fn unsuitable(path: &Path, problem: impl fmt::Display) -> Self {
+        Self::new(Cause::Unsuitable, format!("{}: {problem}", path.display()))
+    }
+
+    /// The outermost error of a known type gives the code.
+    pub fn of(error: &anyhow::Error) -> Self {
+        Self::new(error.chain().find_map(Cause::of).unwrap_or(Cause::Other), format!("{error:#}"))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl Error for Failure {}
+
+impl Cause {
+    fn of(error: &(dyn Error + 'static)) -> Option<Self> {
+        if let Some(failure) = error.downcast_ref::<Failure>() {
+            Some(failure.code)
+        } else if let Some(error) = error.downcast_ref() {
+            Some(Self::of_io(error))
+        } else if let Some(error) = error.downcast_ref() {
+            Some(Self::of_source(error))
+        } else if let Some(error) = error.downcast_ref() {
+            Some(Self::of_write(error))
+        } else if let Some(error) = error.downcast_ref() {
+            Some(Self::of_live(error))
+        } else if let Some(ConfigError::Unreadable { cause, .. }) = error.downcast_ref() {
+            Some(Self::of_io(cause))
+        } else if error.is::<ConfigError>() || error.is::<etcdfsck_kube::ConfigError>() {
+            Some(Self::BadConfig)
+        } else if error.is::<etcdfsck_check::config::Unlocated>() {
+            Some(Self::Usage)
+        } else {
+            None
+        }
+    }
+
+    fn of_io(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            io::ErrorKind::PermissionDenied => Self::PermissionDenied,
+            _ => Self::Io,
+        }
+    }
+
+    fn of_source(error: &SourceError) -> Self {
+        match error {
+            SourceError::Io { error, .. } => Self::of_io(error),
+            SourceError::NotEtcd(_) => Self::NotEtcdData,
+            SourceError::InUse(_) => Self::InUse,
+            SourceError::Several { .. } => Self::Ambiguous,
+        }
+    }
+
+    fn of_write(error: &etcdfsck_repair::Error) -> Self {
+        use etcdfsck_repair::Error;
+        match error {
+            Error::Io { cause, .. } => Self::of_io(cause),
+            Error::InUse(_) | Error::Busy(_) => Self::InUse,
+            Error::Interrupted => Self::Interrupted,
+            Error::Unusable { .. } | Error::Refused(_) => Self::Unsuitable,
+            Error::Source(error) => Self::of_source(error),
+            Error::Unfinished(_) => Self::Unfinished,
+        }
+    }
+
+    fn of_live(error: &LiveError) -> Self {
+        match error {
+            LiveError::Usage(_) => Self::Usage,
+            LiveError::File { cause, .. } | LiveError::Io(cause) => Self::of_io(cause),
+            LiveError::Connect(_) | LiveError::TimedOut(_) => Self::Unreachable,
+            LiveError::LoginRequired | LiveError::LoginFailed | LiveError::PermissionDenied => Self::PermissionDenied,
+            LiveError::Compacted | LiveError::Unsupported(_) | LiveError::TooLarge(_) | LiveError::Refused(_) => {
+                Self::Other
+            }
+        }
+    }
+}
+
+/// Masks the `USER:PASSWORD` of a URL, which a command that takes only paths would quote in full.
+///
+/// A password can hold any character, so all from the first `://` to the last `@` goes.
+pub fn without_logins(message: &str) -> String {
+    if let Some((scheme, rest)) = message.split_once("://")
+        && let Some((login, host)) = rest.rsplit_once('@')
+        && login.split('/').next().is_some_and(|authority| authority.contains(':'))
+    {
+        return format!("{scheme}://***@{host}");
+    }
+    message.to_owned()
+}
