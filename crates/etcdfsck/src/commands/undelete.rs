@@ -9,7 +9,7 @@ use etcdfsck_check::json::{lossy_path, named};
 use etcdfsck_check::words::{count, defuse, escape, shell_path};
 use etcdfsck_kube::ObjectKey;
 use etcdfsck_model::Member;
-use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
+use etcdfsck_model::past::{Api, Certainty, DeletedKey, KeyVersion, LastValue, Present, deleted_keys};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -92,6 +92,27 @@ pub struct Deleted<'a> {
     written: Option<Written>,
 }
 
+impl<'a> Deleted<'a> {
+    fn new(gone: &'a DeletedKey<'_>, last: &LastValue<'_>, written: Option<Written>) -> Self {
+        let deletion = gone.deletion.as_ref();
+        let user = deletion.map_or(&[][..], |deletion| deletion.user);
+        Self {
+            key: named::Key(&gone.key),
+            api: gone.api,
+            revision: last.version.revision.map(|revision| revision.main),
+            deleted_revision: deletion.and_then(|deletion| deletion.revision).map(|revision| revision.main),
+            deleted_index: deletion.and_then(KeyVersion::log_index),
+            deleted_by: (!user.is_empty()).then_some(named::DeletedBy(user)),
+            size: last.bytes().len(),
+            lease: lease_id(last.version.lease),
+            sources: last.version.sources.iter().map(Place::of).collect(),
+            certainty: last.version.certainty,
+            may_be_outdated: last.may_be_outdated,
+            written,
+        }
+    }
+}
+
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
@@ -99,56 +120,25 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let mut export = args.out.as_ref().map(|directory| Export::plan(directory, input.files(), keyring)).transpose()?;
     let member = with_progress(|| Member::read(input.files()));
     let view = View::of(&member);
-    let is_live = |api, key: &[u8]| match api {
-        Api::V3 => view.state.keys.get(key).is_some(),
-        Api::V2 => member.cluster.store.nodes.contains_key(&format!("/1{}", String::from_utf8_lossy(key))),
-    };
+    let present = Present { state: &view.state, has_all_keys: view.has_all_keys() };
     let is_in_namespace = |key: &[u8]| {
         args.namespace.as_ref().is_none_or(|name| ObjectKey::parse(key).is_some_and(|key| key.belongs_to(name)))
     };
-    let past = Past::of(&member, |api, key| {
-        key.starts_with(&prefix) && args.key.includes(api) && is_in_namespace(key) && !is_live(api, key)
-    });
+    let is_wanted = |api, key: &[u8]| key.starts_with(&prefix) && args.key.includes(api) && is_in_namespace(key);
 
     let (mut listing, mut failures, mut valueless) = (Listing::begin(out, "deleted")?, Vec::new(), 0_u64);
-    for ((api, key), versions) in &past.0 {
-        let last = versions.iter().rfind(|version| version.certainty != Certainty::Unknown);
-        let deletion = last.filter(|last| last.value.is_none());
-        // Without a deletion to show for it, a key is only known to be gone if no live key can have been overlooked.
-        let is_gone = match (deletion, api) {
-            (Some(_), _) => true,
-            (None, Api::V3) => view.has_all_keys() && last.and_then(KeyVersion::log_index) <= Some(view.state.index),
-            (None, Api::V2) => member.cluster_is_certain,
-        };
-        let Some((version, value, may_be_outdated)) = last_value(versions).filter(|_| is_gone) else {
-            valueless += u64::from(is_gone && last.is_some());
+    for gone in deleted_keys(&member, present, is_wanted) {
+        let Some(last) = &gone.last_value else {
+            valueless += 1;
             continue;
         };
-        let written = export.as_mut().map(|export| export.add(*api, key, value)).transpose()?;
-        failures.extend(
-            written
-                .as_ref()
-                .and_then(|written| written.no_manifest.as_ref())
-                .map(|why| format!("no manifest for {}: {why}", escape(key))),
-        );
-        let deleted = Deleted {
-            key: named::Key(key),
-            api: *api,
-            revision: version.revision.map(|revision| revision.main),
-            deleted_revision: deletion.and_then(|deletion| deletion.revision).map(|revision| revision.main),
-            deleted_index: deletion.and_then(KeyVersion::log_index),
-            deleted_by: deletion
-                .filter(|deletion| !deletion.user.is_empty())
-                .map(|deletion| named::DeletedBy(deletion.user)),
-            size: value.len(),
-            lease: lease_id(version.lease),
-            sources: version.sources.iter().map(Place::of).collect(),
-            certainty: version.certainty,
-            may_be_outdated,
-            written,
-        };
+        let written = export.as_mut().map(|export| export.add(gone.api, &gone.key, last.bytes())).transpose()?;
+        if let Some(Written { no_manifest: Some(why), .. }) = &written {
+            failures.push(format!("no manifest for {}: {why}", escape(&gone.key)));
+        }
+        let deleted = Deleted::new(&gone, last, written);
         let is_first = listing.len() == 0;
-        listing.push(&deleted, |out| write_text(out, &deleted, version, is_first))?;
+        listing.push(&deleted, |out| write_text(out, &deleted, &last.version, is_first))?;
     }
 
     let found = listing.len();
@@ -174,22 +164,6 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let summary = Summary { count: found, without_value: valueless, script: next.map(|(_, script)| script) };
     let exit = listing.finish(&summary, &missing)?;
     Ok(if found == 0 { Exit::Problem } else { exit })
-}
-
-/// The newest committed value that is known to have been written, and whether a later one may have existed.
-fn last_value<'v, 'a>(versions: &'v [KeyVersion<'a>]) -> Option<(&'v KeyVersion<'a>, &'v [u8], bool)> {
-    let values = || {
-        versions
-            .iter()
-            .rev()
-            .filter(|version| version.is_committed)
-            .filter_map(|version| Some((version, version.value.as_deref()?)))
-    };
-    let (newest, _) = values().next()?;
-    let (version, value) = values().find(|(version, _)| version.certainty != Certainty::Unknown)?;
-    // The backend and the log keep all that follows a version of theirs. Freed pages and snapshots are mere samples.
-    let is_sample = version.sources.iter().all(|source| matches!(source, Source::FreedPage(_) | Source::Snapshot(_)));
-    Some((version, value, is_sample || !std::ptr::eq(version, newest)))
 }
 
 fn write_text(out: &mut Output, deleted: &Deleted<'_>, version: &KeyVersion<'_>, is_first: bool) -> io::Result<()> {
