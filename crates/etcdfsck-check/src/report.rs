@@ -17,7 +17,7 @@ pub struct Report {
     pub path: PathBuf,
     /// What the path turned out to be.
     pub kind: Kind,
-    /// What etcd would do. wrong-data: it boots, but serves wrong data or drops writes. For a backup, what a member restored from it would do.
+    /// What etcd would do. For a backup, what a member restored from it would do.
     pub restart: Restart,
     /// What etcd would log as it fails, or what it would silently do wrong.
     pub restart_message: Option<String>,

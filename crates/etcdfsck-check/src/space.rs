@@ -82,6 +82,7 @@ impl Parts {
     }
 }
 
+/// The room that some keys take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[schemars(rename = "space.usage")]
 pub struct Usage {
@@ -128,6 +129,7 @@ pub struct Group {
     pub usage: Usage,
 }
 
+/// The room that one key takes.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "space.key")]
 pub struct KeyUsage {

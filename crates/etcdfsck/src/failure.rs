@@ -41,7 +41,7 @@ pub enum Cause {
     BadConfig,
     /// An endpoint does not answer.
     Unreachable,
-    /// An earlier write is unfinished.
+    /// A write is unfinished; run its command again.
     Unfinished,
     /// A write was interrupted and dropped.
     Interrupted,
@@ -154,4 +154,45 @@ pub fn without_logins(message: &str) -> String {
         return format!("{scheme}://***@{host}");
     }
     message.to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+    use etcdfsck_repair::Error as WriteError;
+
+    use super::*;
+
+    /// The causes that are hard to bring about from the command line.
+    #[test]
+    fn the_code_follows_the_type_of_the_error_and_not_its_text() {
+        let denied = || io::Error::from(io::ErrorKind::PermissionDenied);
+        let cases = [
+            (anyhow!(denied()), Cause::PermissionDenied),
+            (anyhow!(SourceError::io(Path::new("db"), denied())), Cause::PermissionDenied),
+            (anyhow!(WriteError::Io { action: "open", path: "db".into(), cause: denied() }), Cause::PermissionDenied),
+            (anyhow!(LiveError::LoginFailed), Cause::PermissionDenied),
+            (anyhow!(WriteError::Busy("data".into())), Cause::InUse),
+            (anyhow!(WriteError::Interrupted), Cause::Interrupted),
+            (anyhow!(WriteError::Unfinished(WriteError::Interrupted.into())), Cause::Unfinished),
+            (anyhow!(LiveError::TimedOut(Default::default())), Cause::Unreachable),
+            (anyhow!("permission denied"), Cause::Other),
+        ];
+        for (error, code) in cases {
+            // As an error comes out of `diff`.
+            let boxed = anyhow::Error::from_boxed(error.context("while reading").into());
+            assert_eq!(Failure::of(&boxed).code, code, "{boxed:#}");
+        }
+    }
+
+    #[test]
+    fn a_login_is_masked_and_nothing_else() {
+        assert_eq!(
+            without_logins("https://root:p@s/s w@host:2379: no such file"),
+            "https://***@host:2379: no such file"
+        );
+        for message in ["s3://bucket/backup@1: no such object", "backup@12:30.db: not found"] {
+            assert_eq!(without_logins(message), message);
+        }
+    }
 }

@@ -56,7 +56,7 @@ pub type Counts = BTreeMap<Fate, u64>;
 pub struct Difference {
     #[serde(flatten)]
     pub key: Key,
-    /// What became of it; see counts.
+    /// What became of it.
     pub fate: Fate,
     /// Its mod_revision in OLD.
     pub old_revision: Option<i64>,

@@ -91,7 +91,7 @@ fn load_cache(path: &Path) -> anyhow::Result<Cache> {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         bytes => bytes.with_context(|| path.display().to_string())?,
     };
-    Cache::parse(&bytes).context(Failure::unsuitable(path, "exists and is not an audit cache"))
+    Ok(Cache::parse(&bytes).ok_or_else(|| Failure::unsuitable(path, "exists and is not an audit cache"))?)
 }
 
 fn save_cache(cache: &Cache, path: &Path) -> anyhow::Result<()> {

@@ -40,6 +40,7 @@ pub struct Document<'a> {
     keys_omitted: u64,
 }
 
+/// One side of the move.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "diff.side")]
 pub struct Described {
@@ -62,6 +63,7 @@ pub struct Described {
     findings: Findings,
 }
 
+/// The keys under one prefix, which is in `key`.
 #[derive(Serialize, JsonSchema)]
 struct Prefix<'a> {
     #[serde(flatten)]
@@ -71,6 +73,7 @@ struct Prefix<'a> {
     counts: &'a Counts,
 }
 
+/// A key that differs.
 #[derive(Serialize, JsonSchema)]
 struct Listed<'a> {
     #[serde(flatten)]

@@ -81,7 +81,7 @@ impl Schemas {
             let Ok(schema) = <&mut Schema>::try_from(schema) else { continue };
             simplify::all(schema, &definitions);
             let mut finish = RecursiveTransform(|part: &mut Schema| {
-                part.remove("nullable");
+                simplify::tidy(part);
                 refer_from(file, part);
             });
             finish.transform(schema);

@@ -35,7 +35,7 @@ fn write_out_unpublished(schema: &mut Schema, definitions: &Map<String, Value>) 
     absorb(schema, definition.to_value());
 }
 
-/// Gives an enum of plain variants `examples`, or `enum` if it is closed. What they mean goes into its description.
+/// Gives an enum of plain variants `examples`, or `enum` if it is closed. What they mean is kept for [`tidy`].
 pub fn list_variants(schema: &mut Schema) {
     let groups = match (schema.get("oneOf"), schema.get("enum")) {
         (Some(Value::Array(groups)), _) => groups.clone(),
@@ -49,7 +49,11 @@ pub fn list_variants(schema: &mut Schema) {
             (Value::Array(names), _) => values.extend_from_slice(names),
             (_, Value::String(name)) => {
                 values.push(name.as_str().into());
-                meanings.extend(group["description"].as_str().map(|meaning| format!("`{name}`: {meaning}")));
+                meanings.extend(
+                    group["description"]
+                        .as_str()
+                        .map(|meaning| format!("`{name}`: {}.", meaning.trim_end_matches('.'))),
+                );
             }
             _ => return,
         }
@@ -63,8 +67,8 @@ pub fn list_variants(schema: &mut Schema) {
     } else {
         absorb(schema, json!({"type": "string", "examples": values}));
     }
-    for meaning in meanings {
-        absorb(schema, json!({"description": meaning}));
+    if !meanings.is_empty() {
+        schema.insert("meanings".into(), meanings.join(" ").into());
     }
 }
 
@@ -112,16 +116,19 @@ fn inside_option(schema: &Schema) -> Option<Value> {
     }
 }
 
-/// Adds the keywords of `other` that `schema` lacks, and appends its description.
+/// Adds the keywords of `other` that `schema` lacks. So a field's description outranks that of its type.
 fn absorb(schema: &mut Schema, other: Value) {
     let Value::Object(other) = other else { return };
     for (keyword, value) in other {
-        match (schema.get_mut(keyword.as_str()), value) {
-            (Some(Value::String(own)), Value::String(more)) if keyword == "description" => {
-                *own = format!("{own} {more}")
-            }
-            (Some(_), _) => {}
-            (None, value) => drop(schema.insert(keyword, value)),
-        }
+        schema.ensure_object().entry(keyword).or_insert(value);
+    }
+}
+
+/// Takes away the keywords that only this module knows. To be run on every part, once [`all`] is done.
+pub fn tidy(schema: &mut Schema) {
+    schema.remove("nullable");
+    if let Some(Value::String(meanings)) = schema.remove("meanings") {
+        let description = schema.get("description").and_then(Value::as_str).unwrap_or_default();
+        schema.insert("description".into(), format!("{description} {meanings}").trim_start().into());
     }
 }

@@ -41,7 +41,7 @@ pub struct Inspection<'a> {
     pub keys: usize,
     /// Keys in the v2 store.
     pub v2_keys: usize,
-    /// Null without a sound backend.
+    /// Spelled as by `etcdutl snapshot status`; null without a sound backend.
     pub snapshot_status: Option<Status>,
     /// Of the file.
     pub hashkv: Option<HashKv>,

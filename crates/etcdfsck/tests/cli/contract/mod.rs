@@ -1,5 +1,6 @@
 //! What scripts rely on: the JSON Schema, command lines, exit codes, finding codes and stored formats.
 
+mod errors;
 mod exit_status;
 mod library;
 pub mod metrics;
