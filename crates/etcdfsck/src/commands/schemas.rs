@@ -41,6 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     schemas.listing::<wal::Record, wal::Summary>("wal", "entries");
     schemas.may_precede_failure::<etcdfsck_check::Report>("check", "targets");
 
+    std::fs::create_dir_all(&args.dir).with_context(|| args.dir.display().to_string())?;
     for (name, schema) in schemas.into_files() {
         let path = args.dir.join(format!("{name}.json"));
         std::fs::write(&path, format!("{schema:#}\n")).with_context(|| path.display().to_string())?;

@@ -31,7 +31,11 @@ pub struct Schemas {
 impl Schemas {
     pub fn new() -> Self {
         let mut generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
-        let base64 = json!({"description": "Bytes in standard base64, with padding.", "type": "string", "contentEncoding": "base64"});
+        let base64 = json!({
+            "description": "Bytes in standard base64, with padding.",
+            "type": "string",
+            "contentEncoding": "base64",
+        });
         generator.definitions_mut().insert("common.base64".into(), base64);
         let common = json!({
             "title": "Shared definitions of etcdfsck",
