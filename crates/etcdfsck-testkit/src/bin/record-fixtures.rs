@@ -1,54 +1,133 @@
 //! Has real servers write `testdata/recorded` and `testdata/damaged` anew. Every recording differs.
+//!
+//! The arguments name what to record, such as `damaged` or `3.5-cluster`. Without any, it is everything.
 
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use etcdfsck_testkit::fixtures::testdata;
-use etcdfsck_testkit::{Member, Series, Served, Workload, files, scratch};
+use anyhow::{Context, Result, bail};
+use etcdfsck_testkit::fixtures::{Recording, Shape, testdata};
+use etcdfsck_testkit::{Client, Cluster, Member, Series, Served, Workload, files, scratch, wait_until};
 use liblzma::write::XzEncoder;
 
+const SNAPSHOT_FLAGS: [&str; 2] = ["--snapshot-count=100", "--max-snapshots=3"];
+
 fn main() -> Result<()> {
-    record_damaged_sample()?;
-    for series in Series::ALL {
-        record(series, false)?;
-        record(series, true)?;
+    let mut names: Vec<String> = std::env::args().skip(1).collect();
+    if names.is_empty() {
+        names.push("damaged".to_owned());
+        names.extend(Recording::all().iter().map(Recording::to_string));
+    }
+    for name in names {
+        if name == "damaged" {
+            record_damaged_sample()?;
+        } else if let Some(recording) = Recording::all().into_iter().find(|it| it.to_string() == name) {
+            record(recording)?;
+        } else {
+            bail!("there is no recording named {name}");
+        }
     }
     Ok(())
 }
 
-fn record(series: Series, purged: bool) -> Result<()> {
+fn record(recording: Recording) -> Result<()> {
     let root = scratch()?;
-    let member = Member::new(series, root.path().join("data"))?.flag("--snapshot-count=100").flag("--max-snapshots=3");
-    let mut workload = Workload::new(series as u64).with_keys(200);
+    match recording.shape {
+        Shape::WholeLog | Shape::PurgedLog => record_sole_voter(recording, root.path())?,
+        Shape::Cluster => record_cluster(recording, root.path())?,
+    }
+    pack(root.path(), &testdata(&recording.archive()))
+}
+
+fn record_sole_voter(recording: Recording, root: &Path) -> Result<()> {
+    let mut member = Member::new(recording.series, root.join("data"))?;
+    member.flags.extend(SNAPSHOT_FLAGS.map(String::from));
+    let mut workload = Workload::new(recording.series as u64).with_keys(200);
 
     let server = member.start()?;
-    server.client().add_user("app", "made-up", "/app/", "/app0")?;
+    write_first_half(server.client(), &mut workload, recording.shape, root)?;
+    server.stop()?;
+
+    let server = if recording.shape == Shape::PurgedLog { member.start_purging()? } else { member.start()? };
+    write_second_half(server.client(), &mut workload, &member.data_dir, root)?;
+    server.stop()
+}
+
+fn record_cluster(recording: Recording, root: &Path) -> Result<()> {
+    let mut cluster = Cluster::new(recording.series, root, 3, &SNAPSHOT_FLAGS)?;
+    let mut workload = Workload::new(100 + recording.series as u64).with_keys(200);
+
+    cluster.start_all()?;
+    write_first_half(cluster.client(0), &mut workload, recording.shape, root)?;
+    cluster.settle()?;
+    cluster.stop_all()?;
+
+    start_purging(&mut cluster)?;
+    write_second_half(cluster.client(0), &mut workload, &cluster.members[0].data_dir, root)?;
+    cluster.settle()?;
+    cluster.stop(0)?;
+
+    cluster.leader()?;
+    workload.run(cluster.client(1), 25)?;
+    save_served(cluster.client(1), &root.join("served-later.json"))?;
+    cluster.client(1).save_backup(&root.join("later.db"))?;
+    cluster.settle()?;
+    cluster.stop_all()?;
+
+    // On copies, so that the recorded peers keep their history.
+    let copies = scratch()?;
+    for peer in &mut cluster.members[1..] {
+        let copy = copies.path().join(&peer.name);
+        files::sparse_copy(&peer.data_dir, &copy)?;
+        peer.data_dir = copy;
+    }
+    cluster.start(&[1, 2])?;
+    let client = cluster.client(1);
+    client.compact(client.revision()?)?;
+    client.save_backup(&root.join("compacted.db"))?;
+    cluster.stop_all()
+}
+
+/// Starts every member and waits until each has purged its first segment.
+fn start_purging(cluster: &mut Cluster) -> Result<()> {
+    let mut first_segments = Vec::new();
+    for member in &mut cluster.members {
+        first_segments.push(files::segments(&member.data_dir)?.remove(0));
+        member.flags.push("--max-wals=1".to_owned());
+    }
+    cluster.start_all()?;
+    wait_until("etcd purges the oldest segments", || Ok(first_segments.iter().all(|segment| !segment.exists())))
+}
+
+/// Ends with a compaction and `earlier.db`.
+fn write_first_half(client: &Client, workload: &mut Workload, shape: Shape, root: &Path) -> Result<()> {
+    client.add_user("app", "made-up", "/app/", "/app0")?;
     for number in 0..10 {
-        server.client().put(format!("/early/{number}"), workload.text(200))?;
+        client.put(format!("/early/{number}"), workload.text(200))?;
     }
-    workload.run(server.client(), 150)?;
-    if purged {
-        server.client().fill_segment()?;
+    workload.run(client, 150)?;
+    if shape != Shape::WholeLog {
+        client.fill_segment()?;
     }
-    workload.run(server.client(), 120)?;
-    server.client().put("/large", workload.text(20_000))?;
-    workload.compact(server.client(), 80)?;
-    server.client().save_backup(&root.path().join("earlier.db"))?;
-    server.stop()?;
+    workload.run(client, 120)?;
+    client.put("/large", workload.text(20_000))?;
+    workload.compact(client, 80)?;
+    client.save_backup(&root.join("earlier.db"))
+}
 
-    let server = if purged { member.start_purging()? } else { member.start()? };
-    workload.run(server.client(), 150)?;
+/// Ends with `served.json` and `backup.db`.
+fn write_second_half(client: &Client, workload: &mut Workload, data_dir: &Path, root: &Path) -> Result<()> {
+    workload.run(client, 150)?;
     // The newest raft snapshot must not be the end of the log.
-    while !(20..60).contains(&(server.client().status()?.commit_index - newest_snapshot(&member.data_dir)?)) {
-        workload.run(server.client(), 1)?;
+    while !(20..60).contains(&(client.status()?.commit_index - newest_snapshot(data_dir)?)) {
+        workload.run(client, 1)?;
     }
-    fs::write(root.path().join("served.json"), serde_json::to_vec(&Served::read(server.client())?)?)?;
-    server.client().save_backup(&root.path().join("backup.db"))?;
-    server.stop()?;
+    save_served(client, &root.join("served.json"))?;
+    client.save_backup(&root.join("backup.db"))
+}
 
-    let shape = if purged { "purged-log" } else { "whole-log" };
-    pack(root.path(), &testdata(&format!("recorded/{series}-{shape}.tar.xz")))
+fn save_served(client: &Client, file: &Path) -> Result<()> {
+    Ok(fs::write(file, serde_json::to_vec(&Served::read(client)?)?)?)
 }
 
 fn newest_snapshot(data_dir: &Path) -> Result<u64> {
