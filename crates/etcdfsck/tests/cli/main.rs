@@ -16,6 +16,7 @@ mod hostile;
 mod look;
 mod manual;
 mod mutations;
+mod quick;
 mod repair_damage;
 mod replay_corners;
 pub mod run;
