@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use etcdfsck_testkit::fixtures::{self, Fixture, Recording};
 use etcdfsck_testkit::{Damage, Result, files, scratch};
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -70,8 +71,10 @@ impl Case {
         for recording in Recording::all() {
             cases.extend(Self::of_recording(recording)?);
         }
-        for sample in &SAMPLES {
-            let unpacked = Arc::new(fixtures::unpack(sample.archive)?);
+        // Some hold hundreds of megabytes of preallocated zeros.
+        let samples = SAMPLES.par_iter().map(|sample| fixtures::unpack(sample.archive)).collect::<Result<Vec<_>>>()?;
+        for (sample, unpacked) in SAMPLES.iter().zip(samples) {
+            let unpacked = Arc::new(unpacked);
             for data_dir in sample.data_dirs {
                 cases.push(Self::as_it_is(sample.name, &unpacked, data_dir));
             }
