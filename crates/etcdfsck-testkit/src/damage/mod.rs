@@ -1,5 +1,6 @@
 //! Named, seeded damage to a sound data directory.
 
+mod buckets;
 mod survey;
 
 use std::collections::HashMap;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 
+pub use buckets::{Bucket, edit_bucket};
 pub use survey::{BackendSurvey, LoggedRecord, StoredRow, survey_backend, survey_log};
 
 use crate::files;

@@ -5,6 +5,7 @@ mod check_damage;
 mod check_healthy;
 mod check_kubernetes;
 mod cluster;
+mod codes;
 mod config;
 mod contract;
 mod diff;

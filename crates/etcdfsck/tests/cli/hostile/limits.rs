@@ -18,7 +18,7 @@ use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Result, Series, files, scratch};
 
 use super::{SEGMENT, run_under, sound_in};
-use crate::forge::append_entry;
+use crate::forge::{append_entry, field, put};
 use crate::run::Run;
 
 /// The kernel ends a run that passes a cap with a signal, which fails the test.
@@ -28,18 +28,6 @@ fn capped(line: &str, dir: &Path) -> Run {
     // Each thread's stack counts as data.
     command.args(["--data=268435456", "--cpu=30", "--core=0", "timeout"]).env("RAYON_NUM_THREADS", "2");
     run_under(command, line, dir)
-}
-
-fn varint(number: usize) -> Vec<u8> {
-    if number < 0x80 { vec![number as u8] } else { [vec![number as u8 | 0x80], varint(number >> 7)].concat() }
-}
-
-fn field(number: usize, content: &[u8]) -> Vec<u8> {
-    [&varint(number << 3 | 2), &varint(content.len()), content].concat()
-}
-
-fn put(key: &str, value: &[u8]) -> Vec<u8> {
-    [field(1, key.as_bytes()), field(2, value)].concat()
 }
 
 /// Commits one more entry, which the backend has yet to apply. Gives the offset of its record.

@@ -79,7 +79,7 @@ fn sound_in(root: &Path) -> Result<PathBuf> {
 }
 
 /// `None`, with a word to say so, where this machine cannot set the scene; under CI that fails.
-fn or_left_out<T>(scene: Result<T>) -> Option<T> {
+pub fn or_left_out<T>(scene: Result<T>) -> Option<T> {
     let reason = match scene {
         Ok(scene) => return Some(scene),
         Err(reason) => reason,
