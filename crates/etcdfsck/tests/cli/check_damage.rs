@@ -4,6 +4,7 @@ use anyhow::ensure;
 use etcdfsck_testkit::damage::Harm;
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Damage, Member, Result, Series, Verdict, files, for_each_case, sweep_size};
+use serde_json::Value;
 
 use crate::etcdfsck_json;
 use crate::run::{Run, key_of};
@@ -61,22 +62,42 @@ fn verdicts_match_the_real_server() -> Result<()> {
     })
 }
 
-/// Whether a finding is about the damaged kind of file, and names the key if a single row was hit.
+/// Whether a finding has a code that fits the damage, and names the key if a single row was hit.
 fn is_located(run: &Run, harm: &Harm) -> bool {
-    let findings = run.findings();
-    if let Some(key) = &harm.key {
-        let mut named = findings.iter().filter_map(|finding| finding["evidence"]["keys"].as_array()).flatten();
-        return named.any(|named| key_of(named) == *key);
+    let codes = codes_for(harm.kind);
+    run.findings().iter().any(|finding| {
+        let fits = codes.iter().any(|code| finding["code"] == *code);
+        fits && harm.key.as_ref().is_none_or(|key| names_key(finding, key))
+    })
+}
+
+fn names_key(finding: &Value, key: &[u8]) -> bool {
+    finding["evidence"]["keys"].as_array().into_iter().flatten().any(|named| key_of(named) == key)
+}
+
+/// The codes of which `check` must give one. Where there are several, it depends on the spot that was hit.
+fn codes_for(kind: Damage) -> &'static [&'static str] {
+    match kind {
+        Damage::WalTornTail => &["wal-torn-tail"],
+        Damage::WalFlipEntry => &["wal-checksum"],
+        Damage::WalFlipLength | Damage::WalTruncated => &["wal-unreadable"],
+        // The block may begin inside a record or at its length word.
+        Damage::WalZeroBlock => &["wal-checksum", "wal-unreadable"],
+        Damage::WalLostTail => &["wal-entries-lost"],
+        Damage::WalLastSegmentEmpty => &["wal-segment-empty"],
+        Damage::WalDirMissing => &["wal-missing"],
+        Damage::SnapFlip | Damage::SnapEmpty => &["snap-damaged"],
+        Damage::SnapMissing | Damage::SnapsAllMissing => &["snap-missing"],
+        Damage::DbMissing | Damage::DbEmpty => &["db-missing"],
+        Damage::DbTruncated => &["db-truncated"],
+        Damage::DbNewerMetaZeroed | Damage::DbBothMetasZeroed => &["db-meta"],
+        Damage::DbZeroLeaf | Damage::DbZeroBranch | Damage::DbMisplacedLeaf => &["db-page"],
+        // An overflow page has no header, so only the rows on it show the garbage.
+        Damage::DbGarbagePage => &["db-page", "db-row", "db-row-differs"],
+        Damage::DbFlipValue | Damage::DbFlipKey => &["db-row-differs"],
+        Damage::DbIndexTooHigh => &["db-consistent-index"],
+        Damage::DbRolledBack => &["db-behind-snapshot"],
     }
-    let prefixes: &[&str] = match harm.kind {
-        // An index beyond the log and a log that ends early look alike.
-        Damage::DbIndexTooHigh | Damage::WalLostTail => &["db-consistent-index", "wal-entries-lost"],
-        kind if Damage::WAL.contains(&kind) => &["wal-"],
-        kind if Damage::SNAP.contains(&kind) => &["snap-"],
-        _ => &["db-"],
-    };
-    let mut codes = findings.iter().filter_map(|finding| finding["code"].as_str());
-    codes.any(|code| prefixes.iter().any(|prefix| code.starts_with(prefix)))
 }
 
 #[test]
