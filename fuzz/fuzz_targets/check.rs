@@ -3,20 +3,20 @@
 #![no_main]
 
 use etcdfsck_check::space::Space;
-use etcdfsck_check::{Options, examine};
+use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_fuzz::{Image, Input};
 use etcdfsck_model::past::Past;
-use etcdfsck_model::{Member, Version};
+use etcdfsck_model::Version;
 use etcdfsck_source::Files;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Input(bytes);
     let data = Image::chosen_by(&mut input).write();
     let Ok(files) = Files::open(&data, None) else { return };
-    let member = Member::read(&files);
     // The length is the one choice that no edit uses.
     let version = (bytes.len() % 16 < 8).then(|| Version::newest_of(3, (bytes.len() % 8) as _));
-    serde_json::to_vec(&examine(&member, &Options { version, ..Options::default() })).unwrap();
+    let Diagnosis { member, report, .. } = Diagnosis::new(&files, &Options { version, ..Options::default() });
+    serde_json::to_vec(&report).unwrap();
     Past::of(&member, |_, _| true);
     Space::measure(&member, 2, 5);
 });

@@ -13,7 +13,7 @@ static KEYRING: LazyLock<Keyring> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(key) = ObjectKey::parse(bytes) {
-        let _ = (key.marks_cluster(), key.needs_lease(), key.belongs_to("default"));
+        let _ = (key.needs_lease(), key.belongs_to("default"));
     }
     let _ = verify(bytes);
     if let Ok(object) = decode(b"/registry/secrets/default/a", bytes, &KEYRING) {

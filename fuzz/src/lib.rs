@@ -41,6 +41,6 @@ pub fn file(name: &str, bytes: &[u8]) -> PathBuf {
 /// Checks `path` if it is recognised, and serialises the report.
 pub fn check(path: &Path) {
     if let Ok(files) = etcdfsck_source::Files::open(path, None) {
-        serde_json::to_vec(&etcdfsck_check::check(&files, &Default::default())).unwrap();
+        serde_json::to_vec(&etcdfsck_check::Diagnosis::of(&files).report).unwrap();
     }
 }

@@ -1,95 +1,91 @@
-//! Runs every pass over one target and gathers the report.
+//! Runs every pass over one member and gathers the report.
 
 use etcdfsck_model::replay::State;
 use etcdfsck_model::{Bitmap, Member, Version};
 use etcdfsck_source::{Files, Kind};
 
+use crate::advice::fit_to_target;
 use crate::boot::{self, Prediction};
+use crate::catalogue::Concern;
 use crate::catalogue::directory::{START_FAILS, WRITE_UNFINISHED};
 use crate::catalogue::migration::MANAGER_STATE;
 use crate::outline::{PageMap, Timeline};
-use crate::passes::backup::Aside;
+use crate::passes::copies::Dispute;
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
-use crate::{Finding, Findings, Report, Restart, passes};
+use crate::{Finding, Findings, Options, Report, Restart, Source, Subject, passes};
 
-#[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
-    /// The etcd that will start; by default the newest of the series that wrote the files.
-    pub version: Option<Version>,
-    /// A directory without data is a first start.
-    pub allow_empty: bool,
-    /// Backups or peers, as second copies of the values.
-    pub copies: &'a [Member<'a>],
+pub(crate) struct Examined {
+    pub report: Report,
+    /// The rows of the backend that its own log confirms.
+    pub logged: Bitmap,
+    pub disputes: Vec<Dispute>,
+    pub undecodable: Vec<u64>,
 }
 
-/// The full check.
-pub fn check(files: &Files, options: &Options<'_>) -> Report {
-    check_and(files, options, |_| ()).0
-}
-
-/// The full check, and a look at the member while it is loaded.
-pub fn check_and<T>(files: &Files, options: &Options<'_>, look: impl FnOnce(&Member<'_>) -> T) -> (Report, T) {
-    std::thread::scope(|scope| {
-        let trailer = Aside::start(scope, files);
-        let mut member = Member::read(files);
-        member.version =
-            options.version.filter(|asked| asked.series() == member.version.series()).unwrap_or(member.version);
-        let (mut report, seen) = (examine(&member, options), look(&member));
-        if let Some(finding) = trailer.and_then(Aside::finish) {
-            if finding.severity == crate::Severity::Error {
-                (report.restart, report.restart_message) =
-                    (Restart::Refuses, finding.evidence.expected.as_ref().map(|_| "expected sha256".into()));
-            }
-            report.findings.push(finding);
-        }
-        (report, seen)
-    })
-}
-
-/// Everything but a backup's SHA-256, for a member that is loaded already.
-pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
+/// Everything but a backup's SHA-256. `version` is the etcd that will start.
+pub(crate) fn examine(
+    member: &Member<'_>,
+    sources: &[Source<'_>],
+    version: Version,
+    options: &Options<'_>,
+) -> Examined {
     let (files, backend) = (member.files, &member.backend);
     if is_left_by_a_failed_first_start(member) {
-        return examine(&Member::read(&Files::absent(&files.root)), options);
+        let absent = Files { name: files.name.clone(), ..Files::absent(&files.root) };
+        return examine(&Member::read(&absent), &[], version, options);
     }
-    let declared = options.version.or_else(|| passes::manager::declared_version(files.volume.as_ref()?));
-    let version = declared.unwrap_or(member.version);
     let is_comparable = backend.has_all_records() && !files.segments.is_empty();
     // Replay is serial, so all that does not need it runs beside it.
-    let (replay, (row_faults, (summary, of_state))) = rayon::join(
+    let (replay, (row_faults, served)) = rayon::join(
         || is_comparable.then(|| member.replay()),
-        || (passes::rows::survey(member), backend.meta.map(|_| examine_served(member)).unzip()),
+        || (member.row_faults(), backend.meta.map(|_| examine_served(member))),
     );
-
-    // Findings about the data are kept apart at first: they decide whether a start serves the right data.
-    let mut data = Findings::default();
-    passes::backend::check(member, replay.as_ref(), &row_faults, &mut data);
-    passes::rows::check(member, &row_faults, &mut data);
-    if let Some(replay) = &replay {
-        passes::replay::check(member, replay, &mut data);
-    }
-    let mut verified =
-        replay.as_ref().map_or_else(|| Bitmap::new(backend.history.rows().len()), |replay| replay.verified.clone());
-    options.copies.iter().for_each(|copy| passes::copies::check(member, copy, &mut verified, &mut data));
+    let logged = match &replay {
+        Some(replay) => replay.verified.clone(),
+        None => Bitmap::new(backend.history.rows().len()),
+    };
 
     let mut findings = Findings::default();
     passes::container::check(files, &mut findings);
     passes::directory::check(member, version, options.allow_empty, &mut findings);
-    passes::log::check(member, replay.as_ref(), &mut findings);
+    passes::log::check(member, &mut findings);
+    let undecodable = passes::log::check_entries(member, replay.as_ref(), &mut findings);
     passes::snaps::check(member, version, &mut findings);
     passes::membership::check(member, version, &mut findings);
+    let (summary, of_state) = served.unzip();
     findings.extend(of_state.unwrap_or_default());
     if let Some(volume) = &files.volume {
         passes::manager::check(volume, member, options.allow_empty, &mut findings);
     }
-    let allow_empty = options.allow_empty && !findings.has(&MANAGER_STATE);
-    let facts = boot::Facts { member, replay: replay.as_ref(), data: &data, allow_empty };
-    let Prediction { mut restart, mut message } = boot::judge(&facts, version, declared.is_none(), &mut findings);
-    findings.extend(data);
+    passes::backend::check_file(member, &mut findings);
+
+    // Findings about the content are kept apart at first: they decide whether a start serves the right data.
+    let mut content = Findings::default();
+    passes::backend::check(member, replay.as_ref(), &row_faults, &mut content);
+    passes::rows::check(member, &row_faults, &mut content);
+    if let Some(replay) = &replay {
+        passes::replay::check(member, replay, &mut content);
+    }
+    let (verified, disputes) = passes::copies::check(member, &logged, sources, &mut content);
+
+    let facts = boot::Facts {
+        member,
+        serves_wrong_data: content.iter().any(|finding| finding.is_error() && finding.concern() != Concern::Log),
+        undecodable: &undecodable,
+        is_removed: sources.iter().any(|source| member.is_removed_by(source.member())),
+        allow_empty: options.allow_empty && !findings.has(&MANAGER_STATE),
+    };
+    for peer in sources.iter().map(Source::member) {
+        findings.extend(passes::membership::removal(member, peer));
+    }
+    let is_patch_assumed = declared_version(files, options).is_none();
+    let Prediction { mut restart, mut message } = boot::judge(&facts, version, is_patch_assumed, &mut findings);
+    findings.extend(content);
     if matches!(restart, Restart::Refuses | Restart::WrongData) && !findings.has_errors() {
         let message = format!("etcd {version} would not start properly: {}", message.as_deref().unwrap_or_default());
         findings.push(Finding::new(&START_FAILS, message));
     }
+    findings.extend(passes::membership::lack_of_leader(files));
     if let Some(fence) = files.fence() {
         // Whatever else was found describes files in the middle of a swap.
         (restart, message, findings) = (Restart::Refuses, None, Findings::default());
@@ -97,9 +93,13 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
         findings.push(finding.in_file(files.relative(fence)));
     }
 
-    Report {
-        path: files.path().to_owned(),
-        kind: files.kind,
+    let mut subject = Subject::new(files, options.version);
+    for source in sources.iter().filter(|source| source.is_of_use()) {
+        subject.add_source(source.member().files);
+    }
+    let mut report = Report {
+        path: files.name.clone(),
+        kind: if files.endpoint.is_some() { Kind::Endpoint } else { files.kind },
         restart,
         restart_message: message,
         assumed_version: version.to_string(),
@@ -109,8 +109,18 @@ pub fn examine(member: &Member<'_>, options: &Options<'_>) -> Report {
         coverage: backend.meta.map(|_| cover(member, &verified)),
         timeline: Timeline::of(&member.log),
         page_map: PageMap::of(member, &findings),
-        findings,
-    }
+        findings: Findings::default(),
+        next: Vec::new(),
+        subject,
+    };
+    report.add(findings.into_iter().map(|finding| fit_to_target(finding, files)));
+    Examined { report, logged, disputes, undecodable }
+}
+
+/// The release that the operator, a running member or etcd-manager names.
+pub(crate) fn declared_version(files: &Files, options: &Options<'_>) -> Option<Version> {
+    let reported = files.endpoint.as_ref().and_then(|endpoint| endpoint.version.parse().ok());
+    options.version.or(reported).or_else(|| passes::manager::declared_version(files.volume.as_ref()?))
 }
 
 /// etcd creates `member` and a blank backend before it contacts its peers, and the log only after.
@@ -137,6 +147,17 @@ fn examine_served(member: &Member<'_>) -> (BackendSummary, Findings) {
 }
 
 fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {
+    if let Some(endpoint) = &member.files.endpoint {
+        let voters = endpoint.members.iter().filter(|record| !record.is_learner).count();
+        return Some(MemberSummary {
+            id: Hex(endpoint.member_id),
+            cluster_id: Hex(endpoint.cluster_id),
+            name: endpoint.members.iter().find(|record| record.id == endpoint.member_id).map(|own| own.name.clone()),
+            voters,
+            sole_voter: voters == 1,
+            v2_keys: 0,
+        });
+    }
     let (identity, membership) = (member.log.identity?, member.membership());
     Some(MemberSummary {
         id: Hex(identity.member_id),

@@ -6,7 +6,7 @@ use base64::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::catalogue::Code;
+use crate::catalogue::{Code, Concern, Remedy};
 use crate::json::{lossy_path, named};
 
 /// How many findings of one code are kept for a target; the rest are counted.
@@ -58,6 +58,11 @@ pub struct Finding {
     pub next_step: String,
     /// How many further findings of this code were folded into this one.
     pub repeats: u64,
+    /// Where they are not those of its code.
+    #[serde(skip)]
+    pub concern: Option<Concern>,
+    #[serde(skip)]
+    pub remedy: Option<Remedy>,
 }
 
 /// The facts of a finding, for scripts.
@@ -129,7 +134,30 @@ impl Finding {
             evidence: Evidence::default(),
             next_step: code.next_step.to_owned(),
             repeats: 0,
+            concern: None,
+            remedy: None,
         }
+    }
+
+    pub fn concern(&self) -> Concern {
+        self.concern.unwrap_or(self.code.concern)
+    }
+
+    pub fn remedy(&self) -> Remedy {
+        self.remedy.unwrap_or(self.code.remedy)
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Whether stored data is wrong or missing.
+    pub fn is_damage(&self) -> bool {
+        self.is_error() && self.concern().is_damage()
+    }
+
+    pub fn about(self, concern: Concern) -> Self {
+        Self { concern: Some(concern), ..self }
     }
 
     pub fn severity(self, severity: Severity) -> Self {
@@ -153,9 +181,13 @@ impl Finding {
         self
     }
 
-    /// Replaces the catalogue's general advice.
+    /// Replaces the catalogue's general advice with something for a person to do.
     pub fn next_step(self, step: impl Into<String>) -> Self {
-        Self { next_step: step.into(), ..self }
+        self.remedied_by(Remedy::Operator, step)
+    }
+
+    pub fn remedied_by(self, remedy: Remedy, step: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy), next_step: step.into(), ..self }
     }
 
     pub fn raft_index(mut self, index: u64) -> Self {
@@ -229,6 +261,14 @@ impl std::ops::Deref for Findings {
 impl Extend<Finding> for Findings {
     fn extend<I: IntoIterator<Item = Finding>>(&mut self, findings: I) {
         findings.into_iter().for_each(|finding| self.push(finding));
+    }
+}
+
+impl FromIterator<Finding> for Findings {
+    fn from_iter<I: IntoIterator<Item = Finding>>(findings: I) -> Self {
+        let mut all = Self::default();
+        all.extend(findings);
+        all
     }
 }
 

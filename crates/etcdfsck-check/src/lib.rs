@@ -1,22 +1,31 @@
-//! Findings, the passes that make them, and the restart verdict. Nothing here writes or prints.
+//! The diagnosis: findings, the passes that make them, the restart verdict and the advice. Nothing here writes or prints.
 
-pub mod as_backup;
+mod advice;
 pub mod audit;
 mod boot;
 pub mod catalogue;
 pub mod cluster;
 pub mod config;
+mod diagnosis;
 pub mod diff;
 mod examine;
 pub mod failure_lines;
 mod finding;
 pub mod json;
 pub mod outline;
-pub mod passes;
+mod passes;
 mod report;
+mod source;
 pub mod space;
+pub mod view;
 pub mod words;
 
-pub use examine::{Options, check, check_and, examine};
+pub use advice::{Advice, Command, Subject};
+pub use diagnosis::{Diagnosis, Options};
 pub use finding::{Evidence, Finding, Findings, Key, Severity};
+pub use passes::backup::Seal;
+pub use passes::copies::{Dispute, Ruling};
+pub use passes::kubernetes_move::unleased;
+pub use passes::manager::against_volume;
 pub use report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Report, Restart};
+pub use source::{LogOwner, Rows, Source};

@@ -6,8 +6,8 @@ use etcdfsck_source::Kind;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use crate::Findings;
 use crate::outline::{PageMap, Timeline};
+use crate::{Advice, Command, Finding, Findings, Subject};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "check.target")]
@@ -33,10 +33,35 @@ pub struct Report {
     pub coverage: Option<Coverage>,
     /// Worst first.
     pub findings: Findings,
+    /// What to run next. Empty if nothing needs doing, or if it takes a person.
+    pub next: Vec<Command>,
+    #[serde(skip)]
+    pub subject: Subject,
     #[serde(skip)]
     pub timeline: Timeline,
     #[serde(skip)]
     pub page_map: Option<PageMap>,
+}
+
+impl Report {
+    /// The finding that has to be dealt with first.
+    pub fn most_urgent(&self) -> Option<&Finding> {
+        crate::advice::most_urgent(&self.findings)
+    }
+
+    pub fn advice(&self) -> Option<Advice> {
+        self.subject.advise(&self.findings)
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.findings.iter().any(Finding::is_damage)
+    }
+
+    /// Adds findings, and keeps `next` in step with them.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.extend(findings);
+        self.next = self.advice().map(|advice| advice.commands()).unwrap_or_default();
+    }
 }
 
 /// For a lone backend or backup: what a member restored from it would do.

@@ -20,7 +20,7 @@ const ALIASES: [(&str, &str); 10] = [
 
 /// The parts of a key that an API server could have written.
 ///
-/// Other software uses `/registry` too. [`ObjectKey::marks_cluster`] tells a real cluster's store.
+/// Other software uses `/registry` too. [`ObjectKey::cluster_markers`] tell a real cluster's store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectKey<'a> {
     /// Such as `/registry`.
@@ -36,6 +36,9 @@ pub struct ObjectKey<'a> {
 }
 
 impl<'a> ObjectKey<'a> {
+    /// Where the API server's compactor notes a revision that it has seen.
+    pub const COMPACTION: &'static [u8] = b"compact_rev_key";
+
     pub fn parse(key: &'a [u8]) -> Option<Self> {
         let key = str::from_utf8(key).ok()?;
         let (prefix, path) = PREFIXES.iter().find_map(|prefix| Some((*prefix, below(key, prefix)?)))?;
@@ -59,14 +62,10 @@ impl<'a> ObjectKey<'a> {
         Some(Self { prefix, group, resource, resource_prefix: key.strip_suffix(rest)?, namespace, name })
     }
 
-    /// Whether this is a namespace that every cluster has, so that its prefix belongs to an API server.
-    pub fn marks_cluster(&self) -> bool {
-        self.is_namespace() && matches!(self.name, "default" | "kube-system")
-    }
-
-    /// Each prefix, with a key that is there if an API server owns that prefix.
+    /// Each prefix, with the namespaces that every cluster has: they are there if an API server owns that prefix.
     pub fn cluster_markers() -> impl Iterator<Item = (&'static str, String)> {
-        PREFIXES.into_iter().map(|prefix| (prefix, format!("{prefix}/namespaces/default")))
+        let markers = |prefix| ["default", "kube-system"].map(|name| (prefix, format!("{prefix}/namespaces/{name}")));
+        PREFIXES.into_iter().flat_map(markers)
     }
 
     /// Whether the object lies in `namespace`, or is that namespace.

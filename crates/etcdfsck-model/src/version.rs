@@ -149,6 +149,11 @@ impl Version {
         self >= v3(6, 0) || self == v3(5, 0)
     }
 
+    /// Later ones take v2 requests only with `--enable-v2`.
+    pub fn serves_v2_by_default(self) -> bool {
+        self < v3(4, 0)
+    }
+
     pub fn has_v2_store(self) -> bool {
         self < v3(6, 0)
     }

@@ -5,34 +5,47 @@ use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::path::Path;
 
 use etcdfsck_check::words::{count, span};
-use etcdfsck_model::Member;
+use etcdfsck_check::{Diagnosis, Seal};
+use etcdfsck_source::Files;
 use etcdfsck_source::scratch::Scratch;
-use etcdfsck_source::{Files, Kind};
 use sha2::{Digest, Sha256};
 
 use crate::build::Contents;
 use crate::error::{During, Error, Result};
-use crate::restore::{Made, uncommitted_note, verify_source};
-use crate::write::require_room_at;
-use crate::{Directory, Layout, files};
+use crate::files;
+use crate::layout::Layout;
+use crate::outcome::{Made, Outcome};
+use crate::plan::Plan;
+use crate::restore::{uncommitted_note, verify_source};
+use crate::write::{Directory, require_room_at};
 
 /// Writes `out`, which must not exist. It appears whole and checked, or not at all.
-pub fn backup(path: &Path, wal_dir: Option<&Path>, out: &Path) -> Result<Made> {
+pub fn backup(source: &Files, out: &Path) -> Result<Outcome> {
+    let mut account = Plan::default();
+    let made = write(source, out, &mut account);
+    Outcome::of_new("backup", &source.name, out, &mut account, made)
+}
+
+/// The steps and notes go into `account`.
+fn write(source: &Files, out: &Path, account: &mut Plan<'_>) -> Result<Made> {
     let out = files::resolve(out)?;
     require_absent(&out)?;
-    let source = Files::open(path, wal_dir)?;
-    let is_live_directory = source.kind == Kind::DataDir && source.unpacked.is_none();
+    let is_live_directory = source.is_writable_member();
     if is_live_directory && out.starts_with(files::resolve(&source.root)?) {
         return Err(Error::unusable(&out, "lies inside the data directory, where stray files do harm"));
     }
     // Keeps etcd from starting meanwhile.
-    let _held = is_live_directory.then(|| Directory::hold(Layout::new(&source.root, wal_dir)?)).transpose()?;
+    let _held =
+        is_live_directory.then(|| Directory::hold(Layout::new(&source.root, Some(&source.wal_dir))?)).transpose()?;
+    let diagnosis = Diagnosis::of(source);
     // Sealing a backup anew must not hide that it failed its old seal.
-    let is_sealed = source.db.as_ref().is_some_and(|db| db.len() % 512 != 0);
-    let mut steps = vec![verify_source(&source, path, !is_sealed)?];
-    let member = Member::read(&source);
+    account.step(verify_source(&diagnosis, diagnosis.seal == Seal::Absent)?);
+    let member = &diagnosis.member;
     if member.backend.meta.is_none() {
-        return Err(Error::unusable(path, "holds only v2 data, which a backup cannot; archive the directory instead"));
+        return Err(Error::unusable(
+            &source.name,
+            "holds only v2 data, which a backup cannot; archive the directory instead",
+        ));
     }
 
     let (state, applied) = (member.served(), member.backend.records.consistent_index);
@@ -40,18 +53,18 @@ pub fn backup(path: &Path, wal_dir: Option<&Path>, out: &Path) -> Result<Made> {
     if revision > member.backend.revision() {
         let entries = span("entry", "entries", applied + 1, state.index);
         let revisions = span("revision", "revisions", member.backend.revision() + 1, revision);
-        steps.push(format!("Applied {entries} from the log: {revisions}, which a copy of `db` would lack."));
+        account.step(format!("Applied {entries} from the log: {revisions}, which a copy of `db` would lack."));
     }
-    let mut notes = Vec::from_iter(uncommitted_note(&member));
+    account.notes.extend(uncommitted_note(member));
     if member.cluster.store.has_custom_content() {
         let keys = count(member.cluster.store.keys().count(), "v2 key");
-        notes.push(format!("The member also has {keys}, which a backup cannot hold. Keep the directory for those."));
+        account.note(format!("The member also has {keys}, which a backup cannot hold. Keep the directory for those."));
     }
     let mut contents = Contents::of(&member.backend);
-    contents.advance_to(state, &member);
+    contents.advance_to(state, member);
     publish(&contents, &out).map_err(Error::full_disk_as_refusal)?;
-    steps.push("Wrote the backup with its SHA-256, and checked it.".into());
-    Ok(Made { steps, notes, revision, keys })
+    account.step("Wrote the backup with its SHA-256, and checked it.");
+    Ok(Made { revision, keys })
 }
 
 fn publish(contents: &Contents<'_>, out: &Path) -> Result<()> {
@@ -60,7 +73,7 @@ fn publish(contents: &Contents<'_>, out: &Path) -> Result<()> {
     let scratch = Scratch::inside(directory).during("write in", directory)?;
     let staged = scratch.path().join("backup");
     write_sealed(contents, &mut files::create(&staged)?).during("write", out)?;
-    verify_source(&Files::open(&staged, None)?, out, false)?;
+    verify_source(&Diagnosis::of(&Files { name: out.to_owned(), ..Files::open(&staged, None)? }), false)?;
     require_absent(out)?;
     files::rename(&staged, out)
 }

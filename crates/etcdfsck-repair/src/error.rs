@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use nix::libc;
 
-use crate::plan::{Refusal, RefusalKind};
+use crate::refusal::{Refusal, RefusalKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

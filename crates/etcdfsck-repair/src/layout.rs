@@ -1,5 +1,6 @@
 //! Where the parts of one data directory are.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -8,7 +9,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::files::{self, stored::StoredPath};
-use crate::plan::Place;
+
+/// Where a change happens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// A name in `member/snap`.
+    Snap(OsString),
+    /// A name in the WAL directory, wherever that is.
+    Wal(OsString),
+    /// Any other path: absolute, or relative to the data directory.
+    Other(PathBuf),
+}
+
+impl Place {
+    pub fn db() -> Self {
+        Self::snap("db")
+    }
+
+    pub fn snap(name: impl Into<OsString>) -> Self {
+        Self::Snap(name.into())
+    }
+
+    pub fn wal(name: impl Into<OsString>) -> Self {
+        Self::Wal(name.into())
+    }
+}
 
 /// Absolute paths with their links resolved. Any but the data directory may be missing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

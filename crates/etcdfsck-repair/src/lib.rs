@@ -1,28 +1,53 @@
-//! Salvage, plans, the one writer and undo.
+//! A diagnosis in, a plan out; consent; the one writer; undo.
+//!
+//! A module imports only those above it here.
+
+// Values and files.
+mod loss;
+mod refusal;
+
+mod error;
+
+mod files;
+
+mod layout;
+
+mod locks;
+mod plan;
+
+mod record;
+mod sources;
+mod verify;
+
+// Writing.
+mod build;
+mod write;
+
+mod outcome;
+mod undo;
+
+mod session;
+
+// The commands.
+pub mod prune;
+pub mod restore;
+mod salvage;
+pub mod shrink;
 
 mod backup;
-pub mod build;
-mod error;
-mod files;
-mod layout;
-mod locks;
 pub mod membership;
-pub mod migrate;
-mod plan;
-pub mod prune;
-mod record;
-pub mod restore;
-pub mod salvage;
-pub mod shrink;
-mod undo;
-mod verify;
-mod write;
+
+mod migrate;
+
+pub mod repair;
 
 pub use backup::backup;
 pub use error::Error;
-pub use layout::Layout;
-pub use plan::{Change, Loss, LostKey, Place, Plan, Producer, Refusal, RefusalKind, RevisionRange, Voters};
-pub use restore::Made;
-pub use undo::Reversal;
-pub use verify::{NOT_DAMAGE, verify};
-pub use write::{Applied, Destination, Directory, Interrupted, Job, Request, Room, Verify, create};
+pub use layout::{Layout, Place};
+pub use loss::{EntryRange, Loss, LossKind, LostKey, RevisionRange};
+pub use outcome::{Made, Outcome};
+pub use plan::{Change, Plan, SourceUse};
+pub use refusal::{Refusal, RefusalKind};
+pub use salvage::{Workspace, with_uncut_log};
+pub use session::{Begun, Call, Prepared, Session};
+pub use write::{Applied, Request, Room};

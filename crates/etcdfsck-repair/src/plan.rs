@@ -1,15 +1,16 @@
 //! What a Fix command means to do, as data. Building a plan touches nothing.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use etcdfsck_check::json::named;
-use schemars::JsonSchema;
-use serde::{Serialize, Serializer};
+use etcdfsck_check::{Advice, Command};
+use serde::Serialize;
 
-use crate::undo::Reversal;
+use crate::files::tree::Entry;
+use crate::layout::Place;
+use crate::loss::Loss;
+use crate::refusal::Refusal;
 
 /// One write to a data directory. `'a` lets the producers borrow from the loaded member.
 #[derive(Default)]
@@ -25,11 +26,45 @@ pub struct Plan<'a> {
     /// Producers run in this order. A put outranks a removal of the same place, and a later put an earlier one.
     pub changes: Vec<Change<'a>>,
     pub voters: Voters,
+    pub sources: Vec<SourceUse>,
+    /// The result may lack entries that its backend has applied, until a leader sends them.
+    pub awaits_leader: bool,
+    /// What to try before accepting the losses.
+    pub before_accepting: Option<Advice>,
+    /// What to run once it is carried out.
+    pub afterwards: Option<Command>,
+    pub(crate) undoing: Option<Undoing>,
+}
+
+/// What became of a copy that was named with `--from`, or found in the directory.
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+#[schemars(rename = "common.source_use")]
+pub struct SourceUse {
+    /// As it was named.
+    #[serde(serialize_with = "etcdfsck_check::json::lossy_path")]
+    pub path: PathBuf,
+    /// Whether the plan takes anything from it, or counts on it as a witness.
+    pub used: bool,
+    /// Why it was left out.
+    pub reason: Option<String>,
+}
+
+/// How an `undo` plan differs from the others.
+pub(crate) struct Undoing {
+    pub record: PathBuf,
+    /// Directories that the reversed write had made.
+    pub spare_dirs: Vec<PathBuf>,
 }
 
 impl<'a> Plan<'a> {
     pub fn refused(refusal: Refusal) -> Self {
         Self { refusal: Some(refusal), ..Self::default() }
+    }
+
+    pub fn uses(&mut self, source: &Path) {
+        if self.sources.iter().all(|known| known.path != source) {
+            self.sources.push(SourceUse { path: source.to_owned(), used: true, reason: None });
+        }
     }
 
     pub fn step(&mut self, sentence: impl Into<String>) {
@@ -66,33 +101,12 @@ pub enum Change<'a> {
         produce: Producer<'a>,
     },
     Remove(Place),
-    /// Made by [`crate::Directory::plan_undo`].
-    Undo(Reversal),
-}
-
-/// Where a change happens.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// A name in `member/snap`.
-    Snap(OsString),
-    /// A name in the WAL directory, wherever that is.
-    Wal(OsString),
-    /// Any other path: absolute, or relative to the data directory.
-    Other(PathBuf),
-}
-
-impl Place {
-    pub fn db() -> Self {
-        Self::snap("db")
-    }
-
-    pub fn snap(name: impl Into<OsString>) -> Self {
-        Self::Snap(name.into())
-    }
-
-    pub fn wal(name: impl Into<OsString>) -> Self {
-        Self::Wal(name.into())
-    }
+    /// Puts back a file or tree that an undo record has `saved`.
+    PutBack {
+        target: PathBuf,
+        saved: PathBuf,
+        entries: Vec<Entry>,
+    },
 }
 
 /// Whether others count on this member's votes and acknowledgements. If so, `undo` is refused once it has run again.
@@ -105,73 +119,8 @@ pub enum Voters {
     Several,
 }
 
-/// Something that is gone once the plan is carried out.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-#[schemars(rename = "common.loss")]
-pub struct Loss {
-    /// The loss in words.
-    pub message: String,
-    /// The keys that can be named.
-    pub keys: Vec<LostKey>,
-    /// Revisions whose keys can no longer be named.
-    pub revisions: Vec<RevisionRange>,
-}
-
-impl Loss {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..Self::default() }
+impl Voters {
+    pub(crate) fn of(member: &etcdfsck_model::Member<'_>) -> Self {
+        if member.is_sole_voter() { Self::Sole } else { Self::Several }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct LostKey {
-    #[serde(flatten, serialize_with = "as_key")]
-    #[schemars(with = "named::Key")]
-    pub key: Vec<u8>,
-    /// The revision of the older value that the key holds afterwards, if it is not gone altogether.
-    #[serde(rename = "falls_back_to_revision")]
-    pub falls_back_to: Option<i64>,
-}
-
-fn as_key<S: Serializer>(key: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    named::Key(key).serialize(serializer)
-}
-
-/// Both ends are included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct RevisionRange {
-    /// The first revision.
-    pub first: i64,
-    /// The last, included.
-    pub last: i64,
-}
-
-/// Why nothing is changed.
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    pub kind: RefusalKind,
-    pub reason: String,
-    /// What the operator can safely do instead.
-    pub safe_steps: Vec<String>,
-}
-
-impl Refusal {
-    pub fn new(kind: RefusalKind, reason: impl Into<String>) -> Self {
-        Self { kind, reason: reason.into(), safe_steps: Vec::new() }
-    }
-
-    pub fn instead(mut self, safe_step: impl Into<String>) -> Self {
-        self.safe_steps.push(safe_step.into());
-        self
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-#[schemars(extend("closed" = ["needs-accept-loss", "unsafe-for-cluster", "no-space", "unrepairable"]))]
-pub enum RefusalKind {
-    NeedsAcceptLoss,
-    UnsafeForCluster,
-    NoSpace,
-    Unrepairable,
 }

@@ -3,16 +3,17 @@
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
 
-use etcdfsck_check::words::{count, shell_path, size};
-use etcdfsck_check::{Options, examine};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::catalogue::Concern;
+use etcdfsck_check::words::{count, size};
 use etcdfsck_format::schema::Alarm;
-use etcdfsck_model::Member;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::build::{Contents, Rebase};
-use crate::plan::{Place, Plan, Refusal, RefusalKind, Voters};
-use crate::verify::first_damage;
+use crate::layout::Place;
+use crate::plan::{Plan, Voters};
+use crate::refusal::Refusal;
 
 /// What shrinking a member comes to. Sizes are bytes.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
@@ -33,7 +34,7 @@ pub struct Figures {
 }
 
 pub struct Shrink<'a> {
-    member: &'a Member<'a>,
+    diagnosis: &'a Diagnosis<'a>,
     contents: Contents<'a>,
     /// Whether the member is the whole cluster. A learner, too, has to refuse and accept the same writes.
     is_alone: bool,
@@ -45,7 +46,8 @@ pub struct Shrink<'a> {
 
 impl<'a> Shrink<'a> {
     /// Compacts at `revision`, by default the current one. Fails with the current revision if it lies beyond that.
-    pub fn new(member: &'a Member<'a>, revision: Option<i64>) -> Result<Self, i64> {
+    pub fn new(diagnosis: &'a Diagnosis<'a>, revision: Option<i64>) -> Result<Self, i64> {
+        let member = &diagnosis.member;
         let mut state = member.served();
         let current = state.keys.revision();
         let target = revision.unwrap_or(current);
@@ -82,7 +84,7 @@ impl<'a> Shrink<'a> {
             clears_nospace,
         };
         Ok(Self {
-            member,
+            diagnosis,
             contents,
             is_alone,
             wants_compaction: revision.is_some(),
@@ -115,13 +117,12 @@ impl<'a> Shrink<'a> {
         plan.notes = self.notes(quota);
         if changes_content {
             let index = self.contents.records.consistent_index;
-            let Some(rebase) = Rebase::at(self.member, index) else {
-                return Plan::refused(
-                    self.needs_repair(&format!("Its files do not show the membership at entry {index}")),
-                );
+            let Some(rebase) = Rebase::at(&self.diagnosis.member, index) else {
+                let reason = format!("Its files do not show the membership at entry {index}.");
+                return Plan::refused(Refusal::unrepairable(reason).instead("Compact and defragment it with etcdctl."));
             };
             plan.step(format!("Start the log anew at entry {index}, keeping the member's IDs, term and vote."));
-            rebase.put_into(&mut plan, Some(self.member.files));
+            rebase.put_into(&mut plan, Some(self.diagnosis.member.files));
         }
         if !plan.steps.is_empty() {
             plan.put(Place::db(), size_after, move |file| self.contents.write(file));
@@ -130,23 +131,18 @@ impl<'a> Shrink<'a> {
     }
 
     fn refusal(&self) -> Option<Refusal> {
-        if let Some(damage) = first_damage(&examine(self.member, &Options::default()).findings) {
-            return Some(self.needs_repair(&damage.message));
+        if let Some(finding) = self.diagnosis.error_in(Concern::Identity).or(self.diagnosis.damage()) {
+            let context = "The member is damaged, and shrinking would drop the copies that can mend it.";
+            return Some(Refusal::because_of(context, finding, self.diagnosis));
         }
-        if self.member.backend.meta.is_none() {
-            return Some(Refusal::new(RefusalKind::Unrepairable, "This member has no v3 backend to shrink."));
+        if self.diagnosis.member.backend.meta.is_none() {
+            return Some(Refusal::unrepairable("This member has no v3 backend to shrink."));
         }
         (self.wants_compaction && !self.is_alone).then(|| {
             let reason = "This member is not alone in its cluster. Compacted on its own, it would refuse transactions \
                 that the others apply.";
-            Refusal { safe_steps: self.online_steps(), ..Refusal::new(RefusalKind::UnsafeForCluster, reason) }
+            self.online_steps().into_iter().fold(Refusal::unsafe_for_cluster(reason), Refusal::instead)
         })
-    }
-
-    fn needs_repair(&self, problem: &str) -> Refusal {
-        let reason = format!("The member is damaged, and shrinking would drop the copies that can mend it. {problem}.");
-        let repair = format!("Mend it first: etcdfsck repair {}", shell_path(&self.member.files.root));
-        Refusal::new(RefusalKind::Unrepairable, reason).instead(repair)
     }
 
     fn notes(&self, quota: u64) -> Vec<String> {

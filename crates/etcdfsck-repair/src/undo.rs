@@ -6,38 +6,36 @@ use etcdfsck_model::Member;
 
 use crate::error::{Error, Result};
 use crate::files::{self, contents, tree};
-use crate::layout::Layout;
-use crate::plan::{Change, Loss, Plan, Refusal, RefusalKind, Voters};
+use crate::layout::{Layout, Place};
+use crate::loss::{Loss, LossKind};
+use crate::plan::{Change, Plan, Undoing, Voters};
 use crate::record::{self, Record};
+use crate::refusal::{Refusal, RefusalKind};
 use crate::write::Directory;
-use crate::write::edits::{Content, Edit, Undoing};
 
-/// The changes that put an undo record's files back.
-pub struct Reversal {
-    pub(crate) edits: Vec<Edit<'static>>,
-    pub(crate) undoing: Undoing,
-}
-
-impl Directory {
-    /// Reverses the newest record of this directory in `undo_dir`; the plan is empty if there is none.
-    pub fn plan_undo(&mut self, undo_dir: &Path) -> Result<Plan<'static>> {
-        let undo_dir = files::resolve(undo_dir)?;
-        let is_own_dir = undo_dir == self.layout().default_undo_dir();
-        for (_, dir) in record::list(&undo_dir)?.into_iter().rev() {
-            let Some(record) = Record::open(&dir)? else {
-                return Ok(damaged(&dir, "its index fails its checksum"));
-            };
-            if is_own_dir || record.is_of(&dir, self.layout()) {
-                self.remember_wal_of(&record.layout)?;
-                let mut plan = plan(self.layout(), dir, relocated(record, self.layout())?)?;
-                if let (true, Some(Change::Undo(reversal))) = (is_own_dir, plan.changes.first_mut()) {
-                    reversal.undoing.spare_dirs.push(undo_dir);
-                }
-                return Ok(plan);
+/// Reverses the newest record of this directory in `undo_dir`; the plan is empty if there is none.
+pub(crate) fn plan(directory: &mut Directory, undo_dir: &Path) -> Result<Plan<'static>> {
+    let resolved = files::resolve(undo_dir)?;
+    let is_own_dir = resolved == directory.layout().default_undo_dir();
+    for (_, dir) in record::list(&resolved)?.into_iter().rev() {
+        let Some(record) = Record::open(&dir)? else {
+            return Ok(damaged(&dir, "its index fails its checksum"));
+        };
+        if is_own_dir || record.is_of(&dir, directory.layout()) {
+            directory.remember_wal_of(&record.layout)?;
+            let mut plan = reverse(directory.layout(), dir, relocated(record, directory.layout())?)?;
+            if is_own_dir && let Some(undoing) = &mut plan.undoing {
+                undoing.spare_dirs.push(resolved);
             }
+            return Ok(plan);
         }
-        Ok(Plan::default())
     }
+    let mut plan = Plan::default();
+    plan.note(format!(
+        "{} has no record of a write to this directory. If that had --undo-dir, give it here too.",
+        undo_dir.display()
+    ));
+    Ok(plan)
 }
 
 fn relocated(mut record: Record, layout: &Layout) -> Result<Record> {
@@ -52,7 +50,7 @@ fn damaged(dir: &Path, problem: &str) -> Plan<'static> {
     Plan::refused(Refusal::new(RefusalKind::Unrepairable, reason))
 }
 
-fn plan(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> {
+fn reverse(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> {
     for saved in &record.saved {
         let is_inside = saved.copy.components().all(|component| matches!(component, Component::Normal(_)));
         if !is_inside || !tree::matches(&dir.join(&*saved.copy), &saved.entries)? {
@@ -71,14 +69,16 @@ fn plan(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> 
     }
     if !written.is_empty() {
         let names = written.iter().map(|path| shown(path)).collect::<Vec<_>>().join(", ");
-        plan.losses.push(Loss::new(if has_run {
-            format!("etcd has run since, and whatever it wrote is dropped. Changed: {names}.")
-        } else {
-            format!("Changed since, and overwritten: {names}.")
-        }));
+        plan.losses.push(Loss::new(
+            LossKind::LaterWrites,
+            if has_run {
+                format!("etcd has run since, and whatever it wrote is dropped. Changed: {names}.")
+            } else {
+                format!("Changed since, and overwritten: {names}.")
+            },
+        ));
     }
 
-    let mut edits = Vec::new();
     let mut extra: Vec<PathBuf> = record.after.iter().map(|after| after.path.to_path_buf()).collect();
     if has_run {
         extra.extend(layout.member_files()?);
@@ -88,7 +88,7 @@ fn plan(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> 
     for target in extra {
         if record.saved.iter().all(|saved| *saved.original != *target) && files::exists(&target)? {
             plan.step(format!("Remove {}.", shown(&target)));
-            edits.push(Edit { target, content: Content::Nothing });
+            plan.remove(Place::Other(target));
         }
     }
     for saved in record.saved {
@@ -106,10 +106,10 @@ fn plan(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static>> 
             return Ok(plan);
         }
         plan.step(format!("Put back {}.", shown(&target)));
-        edits.push(Edit { target, content: Content::Saved { path: dir.join(&*saved.copy), entries: saved.entries } });
+        plan.changes.push(Change::PutBack { target, saved: dir.join(&*saved.copy), entries: saved.entries });
     }
     let spare_dirs = record.new_dirs.into_iter().map(|dir| dir.0).collect();
-    plan.changes.push(Change::Undo(Reversal { edits, undoing: Undoing { record: dir, spare_dirs } }));
+    plan.undoing = Some(Undoing { record: dir, spare_dirs });
     Ok(plan)
 }
 

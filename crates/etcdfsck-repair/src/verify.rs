@@ -1,32 +1,18 @@
-//! What counts as damage, before a write and after it.
+//! The check of a result, before it takes the place of anything.
 
-use etcdfsck_check::catalogue::{Code, directory, log};
-use etcdfsck_check::{Finding, Options, Severity, check};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::catalogue::{Concern, log};
 
 use crate::layout::Layout;
 
-/// Errors that say how a directory is run or what it is upgraded to, while all of its data is intact.
-pub const NOT_DAMAGE: [&Code; 4] =
-    [&directory::DIR_MODE, &directory::MEMBERSHIP_DIFFERS, &directory::V2_CONTENT, &directory::VERSION_TOO_OLD];
-
-pub(crate) fn first_damage(findings: &[Finding]) -> Option<&Finding> {
-    findings.iter().find(|finding| is_damage(finding))
-}
-
-/// A log that ends before its backend may be harmless, but a write would remove the only sign that it is not.
-pub(crate) fn is_damage(finding: &Finding) -> bool {
-    (finding.severity == Severity::Error && !NOT_DAMAGE.contains(&finding.code))
-        || finding.code == &log::WAL_ENTRIES_LOST
-}
-
-/// The ordinary check of a staged directory: it may have no error but the `tolerated` ones.
-pub fn verify(staged: &Layout, tolerated: &[&Code]) -> Result<(), String> {
+/// A staged directory must be a member, and free of damage. How it is run and upgraded is not the write's concern.
+pub(crate) fn verify(staged: &Layout, awaits_leader: bool) -> Result<(), String> {
     let files = staged.open().map_err(|error| error.to_string())?;
-    let report = check(&files, &Options::default());
-    let is_fault = |finding: &&Finding| finding.severity == Severity::Error && !tolerated.contains(&finding.code);
-    report
-        .findings
-        .iter()
-        .find(is_fault)
-        .map_or(Ok(()), |error| Err(format!("{}: {}.", error.code.name, error.message)))
+    for finding in Diagnosis::of(&files).findings().iter() {
+        let is_fault = finding.is_damage() || (finding.is_error() && finding.concern() == Concern::Identity);
+        if is_fault && !(awaits_leader && finding.code == &log::WAL_ENTRIES_LOST) {
+            return Err(format!("{}: {}.", finding.code.name, finding.message));
+        }
+    }
+    Ok(())
 }

@@ -1,14 +1,17 @@
 //! Recognises what a path is, by content, and opens the etcd files that belong to it.
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use etcdfsck_format::bolt::{Geometry, Header, Metas, PageKind};
+use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_format::snap::{self, Snapshot};
 use etcdfsck_format::wal::{Frame, Record, SegmentName};
 
 use crate::container::Unpacked;
 use crate::manager::Volume;
+use crate::scratch::Scratch;
 use crate::{Blob, SourceError, packaged, running};
 
 /// A directory in the WAL directory while files are being swapped. Every etcd takes it for a segment, and stops.
@@ -52,6 +55,8 @@ impl Segment {
 /// The open files of one member, or the one file that was named.
 pub struct Files {
     pub kind: Kind,
+    /// The path or URL by which they were named.
+    pub name: PathBuf,
     /// The data directory, or the directory that holds the file. Findings name files relative to it.
     pub root: PathBuf,
     /// Where these are or would be; for a data directory only.
@@ -59,6 +64,8 @@ pub struct Files {
     pub snap_dir: PathBuf,
     /// In the order in which etcd reads them.
     pub segments: Vec<Segment>,
+    /// Their `.broken` copies, which are listed under `others` too.
+    pub broken: Vec<Segment>,
     /// `.snap` files by name, so the newest is last.
     pub snaps: Vec<Blob>,
     pub db: Option<Blob>,
@@ -70,6 +77,22 @@ pub struct Files {
     pub unpacked: Option<Unpacked>,
     /// The etcd-manager volume that was named; the files are its live directory's, or none if it has none.
     pub volume: Option<Volume>,
+    /// The running member that sent them, as a backup.
+    pub endpoint: Option<Endpoint>,
+}
+
+/// What a running member says of itself.
+pub struct Endpoint {
+    pub member_id: u64,
+    pub cluster_id: u64,
+    pub version: String,
+    pub has_leader: bool,
+    /// As it serves them; the backend's own rows can be stale.
+    pub members: Vec<MemberRecord>,
+    /// The flags with which a further command reaches it. They hold no password.
+    pub flags: Vec<OsString>,
+    /// Where its snapshot lies.
+    pub scratch: Scratch,
 }
 
 impl Files {
@@ -77,7 +100,8 @@ impl Files {
     ///
     /// Any of them may be compressed, in an archive, in a bucket, or on standard input (`-`).
     pub fn open(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
-        packaged::open(path, wal_dir)?.map_or_else(|| Self::open_in_place(path, wal_dir), Ok)
+        let files = packaged::open(path, wal_dir)?.map_or_else(|| Self::open_in_place(path, wal_dir), Ok)?;
+        Ok(Self { name: path.to_owned(), ..files })
     }
 
     pub(crate) fn open_in_place(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
@@ -119,6 +143,21 @@ impl Files {
         self.unpacked.as_ref()?.damage.as_ref()
     }
 
+    /// The copy that etcd made of a segment before it cut it at a bad record.
+    pub fn broken_copy_of(&self, segment: &Segment) -> Option<&Segment> {
+        self.broken.iter().find(|copy| copy.name == segment.name && !copy.blob.is_same_file(&segment.blob))
+    }
+
+    /// Whether this is a data directory on disk, which a command can change.
+    pub fn is_writable_member(&self) -> bool {
+        self.kind == Kind::DataDir && self.unpacked.is_none()
+    }
+
+    /// The WAL directory, if etcd needs `--wal-dir` to find it.
+    pub fn separate_wal_dir(&self) -> Option<&Path> {
+        (!is_same(&self.wal_dir, &self.snap_dir.with_file_name("wal"))).then_some(&self.wal_dir)
+    }
+
     /// The mark of a write that etcdfsck has not finished.
     pub fn fence(&self) -> Option<&Path> {
         self.others.iter().map(PathBuf::as_path).find(|path| path.ends_with(FENCE))
@@ -133,13 +172,16 @@ impl Files {
         let (segments, snaps, snap_dbs, others) = Default::default();
         Self {
             kind,
+            name: root.to_owned(),
             root: root.to_owned(),
             wal_dir,
             snap_dir,
             segments,
+            broken: Vec::new(),
             snaps,
             unpacked: None,
             volume: None,
+            endpoint: None,
             db: None,
             snap_dbs,
             others,
@@ -198,7 +240,15 @@ impl Files {
         for path in list(&self.wal_dir)? {
             match segment_name(&path).filter(|_| !path.is_dir()) {
                 Some(name) => self.segments.push(Segment { name, blob: Blob::open(&path)? }),
-                None => self.others.push(path),
+                None => {
+                    if path.extension().is_some_and(|extension| extension == "broken")
+                        && let Some(name) = segment_name(&path.with_extension(""))
+                        && let Ok(blob) = Blob::open(&path)
+                    {
+                        self.broken.push(Segment { name, blob });
+                    }
+                    self.others.push(path);
+                }
             }
         }
         Ok(())

@@ -17,5 +17,5 @@ mod running;
 
 pub use blob::{Blob, exit_on_bus_error};
 pub use error::SourceError;
-pub use files::{FENCE, Files, Kind, Segment, is_bolt};
+pub use files::{Endpoint, FENCE, Files, Kind, Segment, is_bolt};
 pub use packaged::open_pipe;

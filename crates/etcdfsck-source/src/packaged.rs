@@ -38,16 +38,15 @@ impl Files {
         while found.is_empty() && unpacked.open_nested().map_err(|error| failure(origin, error))? {
             found = search(unpacked.path(), wal_dir);
         }
-        if found.len() > 1 {
-            let place = |files: &Files| {
-                let path = files.db.as_ref().filter(|_| files.kind != Kind::DataDir).map_or(&*files.root, Blob::path);
-                path.strip_prefix(unpacked.path()).unwrap_or(path).display().to_string()
-            };
+        let place =
+            |found: &Found| found.path.strip_prefix(unpacked.path()).unwrap_or(&found.path).display().to_string();
+        if !is_clear_which(&found) {
             let examples = found.iter().take(3).map(place).collect::<Vec<_>>().join(", ");
             return Err(SourceError::Several { path: origin.to_owned(), count: found.len(), examples });
         }
-        let mut files = match found.pop() {
-            Some(files) => files,
+        unpacked.passed_over = found.iter().skip(1).map(place).collect();
+        let mut files = match found.into_iter().next() {
+            Some(found) => found.files,
             None if unpacked.damage.is_some() => Self::new(Kind::Backup, unpacked.path()),
             None => return Err(SourceError::NotEtcd(origin.to_owned())),
         };
@@ -107,25 +106,49 @@ fn failure(origin: &Path, error: container::Error) -> SourceError {
     SourceError::io(origin, io::Error::other(error))
 }
 
-/// The outermost members and backends under `root`. A lone log or `.snap` file counts only where there is none.
-fn search(root: &Path, wal_dir: Option<&Path>) -> Vec<Files> {
+/// A member or backend in an archive.
+struct Found {
+    path: PathBuf,
+    depth: usize,
+    files: Files,
+}
+
+/// An archive is read as its first find if that is the only one, or a data directory with nothing but backups below
+/// its level, as distributions lay them out.
+fn is_clear_which(found: &[Found]) -> bool {
+    let is_directory = |found: &Found| !matches!(found.files.kind, Kind::Db | Kind::Backup);
+    let Some((first, others)) = found.split_first() else { return true };
+    others.iter().all(|other| is_directory(first) && !is_directory(other) && other.depth > first.depth)
+}
+
+/// The members and backends under `root`, outermost first, without those inside another or in an undo directory beside
+/// one. A lone log or `.snap` file counts only where there is none.
+fn search(root: &Path, wal_dir: Option<&Path>) -> Vec<Found> {
     const ENOUGH: usize = 50;
-    let (mut level, mut lesser) = (vec![root.to_owned()], Vec::new());
-    while !level.is_empty() {
-        let mut whole = Vec::new();
-        for files in level.iter().filter_map(|path| Files::open_in_place(path, wal_dir).ok()) {
-            match files.kind {
-                Kind::DataDir | Kind::Db | Kind::Backup if whole.len() < ENOUGH => whole.push(files),
-                Kind::Empty if files.volume.is_some() => whole.push(files),
-                Kind::Wal | Kind::Snap | Kind::Proxy if lesser.is_empty() => lesser.push(files),
-                _ => {}
+    let (mut whole, mut lesser) = (Vec::<Found>::new(), Vec::new());
+    let (mut level, mut depth) = (vec![root.to_owned()], 0);
+    while !level.is_empty() && whole.len() < ENOUGH {
+        let mut deeper = Vec::new();
+        for path in level {
+            let is_undo_dir = path.extension().is_some_and(|extension| extension == "undo")
+                && whole.iter().any(|found| found.path == path.with_extension(""));
+            if is_undo_dir || whole.len() >= ENOUGH {
+                continue;
             }
+            if let Ok(files) = Files::open_in_place(&path, wal_dir) {
+                let (kind, is_volume) = (files.kind, files.volume.is_some());
+                let found = Found { path: path.clone(), depth, files };
+                if is_volume || matches!(kind, Kind::DataDir | Kind::Db | Kind::Backup) {
+                    whole.push(found);
+                    continue;
+                } else if kind != Kind::Empty && lesser.is_empty() {
+                    lesser.push(found);
+                }
+            }
+            deeper.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
         }
-        if !whole.is_empty() {
-            return whole;
-        }
-        level = level.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
-        level.sort();
+        deeper.sort();
+        (level, depth) = (deeper, depth + 1);
     }
-    lesser
+    if whole.is_empty() { lesser } else { whole }
 }

@@ -12,7 +12,7 @@
 use std::fmt;
 use std::path::Path;
 
-use etcdfsck_check::{Options, Severity};
+use etcdfsck_check::{Diagnosis, Severity};
 use etcdfsck_source::{Files, SourceError};
 
 /// Checks whatever `path` is, without writing to it. Damage is part of the report, never an error.
@@ -20,7 +20,7 @@ use etcdfsck_source::{Files, SourceError};
 /// Files are mapped into memory: if one is truncated during the call, the process receives `SIGBUS`.
 pub fn check(path: impl AsRef<Path>) -> Result<Report, Error> {
     let files = Files::open(path.as_ref(), None).map_err(Error)?;
-    Ok(Report(etcdfsck_check::check(&files, &Options::default())))
+    Ok(Report(Diagnosis::of(&files).report))
 }
 
 /// What [`check`] found. It serialises to one element of `targets` in the command's JSON.

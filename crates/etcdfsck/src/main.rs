@@ -6,6 +6,7 @@ mod documents;
 mod failure;
 mod fix;
 mod html;
+mod input;
 mod live;
 mod look;
 mod output;
@@ -18,7 +19,7 @@ mod usage;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use etcdfsck_check::words::defuse;
 
 use crate::commands::{Cli, Exit};
@@ -31,11 +32,15 @@ fn main() -> ExitCode {
     etcdfsck_source::exit_on_bus_error();
     etcdfsck_source::interrupt::watch();
     etcdfsck_source::store::set_connector(etcdfsck_remote::store::connect);
-    let exit = match Cli::try_parse() {
+    let exit = match parse() {
         Ok(cli) => run(cli),
         Err(error) => usage::report(error),
     };
     ExitCode::from(exit as u8)
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    Cli::from_arg_matches(&live::without_empty_variables(Cli::command()).try_get_matches()?)
 }
 
 fn run(cli: Cli) -> Exit {

@@ -6,6 +6,7 @@ use std::path::Path;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::Member;
 use etcdfsck_source::container::{self, Format, Stop, Stream, Unpacked};
+use etcdfsck_source::store::gardener::{Change, MAX_DELTA_LEN, SnapshotName, decode_delta};
 use etcdfsck_source::store::manager::Record;
 use etcdfsck_source::store::{Content, Item, Object, Role, Shape, Store};
 use etcdfsck_source::{Files, Kind, SourceError};
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::report::{BackupKind, Summary};
 use crate::catalogue::backend::BACKUP_NO_CHECKSUM;
-use crate::{Finding, Findings, Options, as_backup, check_and};
+use crate::catalogue::store::DELTA_CORRUPT;
+use crate::{Diagnosis, Finding, Findings, passes};
 
 const MAX_RECORD_LEN: u64 = 1 << 20;
 
@@ -79,7 +81,7 @@ fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, c
     let content = Content::of(stream.head());
     if content == Some(Content::Delta) || name.is_some() {
         let (containers, mut findings) = (stream.layers(), Findings::default());
-        let changes = as_backup::read_delta(stream, name.as_ref())?.map_err(|finding| findings.push(*finding));
+        let changes = read_delta(stream, name.as_ref())?.map_err(|finding| findings.push(*finding));
         let summary = changes.ok().map(|changes| Summary::of_delta(&changes));
         return Ok(Outcome::Checked(Checked { kind: BackupKind::Delta, containers, summary, findings }));
     }
@@ -90,6 +92,19 @@ fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, c
         Some(path) if !stream.is_container() => Files::open(path, None),
         _ => Files::of_unpacked(Unpacked::new(stream)?, Path::new(&object.key), None),
     }))
+}
+
+/// The changes in one of Gardener's deltas, or what is wrong with it.
+pub fn read_delta(
+    stream: Stream<'_>,
+    name: Option<&SnapshotName>,
+) -> Result<Result<Vec<Change>, Box<Finding>>, container::Error> {
+    let changes = match stream.into_bytes(MAX_DELTA_LEN) {
+        Ok(bytes) => decode_delta(&bytes, name).map_err(|fault| Finding::new(&DELTA_CORRUPT, fault.to_string())),
+        Err(Stop::Damaged(damage)) => Err(passes::container::finding(&damage)),
+        Err(Stop::Failed(error)) => return Err(error),
+    };
+    Ok(changes.map_err(Box::new))
 }
 
 fn describe(stream: &Stream<'_>) -> Outcome {
@@ -120,16 +135,13 @@ fn of_files(opened: Result<Files, SourceError>) -> Outcome {
         (_, Some(damage)) => return Outcome::Unrecognised(format!("damaged {} data", damage.format)),
         (_, None) => return Outcome::Unrecognised("only a part of a data directory".into()),
     };
-    let look = |member: &Member<'_>| {
-        let is_readable = member.backend.meta.is_some() || member.cluster_is_certain;
-        (is_readable.then(|| Summary::of_member(member)), as_backup::immaterial(member), is_foreign(member))
-    };
-    let (report, (summary, immaterial, is_foreign)) = check_and(&files, &Options::default(), look);
-    if is_foreign {
+    let diagnosis = Diagnosis::of(&files);
+    let member = &diagnosis.member;
+    if is_foreign(member) {
         return Outcome::Foreign("another program's bbolt file".into());
     }
-    let mut findings = Findings::default();
-    findings.extend(report.findings.into_iter().filter(|finding| !immaterial.contains(&finding.code)));
+    let summary = (member.backend.meta.is_some() || member.cluster_is_certain).then(|| Summary::of_member(member));
+    let mut findings = diagnosis.as_backup();
     if files.kind == Kind::Db {
         findings.push(Finding::new(&BACKUP_NO_CHECKSUM, "It is a plain copy of `db`, without a SHA-256"));
     }

@@ -20,6 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 pub use self::cache::Cache;
+pub use self::examine::read_delta;
 use self::examine::{Outcome, examine};
 use self::layout::{Examined, Layout};
 pub use self::report::{Audit, Backup, BackupKind, OtherFile, Set, Summary};

@@ -4,20 +4,20 @@ mod backend;
 mod versions;
 mod wal;
 
-use etcdfsck_model::replay::Replay;
-use etcdfsck_model::{Member, Version};
+use etcdfsck_format::request::Topic;
+use etcdfsck_model::{End, Member, Version};
 use etcdfsck_source::Kind;
 
-use crate::catalogue::{backend as backend_codes, directory};
-use crate::passes::log::{End, end_of, may_have_outrun_log};
-use crate::passes::{self};
-use crate::{Finding, Findings, Restart, Severity};
+use crate::catalogue::directory;
+use crate::{Finding, Findings, Restart, passes};
 
 pub(crate) struct Facts<'f, 'a> {
     pub member: &'f Member<'a>,
-    pub replay: Option<&'f Replay<'a>>,
-    /// The findings about the backend's content.
-    pub data: &'f Findings,
+    /// The backend holds something other than what was written.
+    pub serves_wrong_data: bool,
+    pub undecodable: &'f [u64],
+    /// A peer has seen it removed.
+    pub is_removed: bool,
     pub allow_empty: bool,
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn judge(
 fn predict(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Prediction {
     let passed = match facts.member.files.kind {
         Kind::DataDir => start_member(facts, version, findings),
-        Kind::Db | Kind::Backup | Kind::Endpoint => backend::open(facts.member, version).and_then(|()| serve(facts)),
+        Kind::Db | Kind::Backup | Kind::Endpoint => restore(facts, version, findings),
         Kind::Empty if facts.allow_empty => Ok(()),
         Kind::Empty => wrong_data("it founds a new, empty cluster"),
         Kind::Proxy if version.has_v2_store() => Ok(()),
@@ -100,11 +100,39 @@ fn start_member(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings
     backend::recover(member, version, snapshot.index)?;
     let read = wal::read_from(member, version, &snapshot)?;
     versions::admit(member, version, &snapshot, findings)?;
-    if passes::membership::is_outcast(member) {
+    apply(facts, snapshot.index)?;
+    if member.is_outcast() || facts.is_removed {
         return refuses("the member has been permanently removed from the cluster");
     }
     rejoin(facts, version, &read)?;
     serve(facts)
+}
+
+/// A backend alone. It shows nothing of the v2 store, which decides whether its member can go from 3.5 to 3.6.
+fn restore(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Gate {
+    backend::open(facts.member, version)?;
+    serve(facts)?;
+    if version.has_v2_store() || !facts.member.version.has_v2_store() {
+        return Ok(());
+    }
+    let message = format!("Whether v2 data stops etcd {version} cannot be told from a snapshot");
+    findings.push(Finding::new(&directory::V2_UNKNOWN, message));
+    Err(Prediction { restart: Restart::Unknown, message: None })
+}
+
+/// etcd decodes every entry after its snapshot, and looks for a request in those that the backend has not applied.
+fn apply(facts: &Facts<'_, '_>, snapshot_index: u64) -> Gate {
+    let member = facts.member;
+    let replayed =
+        facts.undecodable.iter().filter(|index| **index > snapshot_index && **index <= member.last_to_apply());
+    for logged in replayed.filter_map(|index| member.log.entry(*index)) {
+        if logged.request().is_err() || logged.topic == Topic::Cluster {
+            return refuses("unmarshal should never fail");
+        } else if logged.index > member.backend.records.consistent_index {
+            return refuses("not implemented");
+        }
+    }
+    Ok(())
 }
 
 /// Without a log etcd starts anew, whatever else is there.
@@ -124,12 +152,12 @@ fn bootstrap(member: &Member<'_>, version: Version) -> Gate {
 fn rejoin(facts: &Facts<'_, '_>, version: Version, read: &wal::Reading) -> Gate {
     let member = facts.member;
     let applied = member.backend.records.consistent_index;
-    let end = end_of(member, facts.replay);
+    let end = member.log_end();
     if !member.is_sole_voter() {
         let acknowledged = member.log.state.commit.max(applied);
         return match end {
             End::IndexTooHigh => wrong_data(format!("it skips every entry up to {applied}")),
-            _ if may_have_outrun_log(member) => {
+            _ if member.may_have_outrun_log() => {
                 serve(facts).and(Err(Prediction { restart: Restart::Unknown, message: None }))
             }
             _ if read.last < acknowledged => {
@@ -140,9 +168,7 @@ fn rejoin(facts: &Facts<'_, '_>, version: Version, read: &wal::Reading) -> Gate 
     }
     skip_entries(applied.saturating_sub(read.last), version)?;
     let mut dropped = member.log.entries(applied.max(read.last).saturating_add(1)..=member.log.last_index());
-    if !matches!(end, End::Torn { .. })
-        && dropped.any(|logged| logged.topic != etcdfsck_format::request::Topic::Nothing)
-    {
+    if !matches!(end, End::Torn { .. }) && dropped.any(|logged| logged.topic != Topic::Nothing) {
         return wrong_data(format!("it drops the entries after {}", read.last));
     }
     Ok(())
@@ -159,11 +185,5 @@ fn skip_entries(excess: u64, version: Version) -> Gate {
 }
 
 fn serve(facts: &Facts<'_, '_>) -> Gate {
-    // Without a backend etcd has rebuilt one from the log by now, and one meta page is as good as two.
-    let is_healed =
-        |finding: &&Finding| [&backend_codes::DB_MISSING, &backend_codes::DB_TRUNCATED].contains(&finding.code);
-    match facts.data.iter().filter(|finding| finding.severity == Severity::Error).find(|finding| !is_healed(finding)) {
-        Some(_) => wrong_data("it serves the damaged backend as it is"),
-        None => Ok(()),
-    }
+    if facts.serves_wrong_data { wrong_data("it serves the damaged backend as it is") } else { Ok(()) }
 }

@@ -12,7 +12,8 @@ use super::wal::Start;
 use super::{Gate, refuses, wrong_data};
 use crate::catalogue::directory::{MEMBERSHIP_DIFFERS, V2_CONTENT, VERSION_TOO_OLD};
 use crate::catalogue::migration::{DOWNGRADE_ENABLED, VERSION_SKIPPED};
-use crate::words::{count, quote, shell_path};
+use crate::catalogue::{Remedy, Tool};
+use crate::words::{count, quote};
 use crate::{Finding, Findings, Severity};
 
 /// `--max-learners`, unless it is set.
@@ -213,8 +214,7 @@ impl<'a> Admission<'a> {
     }
 
     fn fixable(&self, finding: Finding) -> Finding {
-        let dir = shell_path(self.member.files.path());
-        finding.next_step(format!("etcdfsck repair {dir} --upgrade-to {}", self.version))
+        finding.remedied_by(Remedy::Run(Tool::Upgrade), format!("Run `etcdfsck repair --upgrade-to {}`.", self.version))
     }
 }
 

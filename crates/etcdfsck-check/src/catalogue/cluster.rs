@@ -1,36 +1,36 @@
 use super::NOTHING;
 
 codes! { "Members side by side":
-    CLUSTER_DIFFERS = "cluster-differs", Error, "The members belong to different clusters",
+    CLUSTER_DIFFERS = "cluster-differs", Error, Cluster, Operator, "The members belong to different clusters",
         "Their logs carry different cluster IDs, so they refuse each other's traffic with `cluster ID mismatch`. One was \
          restored, made solo, or started on an empty directory as a new cluster. Their indexes and revisions say nothing \
          about each other.", "Run `etcdfsck diff` to see whose data you want. Empty the other and add it as a new member.";
-    HISTORY_FORKED = "history-forked", Error, "Members of one cluster ID have committed different entries",
+    HISTORY_FORKED = "history-forked", Error, Cluster, Operator, "Members of one cluster ID have committed different entries",
         "Raft never commits two entries at one index, so these members have run as two clusters: one was restored with the \
          old flags, or started with `--force-new-cluster` while the others went on. Each side may have acknowledged \
          writes that the other lacks, and nothing can merge them.",
         "Do not start them together. Run `etcdfsck diff`, keep one side, and add the others to it as new members.";
-    MEMBER_DIVERGED = "member-diverged", Error, "Members that applied the same log hold different data",
+    MEMBER_DIVERGED = "member-diverged", Error, Cluster, Run(Repair), "Members that applied the same log hold different data",
         "This is not lag, and raft will never notice or heal it: clients get different answers from different members. \
          The causes are damaged pages and crashes of 3.5.0 to 3.5.5. A leader's snapshot copies its whole backend, so a \
          majority can be wrong too; the log is the better witness.",
         "Run `etcdfsck repair --from` on the member that is wrong, with the directories of the others.";
-    MEMBER_LAGS = "member-lags", Note, "A member is behind the others",
+    MEMBER_LAGS = "member-lags", Note, Cluster, Nothing, "A member is behind the others",
         "Its log ends before the best one, and what it has agrees. A leader sends it the rest.", NOTHING;
-    MEMBER_REPEATED = "member-repeated", Warning, "Two directories are the same member",
+    MEMBER_REPEATED = "member-repeated", Warning, Cluster, Operator, "Two directories are the same member",
         "They carry one member ID, so one is a copy. They count as one vote, and must never run at the same time.",
         "Compare the directories of different hosts.";
-    MEMBER_UNCOMPARED = "member-uncompared", Warning, "A member's data could be compared only in part",
+    MEMBER_UNCOMPARED = "member-uncompared", Warning, Cluster, Operator, "A member's data could be compared only in part",
         "Its backend is damaged, or no log given leads from its state to that of the others. What was not compared is \
          unverified.", "Run `etcdfsck check` on it. A member that is only far behind gets a snapshot from the leader.";
-    MEMBERS_DISAGREE = "members-disagree", Warning, "Members disagree on who is in the cluster, or where",
+    MEMBERS_DISAGREE = "members-disagree", Warning, Cluster, Operator, "Members disagree on who is in the cluster, or where",
         "No log entry accounts for the difference, so an offline edit has reached some of them only.",
         "Run `etcdfsck member list` on each, and make the same edit on the rest.";
-    WRITES_MAY_BE_MISSING = "writes-may-be-missing", Warning, "Acknowledged writes could be missing from these members",
+    WRITES_MAY_BE_MISSING = "writes-may-be-missing", Warning, Cluster, Operator, "Acknowledged writes could be missing from these members",
         "A write is acknowledged once a majority of the voters has logged it. It is certain to be here only if the intact \
          logs given overlap every majority: 1 of 2, 2 of 3, 3 of 5. A learner's log proves nothing.",
         "Add the directory of another voter, even a damaged one, before you rebuild the cluster from these.";
-    ENTRIES_FORGOTTEN = "entries-forgotten", Warning, "A committed entry is on too few voters",
+    ENTRIES_FORGOTTEN = "entries-forgotten", Warning, Cluster, Operator, "A committed entry is on too few voters",
         "A majority must have logged it, but so many of the voters given lack it that they could elect a leader without \
          it. Unless the directories were copied at different times, one was rolled back or its disk dropped synced \
          writes.", "Start the member with the best log together with one other, and the rest after a write has succeeded.";

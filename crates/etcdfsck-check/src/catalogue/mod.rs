@@ -11,9 +11,83 @@ pub struct Code {
     pub name: &'static str,
     /// The usual severity; a finding may lower or raise it.
     pub severity: Severity,
+    pub concern: Concern,
+    pub remedy: Remedy,
     pub title: &'static str,
     pub explanation: &'static str,
     pub next_step: &'static str,
+}
+
+/// What a finding is about. Commands go by this, and keep no lists of codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concern {
+    /// The backend cannot be read whole, or is older than the snapshot.
+    Pages,
+    /// The backend can be read, but holds something other than what was written.
+    Rows,
+    Log,
+    Snapshots,
+    /// A backup's SHA-256.
+    Seal,
+    /// The files as such: absent, unreadable, half written, or in a damaged archive.
+    Files,
+    /// A row differs from a source's, which may be the right one.
+    Copies,
+    /// Whether the directory is a member of its cluster.
+    Identity,
+    /// The backend's copy of the membership is stale.
+    Membership,
+    /// The release that is to start.
+    Version,
+    /// How etcd is run: owners, modes, stray files and configuration.
+    Setup,
+    /// What was stored on purpose, and is trouble all the same.
+    Content,
+    /// A source, and not the target.
+    Source,
+    /// Several members together.
+    Cluster,
+    /// A set of backups.
+    Store,
+    /// A move from OLD to NEW has lost something.
+    Loss,
+    /// Anything else about a move.
+    Move,
+}
+
+impl Concern {
+    /// Whether an error of this kind means that stored data is wrong or missing.
+    pub fn is_damage(self) -> bool {
+        matches!(self, Self::Pages | Self::Rows | Self::Log | Self::Snapshots | Self::Seal | Self::Files | Self::Copies)
+    }
+
+    /// Whether it stays behind when the data is restored into a new directory, with new members.
+    pub fn ends_with_a_restore(self) -> bool {
+        matches!(self, Self::Identity | Self::Membership | Self::Setup)
+    }
+}
+
+/// What puts a finding right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    Nothing,
+    /// A command, which can follow without a decision since it only shows its plan.
+    Run(Tool),
+    /// A command, if a person so decides.
+    Offer(Tool),
+    /// Only a person can do what `next_step` says.
+    Operator,
+}
+
+/// The commands that change a data directory and need no further arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Repair,
+    Upgrade,
+    Reconcile,
+    Solo,
+    Prune,
+    Shrink,
 }
 
 impl PartialEq for Code {
@@ -34,12 +108,18 @@ pub struct Section {
     pub codes: &'static [&'static Code],
 }
 
-/// Declares a file's codes and its `SECTION`: `NAME = "code", Severity, "title", "explanation", "next step";`.
+/// Declares a file's codes and its `SECTION`:
+/// `NAME = "code", Severity, Concern, Remedy, "title", "explanation", "next step";`.
 macro_rules! codes {
-    ($heading:literal: $($item:ident = $name:literal, $severity:ident, $title:literal, $why:literal, $next:expr;)+) => {
+    ($heading:literal: $(
+        $item:ident = $name:literal, $severity:ident, $concern:ident, $remedy:ident$(($tool:ident))?,
+        $title:literal, $why:literal, $next:expr;
+    )+) => {
         $(pub static $item: $crate::catalogue::Code = $crate::catalogue::Code {
             name: $name,
             severity: $crate::Severity::$severity,
+            concern: $crate::catalogue::Concern::$concern,
+            remedy: $crate::catalogue::Remedy::$remedy$(($crate::catalogue::Tool::$tool))?,
             title: $title,
             explanation: $why,
             next_step: $next,
@@ -59,7 +139,7 @@ pub mod migration;
 pub mod store;
 
 /// The advice for whatever `repair` mends.
-pub const REPAIR: &str =
+const REPAIR: &str =
     "Run `etcdfsck repair` on the data directory: it prints a plan and changes nothing without --apply.";
 const NOTHING: &str = "Nothing needs doing.";
 

@@ -2,38 +2,29 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use etcdfsck_format::raft::EntryType;
-use etcdfsck_model::Member;
+use etcdfsck_model::{Coverage, Member, Survivors};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::divergence::can_catch_up;
-use super::{Coverage, Divergence, Support, Survivors, divergences, fingerprint};
-use crate::catalogue::cluster as codes;
-use crate::words::{count, quote, shell_path, shown_path};
-use crate::{Finding, Findings, Hex};
+use super::{Divergence, Support, divergences, fingerprint};
+use crate::advice::fit_to_target;
+use crate::catalogue::{Remedy, Tool, cluster as codes};
+use crate::words::{count, quote, shown_path, span};
+use crate::{Advice, Diagnosis, Finding, Hex, Report, Restart, passes};
 
 /// Of the keys that differ; the comparison itself has them all.
 const KEYS_IN_A_FINDING: usize = 100;
 const KEYS_IN_A_SENTENCE: usize = 5;
 
-pub struct Contender<'a> {
-    pub path: &'a Path,
-    pub member: &'a Member<'a>,
-    /// Whether `check` finds no error in it.
-    pub is_sound: bool,
-    /// From its log or, for a running member, from its status.
-    pub cluster_id: Option<u64>,
-}
-
-/// Members are named by their position among the contenders.
+/// Members are named by their position among those compared.
 #[derive(Default)]
 pub struct Comparison {
     pub standings: Vec<Standing>,
-    /// What the comparison adds to each member's own findings.
-    pub findings: Vec<Findings>,
+    /// Each member's own, with what the comparison adds.
+    pub reports: Vec<Report>,
     /// The member to rebuild from and why; none while it is unclear which cluster or history is meant.
     pub best: Option<(usize, String)>,
     /// Of the cluster that most of them belong to.
@@ -68,14 +59,14 @@ pub struct Standing {
 }
 
 impl Standing {
-    fn of(&Contender { member, cluster_id, .. }: &Contender<'_>) -> Self {
-        let (log, records) = (&member.log, &member.backend.records);
+    fn of(Diagnosis { member, report, .. }: &Diagnosis<'_>) -> Self {
+        let (log, records, summary) = (&member.log, &member.backend.records, report.member.as_ref());
         let own = member.id().and_then(|id| member.membership().members.remove(&id));
         Self {
-            learner: own.as_ref().is_some_and(|own| own.is_learner),
-            name: own.map(|own| own.name).filter(|name| !name.is_empty()),
-            member_id: member.id().map(Hex),
-            cluster_id: cluster_id.map(Hex),
+            learner: own.is_some_and(|own| own.is_learner),
+            name: summary.and_then(|summary| summary.name.clone()),
+            member_id: summary.map(|summary| summary.id),
+            cluster_id: summary.map(|summary| summary.cluster_id),
             term: log.state.term,
             consistent_index: records.consistent_index,
             commit_index: member.committed(),
@@ -87,16 +78,28 @@ impl Standing {
     }
 }
 
-pub fn compare(contenders: &[Contender<'_>]) -> Comparison {
+impl Comparison {
+    /// For the first member with an error. With none, the way on from the best if the cluster has lost its quorum.
+    pub fn advice(&self) -> Option<Advice> {
+        if let Some(report) = self.reports.iter().find(|report| report.findings.has_errors()) {
+            return report.advice();
+        }
+        let best = &self.reports.get(self.best.as_ref()?.0)?.subject;
+        let what = "Only if they cannot form a quorum again, go on from the best one alone.".to_owned();
+        best.is_writable().then(|| Advice::Person { what, command: Some(best.command(Tool::Solo)) })
+    }
+}
+
+pub fn compare<'a>(contenders: &'a [Diagnosis<'a>]) -> Comparison {
     let mut comparison = Comparison {
         standings: contenders.iter().map(Standing::of).collect(),
-        findings: vec![Findings::default(); contenders.len()],
+        reports: contenders.iter().map(|diagnosis| diagnosis.report.clone()).collect(),
         ..Comparison::default()
     };
-    let clusters = by_cluster(contenders);
+    let clusters = by_cluster(&comparison.standings);
     let is_tied = matches!(&clusters[..], [first, second, ..] if first.len() == second.len());
     for (rank, positions) in clusters.iter().enumerate() {
-        let members = positions.iter().map(|position| contenders[*position].member).collect();
+        let members = positions.iter().map(|position| &contenders[*position].member).collect();
         let mut group =
             Group { contenders, positions, survivors: Survivors::new(members), comparison: &mut comparison };
         let is_meant = rank == 0 && !is_tied;
@@ -110,10 +113,10 @@ pub fn compare(contenders: &[Contender<'_>]) -> Comparison {
 }
 
 /// Largest first. A backend without a log names no cluster, and joins the largest.
-fn by_cluster(contenders: &[Contender<'_>]) -> Vec<Vec<usize>> {
+fn by_cluster(standings: &[Standing]) -> Vec<Vec<usize>> {
     let mut by_id = BTreeMap::<_, Vec<usize>>::new();
-    for (position, contender) in contenders.iter().enumerate() {
-        by_id.entry(contender.cluster_id).or_default().push(position);
+    for (position, standing) in standings.iter().enumerate() {
+        by_id.entry(standing.cluster_id).or_default().push(position);
     }
     let nameless = by_id.remove(&None).unwrap_or_default();
     let mut clusters: Vec<_> = by_id.into_values().collect();
@@ -127,7 +130,7 @@ fn by_cluster(contenders: &[Contender<'_>]) -> Vec<Vec<usize>> {
 
 /// The members of one cluster, named by their position among its survivors.
 struct Group<'g, 'a> {
-    contenders: &'g [Contender<'a>],
+    contenders: &'a [Diagnosis<'a>],
     positions: &'g [usize],
     survivors: Survivors<'a>,
     comparison: &'g mut Comparison,
@@ -144,10 +147,13 @@ impl Group<'_, '_> {
             return;
         }
         let divergences = divergences(&self.survivors);
-        divergences.iter().for_each(|divergence| self.report_divergence(divergence));
         for member in 0..self.positions.len() {
-            self.report_lag(member, divergences.iter().any(|divergence| divergence.suspects(member)));
+            self.name_sources(member, &divergences);
+            if !self.report_removal(member) {
+                self.report_lag(member, divergences.iter().any(|divergence| divergence.suspects(member)));
+            }
         }
+        divergences.iter().for_each(|divergence| self.report_divergence(divergence));
         self.report_disagreement();
         if is_meant {
             let coverage = self.survivors.coverage();
@@ -164,22 +170,50 @@ impl Group<'_, '_> {
         }
     }
 
-    fn contender(&self, member: usize) -> &Contender<'_> {
+    fn contender(&self, member: usize) -> &Diagnosis<'_> {
         &self.contenders[self.positions[member]]
     }
 
     fn name(&self, member: usize) -> String {
-        shown_path(self.contender(member).path)
+        shown_path(&self.contender(member).report.path)
     }
 
     fn report(&mut self, member: usize, finding: Finding) {
-        self.comparison.findings[self.positions[member]].push(finding);
+        let finding = fit_to_target(finding, self.contender(member).member.files);
+        self.comparison.reports[self.positions[member]].add([finding]);
+    }
+
+    /// The others become the sources of its next command, unless they would be refused or are known to be wrong.
+    fn name_sources(&mut self, member: usize, divergences: &[Divergence]) {
+        let report = &mut self.comparison.reports[self.positions[member]];
+        for (other, position) in self.positions.iter().enumerate() {
+            let source = &self.contenders[*position];
+            let is_same_member =
+                source.member.id().is_some() && source.member.id() == self.survivors.members[member].id();
+            // The log of a member with the wrong data still counts.
+            let is_useless = source.member.id().is_none() && divergences.iter().any(|it| it.convicts(other));
+            if other != member && !is_same_member && !is_useless && source.failed_checksum().is_none() {
+                report.subject.add_source(source.member.files);
+            }
+        }
+        report.add([]);
+    }
+
+    /// Whether another member has seen this one removed.
+    fn report_removal(&mut self, member: usize) -> bool {
+        let members = &self.survivors.members;
+        let Some(finding) = members.iter().find_map(|peer| passes::membership::removal(members[member], peer)) else {
+            return false;
+        };
+        self.report(member, finding);
+        self.comparison.reports[self.positions[member]].restart = Restart::Refuses;
+        true
     }
 
     fn report_other_cluster(&mut self, other: usize) {
         let cluster_id = |position: usize| self.comparison.standings[position].cluster_id.unwrap_or(Hex(0));
         let (ours, theirs) = (self.positions.first().copied().map_or(Hex(0), cluster_id), cluster_id(other));
-        let other = shown_path(self.contenders[other].path);
+        let other = shown_path(&self.contenders[other].report.path);
         let message = format!("It is a member of a different cluster, {ours}, than {other}, which is in {theirs}");
         let finding = Finding::new(&codes::CLUSTER_DIFFERS, message).expected(theirs, ours);
         (0..self.positions.len()).for_each(|member| self.report(member, finding.clone()));
@@ -227,16 +261,12 @@ impl Group<'_, '_> {
                 }
                 None => "Neither the log nor a majority says which side is right.".to_owned(),
             });
+            if right.is_none() {
+                let step = "Compare with a third copy. If this one is wrong, repair it from the others.";
+                finding = finding.remedied_by(Remedy::Offer(Tool::Repair), step);
+            }
             for &member in own.iter().filter(|member| divergence.suspects(**member)) {
-                let donors = other.iter().map(|donor| format!(" --from {}", shell_path(self.contender(*donor).path)));
-                let repair =
-                    format!("etcdfsck repair {}{}", shell_path(self.contender(member).path), String::from_iter(donors));
-                let step = if right.is_some() {
-                    repair
-                } else {
-                    format!("Compare with a third copy. If this one is wrong: {repair}")
-                };
-                self.report(member, finding.clone().next_step(step));
+                self.report(member, finding.clone());
             }
         }
     }
@@ -290,7 +320,7 @@ impl Group<'_, '_> {
 
     fn report_coverage(&mut self, best: usize, coverage: &Coverage) {
         if !coverage.is_complete() {
-            self.report(best, Finding::new(&codes::WRITES_MAY_BE_MISSING, coverage.describe()));
+            self.report(best, Finding::new(&codes::WRITES_MAY_BE_MISSING, describe_coverage(coverage)));
         }
         let Survivors { members, ends, log, committed, .. } = &self.survivors;
         let voters: BTreeSet<_> = self.survivors.membership_at(*committed).voters().collect();
@@ -314,12 +344,16 @@ impl Group<'_, '_> {
         }
     }
 
+    fn is_out(&self, member: usize) -> bool {
+        let own = self.survivors.members[member];
+        own.is_outcast() || self.survivors.members.iter().any(|peer| own.is_removed_by(peer))
+    }
+
     /// Losing a committed entry is worse than needing a repair, and a repair worse than lacking an uncommitted tail.
     fn best(&self, divergences: &[Divergence]) -> Option<(usize, String)> {
         let Survivors { members, ends, longest, committed, log, .. } = &self.survivors;
-        let is_wrong =
-            |member| divergences.iter().any(|divergence| divergence.right.is_some() && divergence.suspects(member));
-        let is_fit = |member| self.contender(member).is_sound && !is_wrong(member);
+        let is_wrong = |member| divergences.iter().any(|divergence| divergence.convicts(member));
+        let is_fit = |member| self.contender(member).damage().is_none() && !is_wrong(member) && !self.is_out(member);
         let rank = |member: &usize| {
             let (end, standing) = (ends[*member].last, &self.comparison.standings[self.positions[*member]]);
             let is_complete = end.index >= *committed && Some(end.term) >= log.term_at(*committed);
@@ -354,6 +388,21 @@ impl Group<'_, '_> {
             why += "; but its data may be the wrong side";
         }
         Some((best, why))
+    }
+}
+
+/// One sentence without its full stop.
+pub fn describe_coverage(coverage: &Coverage) -> String {
+    let Coverage { voters, intact, needed, lost } = coverage;
+    let logs = format!("intact logs of {intact} of {} are here", count(*voters, "voter"));
+    match lost.first() {
+        Some(gap) => format!(
+            "Acknowledged writes may be lost: no copy is left of {}{}",
+            span("entry", "entries", gap.start(), gap.end()),
+            if lost.len() > 1 { " and further ones" } else { "" }
+        ),
+        None if coverage.is_complete() => format!("No acknowledged write can be missing: {logs}"),
+        None => format!("Acknowledged writes could be missing: {logs}, and it takes {needed} to be sure"),
     }
 }
 

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use etcdfsck_format::ids;
 use etcdfsck_format::raft::ConfState;
-use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::{Cluster, Membership};
-use etcdfsck_model::{Member, SnapshotRule};
+use etcdfsck_model::{Member, Version};
+
+use crate::Diagnosis;
+use crate::catalogue::Concern;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -32,9 +34,9 @@ pub struct MembershipCopy {
 }
 
 /// The copies that can be read: the log's, the newest `.snap` file's and the backend's.
-pub fn membership_copies(member: &Member<'_>) -> Vec<MembershipCopy> {
-    let backend_gives_members = member.version.trusts_backend_membership();
-    let backend_gives_quorum = member.version.snapshot_rule() == SnapshotRule::LastRecord;
+pub fn membership_copies(member: &Member<'_>, version: Version) -> Vec<MembershipCopy> {
+    let backend_gives_members = version.trusts_backend_membership();
+    let backend_gives_quorum = version.takes_voters_from_backend();
     let copy = |source, file, cluster: Cluster| MembershipCopy {
         source,
         file,
@@ -63,24 +65,26 @@ pub fn membership_copies(member: &Member<'_>) -> Vec<MembershipCopy> {
     [log, snap, backend].into_iter().flatten().collect()
 }
 
-/// The members at `index` as the etcd that last ran this directory counts them. `rows` are the backend's there.
-pub fn effective_cluster(member: &Member<'_>, index: u64, rows: &Membership) -> Option<Cluster> {
-    let logged = member.cluster_at(index);
-    if !(member.version.trusts_backend_membership() && member.backend.has_all_records()) {
-        return logged;
+/// Why a listing of the members, or a search of the keys, may be incomplete.
+pub fn listing_obstacle(diagnosis: &Diagnosis<'_>, searches_keys: bool) -> Option<&'static str> {
+    let member = &diagnosis.member;
+    let has_backend = member.version.has_backend() && member.files.db.is_some();
+    if member.membership_under(diagnosis.version).members.is_empty() {
+        Some("No copy of the membership can be read.")
+    } else if member.files.container_damage().is_some() || diagnosis.error_in(Concern::Seal).is_some() {
+        Some("The archive or backup is damaged, so a copy may be missing or wrong.")
+    } else if has_backend && !member.backend.has_all_records() {
+        Some("The backend is damaged, so its copy may be incomplete.")
+    } else if has_backend && searches_keys && !member.backend.is_whole() {
+        Some("The backend is damaged, so some keys were not searched.")
+    } else if !member.log.scans.is_empty()
+        && !member.cluster_is_certain
+        && !diagnosis.version.trusts_backend_membership()
+    {
+        Some("The log does not lead from a snapshot to its end, so its copy is missing.")
+    } else {
+        None
     }
-    let mut membership = rows.clone();
-    // 3.6 lists whatever the backend holds, zombies included, but raft still goes by the snapshot.
-    if let Some(logged) = logged.as_ref().filter(|_| member.version.snapshot_rule() != SnapshotRule::LastRecord) {
-        let ConfState { voters, learners, .. } = &logged.conf_state;
-        let record = |id: &u64| {
-            let record = rows.members.get(id).or(logged.membership.members.get(id))?;
-            Some((*id, MemberRecord { is_learner: learners.contains(id), ..record.clone() }))
-        };
-        membership.members = voters.iter().chain(learners).map(record).collect::<Option<_>>()?;
-    }
-    let store = logged.map(|cluster| cluster.store).unwrap_or_default();
-    Some(Cluster { store, ..Cluster::from_membership(index, membership) })
 }
 
 /// Equal on members that will dial the same peers at the same addresses.

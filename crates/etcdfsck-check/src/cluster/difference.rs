@@ -1,10 +1,10 @@
 //! How the data of two members differs, beyond what lag and compaction explain.
 
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_model::replay::{Keyspace, State};
+use etcdfsck_model::{Pair, pair_rows};
 
 use crate::words::quote;
 
@@ -53,24 +53,18 @@ impl Difference {
         });
         // Releases differ on whether a tombstone at the compaction point stays.
         let is_compared = |row: &Row<'_>| !(row.tombstone && row.revision.main <= floor);
-        let [mut ours, mut theirs] = [&left, &right]
-            .map(|keys| keys.rows().take_while(move |row| row.revision.main <= top).filter(is_compared).peekable());
+        let [ours, theirs] =
+            [&left, &right].map(|keys| keys.rows().take_while(move |row| row.revision.main <= top).filter(is_compared));
         let (mut difference, mut touched) = (Self::default(), BTreeSet::new());
-        loop {
-            let order = match (ours.peek(), theirs.peek()) {
-                (Some(our), Some(their)) => our.revision.cmp(&their.revision),
-                (Some(_), None) => Ordering::Less,
-                (None, Some(_)) => Ordering::Greater,
-                (None, None) => break,
-            };
-            let (our, their) = (ours.next_if(|_| order.is_le()), theirs.next_if(|_| order.is_ge()));
+        for pair in pair_rows(ours, theirs) {
             // A member that has not reached the other's compaction point still has rows that were superseded since.
-            let is_superseded = match order {
-                Ordering::Less => left.revision() < floor,
-                Ordering::Equal => false,
-                Ordering::Greater => right.revision() < floor,
+            let rows = match pair {
+                Pair::Differing { ours, theirs } => vec![ours, theirs],
+                Pair::OnlyOurs(row) if left.revision() >= floor => vec![row],
+                Pair::OnlyTheirs(row) if right.revision() >= floor => vec![row],
+                _ => continue,
             };
-            for row in our.iter().chain(&their).filter(|_| our != their && !is_superseded) {
+            for row in rows {
                 if *difference.first_revision.get_or_insert(row.revision.main) == row.revision.main {
                     difference.first_keys.push(row.key.to_vec());
                 }

@@ -1,12 +1,12 @@
 //! Which members hold different data, and which side the log or the majority supports.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 
-use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Discrepancy, Guide, Replay, State};
+use etcdfsck_model::{Member, Survivors};
 use rayon::prelude::*;
 
-use super::Survivors;
 use super::difference::{Alignment, Difference};
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,11 @@ pub enum Support {
 }
 
 impl Divergence {
+    /// Whether `member` is known to be on the wrong side.
+    pub fn convicts(&self, member: usize) -> bool {
+        self.right.is_some() && self.suspects(member)
+    }
+
     /// Whether `member` is on the wrong side, or on either while neither is known to be right.
     pub fn suspects(&self, member: usize) -> bool {
         let mut sides = self.sides.iter().enumerate();
@@ -73,9 +78,7 @@ pub(super) fn can_catch_up(member: &Member<'_>, survivors: &Survivors<'_>) -> bo
 fn caught_up<'a>(member: &'a Member<'a>, survivors: &Survivors<'a>) -> State<'a> {
     let mut state = State::of(&member.backend, member.version);
     if can_catch_up(member, survivors) {
-        for logged in survivors.log.entries(state.index.saturating_add(1)..=survivors.last) {
-            state.apply(&logged);
-        }
+        state.apply_all(survivors.log.entries(state.index.saturating_add(1)..=survivors.last));
     }
     state
 }
@@ -102,8 +105,20 @@ fn arbitrate(survivors: &Survivors<'_>, sides: &[Vec<usize>; 2], difference: &Di
             witnesses.find_map(|witness| testify(witness, member, difference))
         })
     };
-    let votes = |side: &Vec<&Member<'_>>| side.iter().filter_map(|member| member.id()).collect::<BTreeSet<_>>().len();
-    match (sides.each_ref().map(testimony), sides.each_ref().map(votes)) {
+    decide(sides.each_ref().map(testimony), sides.each_ref().map(|side| votes(side)))
+}
+
+/// One for each member, and for each backup, since that does not say whose it is. A copy of either adds none.
+fn votes(side: &[&Member<'_>]) -> usize {
+    let id = |member: &Member<'_>| member.id().or(member.files.endpoint.as_ref().map(|endpoint| endpoint.member_id));
+    let members: BTreeSet<_> = side.iter().filter_map(|member| id(member)).collect();
+    let backups = side.iter().filter(|member| id(member).is_none()).filter_map(|member| member.backend_file);
+    members.len() + backups.map(|blob| (blob.metadata().dev(), blob.metadata().ino())).collect::<BTreeSet<_>>().len()
+}
+
+/// For each side: whether a log confirms or contradicts it, and its votes. A log outranks any majority.
+fn decide(by_log: [Option<bool>; 2], votes: [usize; 2]) -> Option<(usize, Support)> {
+    match (by_log, votes) {
         ([Some(true), Some(false) | None] | [None, Some(false)], _) => Some((0, Support::Log)),
         ([Some(false) | None, Some(true)] | [Some(false), None], _) => Some((1, Support::Log)),
         ([Some(false), Some(false)], _) => None,
@@ -122,9 +137,7 @@ fn testify(witness: &Member<'_>, member: &Member<'_>, difference: &Difference) -
         // Only a replay from the first entry owes nothing to the backend's own leases, alarms and users.
         let is_independent = replay.origin == etcdfsck_model::replay::Origin::Beginning && replay.undecided.is_empty();
         let mut stored = State::of(backend, member.version);
-        for logged in witness.log.entries(applied.saturating_add(1)..=replay.state.index) {
-            stored.apply(&logged);
-        }
+        stored.apply_all(witness.log.entries_after(applied, replay.state.index));
         return is_independent.then(|| Difference::between(&stored, &replay.state, Alignment::Everything).is_none());
     };
     let is_concerned = |discrepancy: &Discrepancy<'_>| {
@@ -142,4 +155,25 @@ fn testify(witness: &Member<'_>, member: &Member<'_>, difference: &Difference) -
     }
     let mut rows = backend.history.positions_of(revision).peekable();
     (rows.peek().is_some() && rows.all(|position| replay.verified.contains(position))).then_some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_outranks_a_majority_and_a_tie_decides_nothing() {
+        for (by_log, votes, right) in [
+            ([Some(true), None], [1, 2], Some((0, Support::Log))),
+            ([Some(false), None], [2, 1], Some((1, Support::Log))),
+            ([Some(false), Some(false)], [2, 1], None),
+            ([Some(true), Some(true)], [2, 1], Some((0, Support::Majority))),
+            ([None, None], [1, 2], Some((1, Support::Majority))),
+            ([None, None], [1, 1], None),
+            ([None, None], [2, 2], None),
+            ([None, None], [1, 0], None),
+        ] {
+            assert_eq!(decide(by_log, votes), right, "{by_log:?} {votes:?}");
+        }
+    }
 }

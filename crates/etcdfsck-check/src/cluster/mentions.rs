@@ -21,10 +21,7 @@ pub fn find_address(member: &Member<'_>, address: &str) -> Mentions {
     let finder = Finder::new(address);
     let is_in = |text: &[u8]| finder.find_iter(text).any(|start| stands_alone(text, start, address.as_bytes()));
     // The uncommitted tail counts: a recovery keeps it.
-    let mut state = member.served();
-    for logged in member.log.entries(state.index.saturating_add(1)..=member.log.reach_from(state.index)) {
-        state.apply(&logged);
-    }
+    let state = member.logged();
     let rows: Vec<_> = state.keys.live().map(|row| (row.key, row.value)).collect();
     let found = rows.par_iter().filter(|(key, value)| is_in(key) || is_in(value));
     let mut keys: Vec<_> = found.map(|(key, _)| Key(key.to_vec())).collect();

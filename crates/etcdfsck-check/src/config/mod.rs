@@ -7,45 +7,62 @@ mod reach;
 mod tls;
 
 use etcdfsck_format::schema::MemberRecord;
-use etcdfsck_model::{Member, Version};
+use etcdfsck_model::Version;
+use etcdfsck_source::Files;
 use etcdfsck_source::config::{Config, Origin, Resolver, Url};
 
-pub use directories::{Directories, Unlocated, directories};
-
+pub use self::directories::{Directories, Unlocated, directories};
 use crate::catalogue::Code;
-use crate::{Finding, Findings};
+use crate::{Diagnosis, Finding, Findings, Options, Report, Restart};
 
 /// What the data directory says.
-pub struct Stored {
+struct Stored {
     own_id: Option<u64>,
     members: Vec<MemberRecord>,
     /// The size that etcd holds against its quota.
     backend_bytes: u64,
 }
 
-impl Stored {
-    pub fn of(member: &Member<'_>) -> Self {
-        let members = member.membership().members.into_values().collect();
-        Self { own_id: member.id(), members, backend_bytes: member.backend.size() }
-    }
-}
-
 #[derive(Default)]
-pub struct Review {
-    pub findings: Findings,
+struct Review {
+    findings: Findings,
     /// Whether etcd exits because of a setting.
-    pub stops_etcd: bool,
+    stops_etcd: bool,
 }
 
-/// `client_urls` are the addresses that clients are set to dial.
-pub fn review(config: &Config, stored: &Stored, version: Version, client_urls: &[Url]) -> Review {
+/// Checks `files`, which are what was `found`, and the configuration against them. `client_urls` are the addresses that
+/// clients are set to dial.
+pub fn check(config: &Config, found: Directories, files: &Files, options: &Options<'_>, client_urls: &[Url]) -> Report {
+    let version = options.version.or_else(|| config.image_tag.as_ref()?.parse().ok());
+    // Where the configuration leads to no member, its own finding says so.
+    let allow_empty = options.allow_empty || found.data.is_none();
+    let Diagnosis { member, version, mut report, .. } =
+        Diagnosis::new(files, &Options { version, allow_empty, ..*options });
+    if !(options.allow_empty && found.may_be_first_start) {
+        report.add(found.findings);
+        let outcome = match (&found.data, &found.wal) {
+            (None, _) => Some("it starts without any data"),
+            (Some(_), None) => config.get("wal-dir").map(|_| "it begins a new log at each start"),
+            _ => None,
+        };
+        if let Some(outcome) = outcome {
+            (report.restart, report.restart_message) = (Restart::WrongData, Some(outcome.into()));
+        }
+    }
+
+    let members = member.membership().members.into_values().collect();
+    let stored = &Stored { own_id: member.id(), members, backend_bytes: member.backend.size() };
     let mut reviewer = Reviewer { config, stored, version, resolver: config.resolver(), review: Review::default() };
     reviewer.flags();
     reviewer.membership();
     reviewer.certificates(client_urls);
     reviewer.probes();
     reviewer.client_urls(client_urls);
-    reviewer.review
+    if reviewer.review.stops_etcd {
+        (report.restart, report.restart_message) = (Restart::Refuses, None);
+    }
+    report.add(reviewer.review.findings);
+    report
 }
 
 struct Reviewer<'a> {

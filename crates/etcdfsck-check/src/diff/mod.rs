@@ -15,11 +15,12 @@ use keys::Comparison;
 pub use side::{Auth, Entries, Entry, Fallible, Keys, Side, Value};
 pub use tally::{Counts, Difference, Fate, Tally, differing};
 
+use crate::catalogue::Concern;
 use crate::catalogue::migration::{
     CHANGED, DAMAGED, EXTRA, LATER, LEASE_LOST, MISSING, RENUMBERED, REVISION, UNDECIDED,
 };
 use crate::words::{count, quote};
-use crate::{Finding, Findings, Severity};
+use crate::{Command, Diagnosis, Finding, Findings, Severity};
 
 /// How many keys a finding gives as evidence.
 const KEYS_PER_FINDING: usize = 10;
@@ -56,12 +57,16 @@ pub struct Diff<'a> {
     pub source: &'a dyn Keys,
     pub tally: Tally,
     pub findings: Findings,
+    /// `check` for each side that is damaged.
+    pub next: Vec<Command>,
 }
 
 pub fn diff<'a>(old: &'a Side<'a>, new: &'a Side<'a>, options: Options) -> Fallible<Diff<'a>> {
     let mut diff = compare_keys(&Comparison { old, new, options })?;
     for (name, side) in [("OLD", old), ("NEW", new)] {
-        diff.findings.extend(side.damage.map(|damage| Finding::new(&DAMAGED, format!("{name} is damaged: {damage}"))));
+        if let Some(diagnosis) = side.diagnosis {
+            diff.report_damage(name, diagnosis);
+        }
     }
     diff.report_keys(old, new);
     diff.findings.extend(records::v2_keys(old, new, diff.kind)?);
@@ -77,8 +82,14 @@ pub fn diff<'a>(old: &'a Side<'a>, new: &'a Side<'a>, options: Options) -> Falli
 
 fn compare_keys<'a>(comparison: &Comparison<'a>) -> Fallible<Diff<'a>> {
     let Comparison { old, new, .. } = *comparison;
-    let outcome =
-        |kind, compared_at, source, tally| Diff { kind, compared_at, source, tally, findings: Findings::default() };
+    let outcome = |kind, compared_at, source, tally| Diff {
+        kind,
+        compared_at,
+        source,
+        tally,
+        findings: Findings::default(),
+        next: Vec::new(),
+    };
 
     if let Some(v2) = old.v2.filter(|v2| old.key_count == 0 && v2.keys().next().is_some())
         && let last_copied @ Some(_) = comparison.survey(v2)?.last_copied
@@ -126,6 +137,18 @@ fn has_new_log(old: &Side<'_>, new: &Side<'_>) -> bool {
 }
 
 impl Diff<'_> {
+    fn report_damage(&mut self, name: &str, diagnosis: &Diagnosis<'_>) {
+        let (seals, others): (Vec<_>, Vec<_>) =
+            diagnosis.as_backup().into_iter().filter(Finding::is_damage).partition(|it| it.concern() == Concern::Seal);
+        if !(seals.is_empty() && others.is_empty()) {
+            self.next.push(diagnosis.report.subject.check());
+        }
+        if let Some(Finding { message, code, .. }) = others.first() {
+            self.findings.push(Finding::new(&DAMAGED, format!("{name} is damaged: {message} ({})", code.name)));
+        }
+        self.findings.extend(seals.into_iter().map(|finding| finding.in_file(&diagnosis.report.path)));
+    }
+
     fn report_keys(&mut self, old: &Side<'_>, new: &Side<'_>) {
         let compacted = format!("NEW has compacted up to revision {}", new.compacted);
         let reports = [

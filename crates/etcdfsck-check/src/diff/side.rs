@@ -7,8 +7,9 @@ use etcdfsck_format::schema::{Alarm, MemberRecord, Role, User};
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::V2Store;
 use etcdfsck_model::replay::{Keyspace, State};
-use etcdfsck_source::Kind;
 use sha2::{Digest, Sha256};
+
+use crate::Diagnosis;
 
 /// Only a live side can fail to answer.
 pub type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -75,8 +76,8 @@ pub struct Side<'a> {
     pub alarms: BTreeSet<Alarm>,
     /// `None` for a live cluster.
     pub v2: Option<&'a V2Store>,
-    /// What could not be read, as the end of a sentence.
-    pub damage: Option<&'static str>,
+    /// Of a side that was read from files.
+    pub diagnosis: Option<&'a Diagnosis<'a>>,
 }
 
 pub struct Auth {
@@ -89,7 +90,11 @@ pub struct Auth {
 
 impl<'a> Side<'a> {
     /// `served` is [`Member::served`].
-    pub fn stored(member: &'a Member<'a>, served: &'a State<'a>) -> Self {
+    pub fn diagnosed(diagnosis: &'a Diagnosis<'a>, served: &'a State<'a>) -> Self {
+        Self { diagnosis: Some(diagnosis), ..Self::stored(&diagnosis.member, served) }
+    }
+
+    pub(crate) fn stored(member: &'a Member<'a>, served: &'a State<'a>) -> Self {
         let named: BTreeSet<i64> = member.backend.history.leased().iter().map(|(lease, _)| *lease).collect();
         let is_dangling = |id: &i64| !served.leases.contains_key(id) && !served.keys.keys_of_lease(*id).is_empty();
         let auth = &served.auth;
@@ -112,26 +117,12 @@ impl<'a> Side<'a> {
             },
             alarms: served.alarms.clone(),
             v2: Some(&member.cluster.store),
-            damage: damage(member, served),
+            diagnosis: None,
         }
     }
 
     pub(super) fn retains(&self, revision: i64) -> bool {
         (self.compacted..=self.revision).contains(&revision)
-    }
-}
-
-fn damage(member: &Member<'_>, served: &State<'_>) -> Option<&'static str> {
-    if member.files.container_damage().is_some() {
-        Some("its archive cannot be read whole")
-    } else if member.version.has_backend() && !member.backend.is_whole() {
-        Some("its backend cannot be read whole")
-    } else if member.files.kind == Kind::DataDir && member.version.has_backend() && served.index < member.committed() {
-        Some("its log lacks committed entries that its backend has not applied")
-    } else if member.files.kind == Kind::DataDir && !member.cluster_is_certain && member.version.has_v2_store() {
-        Some("its log and snapshot files do not lead to its last committed entry")
-    } else {
-        None
     }
 }
 

@@ -4,19 +4,31 @@ use std::collections::BTreeSet;
 
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::bucket;
-use etcdfsck_model::backend::{FREELIST, PageFault};
+use etcdfsck_model::backend::{FREELIST, PageFault, RowFault};
 use etcdfsck_model::replay::{Discrepancy, Replay};
 use etcdfsck_model::{Bitmap, Member};
 use etcdfsck_source::Kind;
 
 use super::in_backend;
-use super::rows::RowFault;
 use crate::catalogue::backend as codes;
 use crate::words::{count, escape, quote, size, span};
 use crate::{Finding, Findings, Severity};
 
 const KEYS_IN_TEXT: usize = 5;
 const KEYS_IN_EVIDENCE: usize = 1000;
+
+/// A start can make up for these: etcd rebuilds a missing backend from a whole log, and grows a short one.
+pub(crate) fn check_file(member: &Member<'_>, findings: &mut Findings) {
+    let (backend, kind) = (&member.backend, member.files.kind);
+    let length = backend.file.len() as u64;
+    if length == 0 && (kind == Kind::Db || (kind == Kind::DataDir && member.version.has_backend())) {
+        let problem = if member.backend_file.is_some() { "is empty" } else { "does not exist" };
+        findings.push(in_backend(member, &codes::DB_MISSING, format!("The backend file {problem}")));
+    } else if length < backend.size() && kind != Kind::Backup {
+        let message = format!("The file has {}, but its pages take {}", size(length), size(backend.size()));
+        findings.push(in_backend(member, &codes::DB_TRUNCATED, message).at(length).expected(backend.size(), length));
+    }
+}
 
 pub(crate) fn check(
     member: &Member<'_>,
@@ -26,14 +38,6 @@ pub(crate) fn check(
 ) {
     let backend = &member.backend;
     if backend.file.is_empty() {
-        if member.files.kind == Kind::Db || (member.files.kind == Kind::DataDir && member.version.has_backend()) {
-            let problem = if member.backend_file.is_some() {
-                "The backend file is empty"
-            } else {
-                "The backend file does not exist"
-            };
-            findings.push(in_backend(member, &codes::DB_MISSING, problem));
-        }
         return;
     }
     let page_size = backend.geometry().page_size as u64;
@@ -48,11 +52,6 @@ pub(crate) fn check(
                 None => finding,
             });
         }
-    }
-    let length = backend.file.len() as u64;
-    if length < backend.size() && member.files.kind != Kind::Backup {
-        let message = format!("The file has {}, but its pages take {}", size(length), size(backend.size()));
-        findings.push(in_backend(member, &codes::DB_TRUNCATED, message).at(length).expected(backend.size(), length));
     }
     let affected = affected_keys(member, replay, row_faults);
     findings.extend(backend.page_faults.iter().map(|fault| describe_page(member, fault, &affected)));

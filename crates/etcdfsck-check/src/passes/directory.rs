@@ -65,10 +65,12 @@ pub(crate) fn check(member: &Member<'_>, version: Version, allow_empty: bool, fi
             }
             check_access(files, version, findings);
             for path in files.others.iter().filter(|path| !is_expected(member, path)) {
-                findings.push(
-                    Finding::new(&codes::STRAY_FILE, "etcd does not use this; it does not stop etcd")
-                        .in_file(files.relative(path)),
-                );
+                let message = if files.broken.iter().any(|copy| copy.blob.path() == path) {
+                    "etcd kept this copy when it cut its log at a bad record; it does not stop etcd"
+                } else {
+                    "etcd does not use this; it does not stop etcd"
+                };
+                findings.push(Finding::new(&codes::STRAY_FILE, message).in_file(files.relative(path)));
             }
         }
         _ => {}

@@ -12,11 +12,7 @@ use crate::words::quote;
 use crate::{Finding, Findings};
 
 pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Findings) {
-    // Other software keeps other things under /registry, so only a cluster's store is looked at.
-    let owned: Vec<&str> = ObjectKey::cluster_markers()
-        .filter(|(_, key)| served.keys.get(key.as_bytes()).is_some())
-        .map(|(prefix, _)| prefix)
-        .collect();
+    let owned = served.keys.kubernetes_prefixes();
     if owned.is_empty() {
         return;
     }

@@ -38,8 +38,8 @@ pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Find
         );
     }
 
-    // The API server's compactor notes a revision that it has seen.
-    let noted = served.keys.get(b"compact_rev_key").and_then(|row| str::from_utf8(row.value).ok()?.parse::<i64>().ok());
+    let noted =
+        served.keys.get(ObjectKey::COMPACTION).and_then(|row| str::from_utf8(row.value).ok()?.parse::<i64>().ok());
     if let Some(seen) = noted.filter(|seen| *seen > served.keys.revision()) {
         let message = format!("Kubernetes has seen revision {seen}, but the store is at {}", served.keys.revision());
         findings.push(in_backend(member, &STALE_CACHES, message).expected(seen, served.keys.revision()));

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::wal::{SEGMENT_SIZE, SPARE_SEGMENTS};
-use etcdfsck_model::Member;
-use etcdfsck_model::log::{Breach, Cause, Event, Fault, Irregularity, Scan};
+use etcdfsck_format::wal::SegmentName;
+use etcdfsck_model::log::{Breach, Cause, Event, Fault, Irregularity};
 use etcdfsck_model::replay::Replay;
+use etcdfsck_model::{End, Member};
 use etcdfsck_source::Kind;
 
 use super::{capitalise, in_backend, in_blob};
@@ -13,164 +13,17 @@ use crate::catalogue::{backend, log as codes};
 use crate::words::{count, span};
 use crate::{Finding, Findings, Severity};
 
-/// What lies at the end of the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Clean,
-    /// A write that was interrupted, and so never acknowledged. It begins at this segment and offset.
-    Torn {
-        segment: usize,
-        offset: usize,
-    },
-    /// Records that were once whole are gone, or may be: nobody can say how many.
-    Lost,
-    /// The log looks whole and the rows fit it, but the consistent index lies beyond it.
-    IndexTooHigh,
-}
-
-/// The dangerous decision: is the end of the log harmless?
-///
-/// | Last fault                                   | Anything known beyond it?     | End          |
-/// |----------------------------------------------|-------------------------------|--------------|
-/// | none, or one with entries after it           | no                            | Clean        |
-/// | none, or one with entries after it           | only the index, and disproved | IndexTooHigh |
-/// | zeros as a tear makes, and no record after   | no                            | Torn         |
-/// | cut, in a file that was not preallocated     | no                            | Torn         |
-/// | any other                                    | no                            | Lost         |
-/// | any                                          | yes                           | Lost         |
-pub fn end_of(member: &Member<'_>, replay: Option<&Replay<'_>>) -> End {
-    let log = &member.log;
-    let Some((segment, scan)) = log.scans.iter().enumerate().rfind(|(_, scan)| !scan.events.is_empty()) else {
-        return End::Lost;
-    };
-    let unmended = || scan.faults().filter(|(_, fault)| fault.mended.is_none());
-    let known = known_index(member);
-    let has_successor = segment + 1 < log.scans.len();
-    if has_successor && is_closed(scan) {
-        return End::Lost;
-    }
-    if let Some((offset, fault)) =
-        unmended().find(|(offset, fault)| fault.resumes.is_none() && known <= last_index_before(member, scan, *offset))
-    {
-        let looks_torn = match fault.cause {
-            // Room is reserved in advance, so a torn write does not shorten the file.
-            Cause::Cut => {
-                !scan.padded || scan.segment.blob.len() as u64 >= SEGMENT_SIZE || was_cut_by_etcd(member, scan)
-            }
-            Cause::ZeroLength => true,
-            _ => fault.zero_sector,
-        };
-        let is_readable = scan.segment.blob.unreadable().iter().all(|range| range.end <= offset);
-        return if looks_torn && is_readable { End::Torn { segment, offset } } else { End::Lost };
-    }
-    let ends_in_damage = unmended()
-        .last()
-        .is_some_and(|(offset, fault)| fault.resumes.is_none() || first_index_after(member, scan, offset).is_none());
-    if ends_in_damage || log.state.commit > log.last_index() {
-        End::Lost
-    } else if known <= log.last_index() {
-        End::Clean
-    } else if replay.is_some_and(|replay| disproves_index(member, replay)) {
-        End::IndexTooHigh
-    } else {
-        End::Lost
-    }
-}
-
-/// The highest index that the log must once have reached. A sole voter only ever has snapshots of its own log.
-fn known_index(member: &Member<'_>) -> u64 {
-    let own = member.snapshots().find(|snapshot| member.id().is_some_and(|id| snapshot.conf_state.voters == [id]));
-    member.log.state.commit.max(member.backend.records.consistent_index).max(own.map_or(0, |snapshot| snapshot.index))
-}
-
-/// Whether the last segment has a shape that etcd does not leave one in: full, or without its reserved room. A backend
-/// can vouch for such a log, but nothing else can.
-pub fn may_have_gone_on(member: &Member<'_>) -> bool {
-    member.log.scans.last().is_some_and(|scan| {
-        let is_short = scan.padded && !scan.events.is_empty() && (scan.segment.blob.len() as u64) < SEGMENT_SIZE;
-        is_closed(scan) || (is_short && !was_cut_by_etcd(member, scan))
-    })
-}
-
-/// The backend cannot have applied entries beyond the log if it lacks a write that the log has. Failing that, it
-/// takes three signs together: it holds exactly what the log leads to, all of the log is committed, and etcd was
-/// stopped cleanly, so that every acknowledged write is in the backend.
-fn disproves_index(member: &Member<'_>, replay: &Replay<'_>) -> bool {
-    let is_explained = replay.beyond.is_empty() && replay.last_stored_write.is_some() && member.backend.is_whole();
-    let is_settled = member.log.state.commit == member.log.last_index()
-        && !has_spare(member)
-        && !member.log.scans.last().is_some_and(is_closed);
-    let same_term = member.backend.records.term.is_none_or(|term| term <= member.log.state.term);
-    let (stored, logged) = (&member.backend.records, &replay.state);
-    let same_records = stored.leases.keys().eq(logged.leases.keys())
-        && stored.alarms == logged.alarms
-        && stored.compacted() == logged.keys.compacted()
-        && stored
-            .membership
-            .members
-            .keys()
-            .all(|id| member.cluster.membership.members.contains_key(id) || member.log.is_born_from_restore());
-    is_explained && (replay.first_unstored_write.is_some() || (is_settled && same_term && same_records))
-}
-
-/// etcd removes its spare segment when it stops cleanly.
-fn has_spare(member: &Member<'_>) -> bool {
-    member.files.others.iter().any(|path| SPARE_SEGMENTS.iter().any(|name| path.ends_with(name)))
-}
-
-/// Whether a follower may have been killed between applying entries and logging them. It has then acknowledged none
-/// of them and is sound. But a disk that dropped the log's last synced writes leaves the very same files.
-pub(crate) fn may_have_outrun_log(member: &Member<'_>) -> bool {
-    let (log, records) = (&member.log, &member.backend.records);
-    member.version.applies_before_logging()
-        && member.cluster.conf_state.voters.iter().any(|voter| Some(*voter) != member.id())
-        && has_spare(member)
-        && (log.state.commit..records.consistent_index).contains(&log.last_index())
-        && records.term.is_none_or(|term| term <= log.state.term)
-        && log.faults().next().is_none()
-        && log.scans.last().is_some_and(|scan| !scan.events.is_empty())
-        && !may_have_gone_on(member)
-}
-
-/// Full, and cut to its content: etcd has gone on in a further segment.
-fn is_closed(scan: &Scan<'_>) -> bool {
-    scan.end as u64 >= SEGMENT_SIZE && scan.end == scan.segment.blob.len()
-}
-
-fn was_cut_by_etcd(member: &Member<'_>, scan: &Scan<'_>) -> bool {
-    member.files.others.contains(&scan.segment.blob.path().with_extension("wal.broken"))
-}
-
-fn last_index_before(member: &Member<'_>, scan: &Scan<'_>, offset: usize) -> u64 {
-    let earlier =
-        member.log.scans.iter().take_while(|other| !std::ptr::eq(*other, scan)).flat_map(|other| &other.events);
-    let index = |(_, event): &(usize, Event)| match event {
-        Event::Entries(span) => Some(span.last),
-        _ => None,
-    };
-    let events: Vec<_> = earlier.chain(scan.events.iter().take_while(|(at, _)| *at < offset)).collect();
-    let marks =
-        events.iter().filter_map(|(_, event)| if let Event::Snapshot(mark) = event { Some(mark.index) } else { None });
-    marks.chain(events.iter().rev().copied().find_map(index)).max().unwrap_or(0)
-}
-
-fn first_index_after(member: &Member<'_>, scan: &Scan<'_>, offset: usize) -> Option<u64> {
-    let later =
-        member.log.scans.iter().skip_while(|other| !std::ptr::eq(*other, scan)).skip(1).flat_map(|other| &other.events);
-    let mut events = scan.events.iter().filter(|(at, _)| *at >= offset).chain(later);
-    events.find_map(|(_, event)| if let Event::Entries(span) = event { Some(span.first) } else { None })
-}
-
-pub(crate) fn check(member: &Member<'_>, replay: Option<&Replay<'_>>, findings: &mut Findings) {
+pub(crate) fn check(member: &Member<'_>, findings: &mut Findings) {
     let (log, files) = (&member.log, member.files);
     if log.scans.is_empty() {
         if files.kind == Kind::DataDir {
             let finding = Finding::new(&codes::WAL_MISSING, "The WAL directory is absent or holds no segment");
+            let finding = finding.detail("If the log lives elsewhere, mount it and pass --wal-dir, before any repair.");
             findings.push(finding.in_file(files.relative(&files.wal_dir)));
         }
         return;
     }
-    let end = end_of(member, replay);
+    let end = member.log_end();
     for (number, scan) in log.scans.iter().enumerate() {
         if scan.events.is_empty() {
             let finding = in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_EMPTY, "The segment holds no record");
@@ -183,12 +36,12 @@ pub(crate) fn check(member: &Member<'_>, replay: Option<&Replay<'_>>, findings: 
                 End::Torn { segment, offset: torn } if (segment, torn) == (number, offset) => {
                     let message = format!(
                         "A write after entry {} was cut short; it was never committed",
-                        last_index_before(member, scan, offset)
+                        log.last_index_before(number, offset)
                     );
                     findings
                         .push(in_blob(member, &scan.segment.blob, &codes::WAL_TORN_TAIL, message).at(offset as u64));
                 }
-                _ => findings.push(describe_fault(member, scan, offset, fault)),
+                _ => findings.push(describe_fault(member, number, offset, fault)),
             }
         }
     }
@@ -205,23 +58,50 @@ pub(crate) fn check(member: &Member<'_>, replay: Option<&Replay<'_>>, findings: 
     }
 }
 
-/// The segment that holds the newest snapshot's index is needed, however old it looks.
+/// Gives the entries that do not decode, among those that replay met or a start would apply.
+pub(crate) fn check_entries(member: &Member<'_>, replay: Option<&Replay<'_>>, findings: &mut Findings) -> Vec<u64> {
+    let mut undecodable = replay.map(|replay| replay.undecodable.clone()).unwrap_or_default();
+    if member.version.has_backend() {
+        let unapplied = member.log.entries_after(member.backend.records.consistent_index, member.last_to_apply());
+        undecodable.extend(unapplied.filter(|logged| !logged.is_decodable()).map(|logged| logged.index));
+    }
+    undecodable.sort_unstable();
+    undecodable.dedup();
+    for logged in undecodable.iter().filter_map(|index| member.log.entry(*index)) {
+        let message = format!("Entry {} does not decode", logged.index);
+        let finding = in_blob(member, &logged.scan.segment.blob, &codes::WAL_ENTRY_UNDECODABLE, message);
+        findings.push(finding.at(logged.offset as u64).raft_index(logged.index));
+    }
+    undecodable
+}
+
+/// The segment that holds the newest snapshot's index is needed, however old it looks. Before the first snapshot, that
+/// is the very first segment.
 fn check_start(member: &Member<'_>, findings: &mut Findings) {
     let snapshot = member.snapshots().map(|snapshot| snapshot.index).fold(member.log.snapshot_index(), u64::max);
-    if let Some(scan) = member.log.scans.first().filter(|scan| snapshot > 0 && scan.segment.name.first_index > snapshot)
-    {
-        let first = scan.segment.name.first_index;
-        let message = format!(
-            "The log begins at entry {first}, after the snapshot at {snapshot}: an earlier segment was deleted"
-        );
-        findings
-            .push(in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_MISSING, message).expected(snapshot, first));
-    }
+    let Some(segment) = member.files.segments.first() else { return };
+    let first = segment.name.first_index;
+    let message = match snapshot {
+        _ if first <= snapshot => return,
+        // Damage may hide the record of a snapshot, and has a finding of its own.
+        0 if member.log.faults().next().is_some() || !member.snaps.is_empty() || member.log.identity.is_none() => {
+            return;
+        }
+        0 => format!(
+            "The log begins at entry {first}, and no snapshot stands for what came before: {} is missing{}",
+            SegmentName { sequence: 0, first_index: 0 },
+            if segment.name.sequence > 1 { ", and so are the segments up to this one" } else { "" }
+        ),
+        _ => {
+            format!("The log begins at entry {first}, after the snapshot at {snapshot}: an earlier segment was deleted")
+        }
+    };
+    findings.push(in_blob(member, &segment.blob, &codes::WAL_SEGMENT_MISSING, message).expected(snapshot, first));
 }
 
 fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
     let (log, applied) = (&member.log, member.backend.records.consistent_index);
-    let (last, known) = (log.last_index(), known_index(member));
+    let (last, known) = (log.last_index(), member.known_index());
     let Some(scan) = log.scans.last() else { return };
     if end == End::IndexTooHigh {
         let message = format!(
@@ -238,7 +118,7 @@ fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
         let message = format!("The log ends at entry {last}, but {witness} {known}");
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_ENTRIES_LOST, message).at(scan.end as u64);
         let finding = finding.raft_index(last + 1).expected(known, last);
-        findings.push(if may_have_outrun_log(member) {
+        findings.push(if member.may_have_outrun_log() {
             finding
                 .severity(Severity::Warning)
                 .detail("A follower that is killed while it catches up is left like this, and is sound.")
@@ -252,7 +132,7 @@ fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
         } else {
             finding.detail("Writes after those, which only the log held, may be lost too.")
         });
-    } else if is_closed(scan) {
+    } else if scan.is_closed() {
         let message = "The last segment is full, so a later one may have been deleted";
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_MISSING, message);
         findings.push(
@@ -261,8 +141,9 @@ fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
     }
 }
 
-fn describe_fault(member: &Member<'_>, scan: &Scan<'_>, offset: usize, fault: &Fault) -> Finding {
-    let (before, after) = (last_index_before(member, scan, offset), first_index_after(member, scan, offset));
+fn describe_fault(member: &Member<'_>, segment: usize, offset: usize, fault: &Fault) -> Finding {
+    let (log, scan) = (&member.log, &member.log.scans[segment]);
+    let (before, after) = (log.last_index_before(segment, offset), log.first_index_after(segment, offset));
     let own = scan.events.iter().find_map(|(at, event)| match event {
         Event::Entries(span) if *at == offset => Some(span.first..=span.first),
         _ => None,

@@ -9,14 +9,13 @@ use etcdfsck_source::Files;
 use etcdfsck_source::config::{Config, Url};
 use etcdfsck_source::manager::{Cluster, STATE, StateFile, Volume};
 
-use crate::catalogue::Code;
 use crate::catalogue::migration::{
-    ALARM, DAMAGED, EXTRA, LEASE_LOST, MANAGER_DISAGREES, MANAGER_LEFTOVER, MANAGER_LOSS, MANAGER_STATE,
-    MANAGER_UNFINISHED, MANAGER_V2, REVISION, UNDECIDED,
+    MANAGER_DISAGREES, MANAGER_LEFTOVER, MANAGER_LOSS, MANAGER_STATE, MANAGER_UNFINISHED, MANAGER_V2, UNDECIDED,
 };
+use crate::catalogue::{Code, Concern};
 use crate::diff::{self, Fate, Side};
-use crate::words::{count, quote, shell_path};
-use crate::{Finding, Findings, Severity};
+use crate::words::{count, quote};
+use crate::{Command, Diagnosis, Finding, Findings, Severity};
 
 /// The peer ports of the main and the events cluster, which are all that adoption accepts.
 const LEGACY_PEER_PORTS: [u16; 2] = [2380, 2381];
@@ -176,24 +175,25 @@ fn predecessor(retired: &[Retired]) -> Option<&Retired> {
 }
 
 fn against_predecessor(volume: &Volume, Retired { files, .. }: &Retired, live: &Member<'_>, findings: &mut Findings) {
-    let old = Member::read(files);
+    let diagnosis = Diagnosis::of(files);
+    let old = &diagnosis.member;
     let (old_state, live_state) = (old.served(), live.served());
-    let (old_side, live_side) = (Side::stored(&old, &old_state), Side::stored(live, &live_state));
+    let (old_side, live_side) = (Side::diagnosed(&diagnosis, &old_state), Side::stored(live, &live_state));
     let options = diff::Options { data_only: false, limit: 10 };
     let Ok(diff) = diff::diff(&old_side, &live_side, options) else { return };
 
     let name = inside(volume, &files.root);
-    let next = format!("etcdfsck diff {} {}", shell_path(&files.root), shell_path(&volume.root));
+    let next = Command::new(["diff"]).with_path(&files.root).with_path(&volume.root).to_string();
     let loss = |message| Finding::new(&MANAGER_LOSS, message).in_file(&name).next_step(&next);
     let undecided = diff.tally.count(Fate::Undecided);
     for found in diff.findings.into_iter().filter(|finding| finding.severity == Severity::Error) {
-        let severity = match found.code {
+        let severity = match found.concern() {
             // The ordinary check reports the live directory's alarms.
-            code if code == &ALARM => continue,
+            Concern::Content => continue,
+            Concern::Loss => Severity::Error,
             // Years of life delete many keys, but not most of them.
-            code if code == &UNDECIDED && undecided <= old_side.key_count / 2 => Severity::Note,
-            code if [&UNDECIDED, &REVISION, &LEASE_LOST, &EXTRA, &DAMAGED].contains(&code) => Severity::Warning,
-            _ => Severity::Error,
+            _ if found.code == &UNDECIDED && undecided <= old_side.key_count / 2 => Severity::Note,
+            _ => Severity::Warning,
         };
         let message = format!("With this as OLD and the live directory as NEW: {}", found.message);
         findings.push(Finding { details: found.details, evidence: found.evidence, ..loss(message).severity(severity) });

@@ -1,56 +1,17 @@
 //! The membership: this member is in it, and its copies agree.
 
-use etcdfsck_model::{Member, Version};
-use etcdfsck_source::Kind;
+use etcdfsck_model::{Member, StaleRow, Version};
+use etcdfsck_source::{Files, Kind};
 
 use super::in_backend;
 use crate::catalogue::directory as codes;
+use crate::catalogue::migration::NO_LEADER;
+use crate::words::shown_path;
 use crate::{Finding, Findings, Severity};
 
-/// How the backend's rows differ from what raft and the v2 store have been using.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Divergence {
-    Zombie(u64),
-    Missing(u64),
-    LearnerFlag(u64),
-    PeerUrls(u64),
-}
-
-pub fn divergences(member: &Member<'_>) -> Vec<Divergence> {
-    let applied = member.backend.records.consistent_index;
-    let is_comparable = member.log.reach_from(applied) >= member.committed() && applied <= member.log.last_index();
-    if !(member.cluster_is_certain && member.backend.has_all_records() && is_comparable) {
-        return Vec::new();
-    }
-    let (raft, store, rows) =
-        (&member.cluster.conf_state, &member.cluster.membership.members, member.backend_membership().members);
-    let counted = || raft.voters.iter().chain(&raft.learners);
-    let zombies = rows.keys().filter(|id| !counted().any(|counted| counted == *id)).map(|id| Divergence::Zombie(*id));
-    let stale = counted().filter_map(|id| match rows.get(id) {
-        None => Some(Divergence::Missing(*id)),
-        Some(row) if row.is_learner != raft.learners.contains(id) => Some(Divergence::LearnerFlag(*id)),
-        Some(row) => store.get(id).filter(|other| other.peer_urls != row.peer_urls).map(|_| Divergence::PeerUrls(*id)),
-    });
-    zombies.chain(stale).collect()
-}
-
-/// Whether the member's own ID is out of its cluster for good, and not merely still to be learnt from the leader.
-pub(crate) fn is_outcast(member: &Member<'_>) -> bool {
-    let (Some(identity), membership) = (member.log.identity, &member.cluster.membership) else { return false };
-    // `etcdctl backup` makes both IDs up from the clock, which leaves their top bits clear.
-    let is_made_up = identity.member_id >> 48 == 0 && identity.cluster_id >> 48 == 0;
-    // A backend that lists the member has seen it join, so the `.snap` file and the log must have too.
-    let has_joined = member.cluster_is_certain
-        && member.backend.records.consistent_index <= member.log.last_index()
-        && member.backend.records.membership.members.contains_key(&identity.member_id)
-        && member.committed() == member.log.last_index();
-    membership.removed.contains(&identity.member_id)
-        || ((is_made_up || has_joined) && !membership.members.contains_key(&identity.member_id))
-}
-
-pub fn check(member: &Member<'_>, version: Version, findings: &mut Findings) {
+pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findings) {
     let Some(id) = member.id().filter(|_| member.files.kind == Kind::DataDir) else { return };
-    if is_outcast(member) {
+    if member.is_outcast() {
         findings.push(Finding::new(
             &codes::MEMBER_UNKNOWN,
             format!("Member {id:x} was removed from this cluster, or never in it"),
@@ -59,20 +20,40 @@ pub fn check(member: &Member<'_>, version: Version, findings: &mut Findings) {
         let finding =
             Finding::new(&codes::MEMBER_UNKNOWN, format!("Member {id:x} is not in the membership that it has stored"));
         findings.push(
-            finding.severity(Severity::Warning).detail("That is normal for a new member that has not caught up yet."),
+            finding
+                .severity(Severity::Warning)
+                .detail("That is normal for a new member that has not caught up yet.")
+                .next_step("Start it while the others have a leader."),
         );
     }
     let takes_effect = version.trusts_backend_membership() && !member.version.trusts_backend_membership();
-    for divergence in divergences(member) {
-        let message = match divergence {
-            Divergence::Zombie(id) => format!("The backend lists member {id:x}, whom raft does not know"),
-            Divergence::Missing(id) => format!("The backend lacks member {id:x}"),
-            Divergence::LearnerFlag(id) => {
+    for stale in member.stale_rows() {
+        let message = match stale {
+            StaleRow::Zombie(id) => format!("The backend lists member {id:x}, whom raft does not know"),
+            StaleRow::Missing(id) => format!("The backend lacks member {id:x}"),
+            StaleRow::LearnerFlag(id) => {
                 format!("The backend and raft disagree on whether member {id:x} is a learner")
             }
-            Divergence::PeerUrls(id) => format!("The backend has other peer URLs for member {id:x} than the v2 store"),
+            StaleRow::PeerUrls(id) => format!("The backend has other peer URLs for member {id:x} than the v2 store"),
         };
         let finding = in_backend(member, &codes::MEMBERSHIP_DIFFERS, message);
         findings.push(if takes_effect { finding.severity(Severity::Error) } else { finding });
     }
+}
+
+/// A member that was removed while it was down does not know.
+pub(crate) fn removal(member: &Member<'_>, peer: &Member<'_>) -> Option<Finding> {
+    if member.is_outcast() || !member.is_removed_by(peer) {
+        return None;
+    }
+    let message =
+        format!("Member {:x} was removed from the cluster, as {} records", member.id()?, shown_path(&peer.files.name));
+    let finding =
+        Finding::new(&codes::MEMBER_UNKNOWN, message).detail("etcd stops as soon as it reaches another member.");
+    Some(finding.next_step("To rejoin, empty it and add it anew with `etcdctl member add`."))
+}
+
+pub(crate) fn lack_of_leader(files: &Files) -> Option<Finding> {
+    let endpoint = files.endpoint.as_ref().filter(|endpoint| !endpoint.has_leader)?;
+    Some(Finding::new(&NO_LEADER, format!("Member {:x} has no leader", endpoint.member_id)))
 }

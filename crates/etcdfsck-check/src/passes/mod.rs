@@ -1,17 +1,17 @@
 //! The passes of `check`. Each opens with what it tests.
 
 pub(crate) mod backend;
-pub mod backup;
+pub(crate) mod backup;
 pub(crate) mod container;
 pub(crate) mod copies;
 pub(crate) mod directory;
 pub(crate) mod kubernetes;
-pub mod kubernetes_move;
-pub mod log;
-pub mod manager;
-pub mod membership;
+pub(crate) mod kubernetes_move;
+pub(crate) mod log;
+pub(crate) mod manager;
+pub(crate) mod membership;
 pub(crate) mod replay;
-pub mod rows;
+pub(crate) mod rows;
 pub(crate) mod snaps;
 pub(crate) mod state;
 

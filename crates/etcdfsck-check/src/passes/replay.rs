@@ -20,15 +20,12 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
     let is_news = |discrepancy: &&Discrepancy<'_>| {
         is_whole || (replay.origin == Origin::Beginning && matches!(discrepancy, Discrepancy::Differs { .. }))
     };
-    findings.extend(replay.discrepancies.iter().filter(is_news).map(|discrepancy| describe(member, discrepancy)));
-    for logged in replay.undecodable.iter().filter_map(|index| member.log.entry(*index)) {
-        let finding = in_blob(
-            member,
-            &logged.scan.segment.blob,
-            &log::WAL_ENTRY_UNDECODABLE,
-            format!("Entry {} does not decode", logged.index),
-        );
-        findings.push(finding.at(logged.offset as u64).raft_index(logged.index));
+    let mut unexplained = Vec::new();
+    for discrepancy in replay.discrepancies.iter().filter(is_news) {
+        match discrepancy {
+            Discrepancy::Unexplained { position } => unexplained.push(*position),
+            _ => findings.extend(describe(member, discrepancy)),
+        }
     }
     if let Some(first) = replay.undecided.first() {
         let message = format!(
@@ -51,6 +48,7 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
     let applied = member.backend.records.consistent_index;
     if is_whole && applied <= replay.state.index && applied <= member.log.last_index() {
         check_index(member, replay, findings);
+        unexplained.extend(replay.beyond.clone());
         if replay.discrepancies.is_empty() && replay.undecided.is_empty() && replay.fits_index(applied) {
             findings.extend(
                 differing_state(member, replay)
@@ -59,14 +57,15 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
             );
         }
     }
+    report_unexplained(member, &unexplained, findings);
 }
 
-fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Finding {
+fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Option<Finding> {
     let history = &member.backend.history;
     let missing = |index: u64, key: &[u8], message: String| {
         in_backend(member, &codes::DB_WRITE_MISSING, message).raft_index(index).key(key)
     };
-    match *discrepancy {
+    Some(match *discrepancy {
         Discrepancy::Differs { index, position, logged } => {
             let stored = history.row(position);
             let message = format!(
@@ -101,18 +100,33 @@ fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Finding {
             );
             missing(index, logged.key, message).revision(logged.revision.main)
         }
-        Discrepancy::Unexplained { position } => unexplained(member, position),
-    }
+        Discrepancy::Unexplained { .. } => return None,
+    })
 }
 
-fn unexplained(member: &Member<'_>, position: usize) -> Finding {
-    let row = member.backend.history.row(position);
-    at_row(
-        member,
-        position,
-        &codes::DB_ROW_UNEXPLAINED,
-        format!("No entry wrote key {} at revision {}", quote(row.key), row.revision),
-    )
+/// The rows at these positions have no entry in the log, unless in a part that etcd has cut off.
+fn report_unexplained(member: &Member<'_>, positions: &[usize], findings: &mut Findings) {
+    /// Each row costs a search of the part that was cut.
+    const MOST_SEARCHED: usize = 1000;
+    let cuts = if (1..=MOST_SEARCHED).contains(&positions.len()) { member.cuts() } else { Vec::new() };
+    for &position in positions {
+        let row = member.backend.history.row(position);
+        let (key, revision) = (quote(row.key), row.revision);
+        findings.push(match cuts.iter().find(|cut| memchr::memmem::find(cut.bytes, row.key).is_some()) {
+            Some(cut) => {
+                let first = cut.first_index;
+                let message = format!(
+                    "etcd cut its log at entry {first}, which it had applied. Key {key} at revision {revision} is a write from there"
+                );
+                let finding = in_blob(member, &cut.copy.blob, &log::WAL_ENTRIES_CUT, message);
+                finding.raft_index(first).revision(revision.main).key(row.key)
+            }
+            None => {
+                let message = format!("No entry wrote key {key} at revision {revision}");
+                at_row(member, position, &codes::DB_ROW_UNEXPLAINED, message)
+            }
+        });
+    }
 }
 
 fn action(row: &Row<'_>) -> String {
@@ -139,7 +153,9 @@ fn check_index(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings
     let finding = |message: String| in_backend(member, &codes::DB_CONSISTENT_INDEX, message);
     if let Some(index) = replay.first_unstored_write.filter(|index| *index <= applied) {
         let lacking = replay.state.keys.written().iter().filter(|(_, at)| (index..=applied).contains(at));
-        findings.extend(lacking.map(|&(logged, index)| describe(member, &Discrepancy::RowMissing { index, logged })));
+        findings.extend(
+            lacking.filter_map(|&(logged, index)| describe(member, &Discrepancy::RowMissing { index, logged })),
+        );
         let message =
             format!("The backend claims to have applied entry {applied}, but its rows end before entry {index}");
         findings.push(finding(message).raft_index(index).expected(index - 1, applied));
@@ -164,16 +180,14 @@ fn check_index(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings
                 .detail("The two may come from different histories."),
         );
     }
-    findings.extend(replay.beyond.clone().map(|position| unexplained(member, position)));
 }
 
 /// Up to 3.4 these buckets can be ahead of the consistent index, so both sides are compared at the end of the log.
 fn differing_state(member: &Member<'_>, replay: &Replay<'_>) -> Vec<String> {
-    let (logged, mut stored) = (&replay.state, State::of(&member.backend, member.version));
+    let (logged, stored) = (&replay.state, member.state_at(replay.state.index));
     if logged.index < member.log.last_index() && member.backend.records.term.is_none() {
         return Vec::new();
     }
-    member.log.entries(stored.index + 1..=logged.index).for_each(|entry| drop(stored.apply(&entry)));
     let mut messages = Vec::new();
     let mut compare = |kind: &str, describe: fn(&State<'_>) -> BTreeSet<String>| {
         let (logged, stored) = (describe(logged), describe(&stored));

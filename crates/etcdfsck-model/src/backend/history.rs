@@ -164,6 +164,10 @@ impl<'a> History<'a> {
         self.rows.get(position).map(StoredRow::row).unwrap_or_default()
     }
 
+    pub fn decoded(&self) -> impl Iterator<Item = Row<'a>> {
+        self.rows.iter().map(StoredRow::row)
+    }
+
     /// The same key's row before this one.
     #[inline]
     pub fn previous(&self, position: usize) -> Option<usize> {
@@ -209,6 +213,10 @@ impl<'a> History<'a> {
 
     pub fn position_of(&self, revision: Revision) -> Option<usize> {
         self.rows.binary_search_by_key(&revision, StoredRow::revision).ok()
+    }
+
+    pub fn newest(&self, key: &[u8]) -> Option<Row<'a>> {
+        self.newest_before(key, usize::MAX).map(|position| self.row(position))
     }
 
     /// The last row of `key` among the first `end` rows.

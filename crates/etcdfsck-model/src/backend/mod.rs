@@ -5,6 +5,7 @@ mod history;
 mod links;
 mod readable;
 mod records;
+mod rules;
 mod tree;
 
 use std::ops::RangeInclusive;
@@ -18,6 +19,7 @@ pub use history::{History, RowFlaw, StoredRow};
 pub use links::{Link, LinkKind};
 use rayon::prelude::*;
 pub use records::{BadRecord, Buckets, Records};
+pub use rules::{RowFault, is_schedule_wrong, row_faults};
 pub use tree::{Bounds, PageFault, Problem};
 use tree::{Node, Walker};
 
@@ -53,7 +55,7 @@ pub struct BadRow<'a> {
     pub row_key: &'a [u8],
     pub stored: &'a [u8],
     pub flaw: RowFlaw,
-    /// Its page's.
+    /// The keys between which its page lies.
     pub bounds: Bounds<'a>,
 }
 

@@ -68,7 +68,7 @@ impl Cluster {
         writes.inspect(|writes| self.store.count_writes(*writes)).is_some()
     }
 
-    /// Each of these returns how many writes etcd makes under `/0`, since the v2 index counts them.
+    /// This and [`Self::serve`] return how many writes etcd makes under `/0`, since the v2 index counts them.
     fn reconfigure(&mut self, change: &ConfChange, outcome: &Membership) -> Option<u64> {
         let id = change.node_id;
         self.membership.apply(change, outcome).then_some(())?;

@@ -8,8 +8,9 @@ mod scan;
 use std::ops::RangeInclusive;
 
 pub use assemble::{Breach, Irregularity};
+use etcdfsck_format::Message;
 use etcdfsck_format::proto::Malformed;
-use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity, SnapshotMark};
+use etcdfsck_format::raft::{ConfChange, Entry, EntryType, HardState, Identity, SnapshotMark};
 use etcdfsck_format::request::{Envelope, Request, Topic};
 use etcdfsck_format::wal::Frame;
 use etcdfsck_source::Segment;
@@ -58,6 +59,14 @@ impl<'a> Logged<'a> {
     pub fn writes_v2_key(&self) -> bool {
         self.topic == Topic::V2
             && matches!(self.request().unwrap_or_default().request, Request::V2(request) if request.path.starts_with(b"/1/"))
+    }
+
+    /// Whether it holds a request that some etcd knows.
+    pub fn is_decodable(&self) -> bool {
+        match self.entry() {
+            Entry { kind: EntryType::ConfChange, data, .. } => ConfChange::decode(data).is_ok(),
+            _ => self.request().is_ok_and(|envelope| !matches!(envelope.request, Request::Unknown(_))),
+        }
     }
 
     /// The request of a normal entry; an empty one for a configuration change.
@@ -119,6 +128,12 @@ impl<'a> Log<'a> {
         run.map_or(index, |run| *run.end())
     }
 
+    /// The entries that follow `index` without a gap, up to `last`.
+    pub fn entries_after(&self, index: u64, last: u64) -> impl Iterator<Item = Logged<'_>> {
+        let entries = self.entries(index.saturating_add(1)..=last.min(self.reach_from(index)));
+        entries.filter(move |logged| logged.index > index)
+    }
+
     pub fn first_index(&self) -> Option<u64> {
         self.spans.first().map(|span| span.first)
     }
@@ -126,6 +141,33 @@ impl<'a> Log<'a> {
     /// The last entry, or the snapshot if no entry follows it.
     pub fn last_index(&self) -> u64 {
         self.spans.last().map_or(0, |span| span.last).max(self.snapshot_index())
+    }
+
+    /// What [`Self::last_index`] would be if the log ended at this place.
+    pub fn last_index_before(&self, segment: usize, offset: usize) -> u64 {
+        let (mut entry, mut snapshot) = (0, 0);
+        for (_, event) in self.events().take_while(|(place, _)| *place < (segment, offset)) {
+            match event {
+                Event::Entries(span) => entry = span.last,
+                Event::Snapshot(mark) => snapshot = mark.index.max(snapshot),
+                _ => {}
+            }
+        }
+        entry.max(snapshot)
+    }
+
+    /// The first entry at or after this place.
+    pub fn first_index_after(&self, segment: usize, offset: usize) -> Option<u64> {
+        self.events().find_map(|(place, event)| match event {
+            Event::Entries(span) if place >= (segment, offset) => Some(span.first),
+            _ => None,
+        })
+    }
+
+    /// In file order, each with its segment and offset.
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = ((usize, usize), &Event)> {
+        let scans = self.scans.iter().enumerate();
+        scans.flat_map(|(segment, scan)| scan.events.iter().map(move |(offset, event)| ((segment, *offset), event)))
     }
 
     pub fn valid_marks(&self) -> impl DoubleEndedIterator<Item = &SnapshotMark> {

@@ -101,6 +101,11 @@ impl<'a> Scan<'a> {
         scanner.scan
     }
 
+    /// Full, and cut to its content: etcd has gone on in a further segment.
+    pub fn is_closed(&self) -> bool {
+        self.end as u64 >= wal::SEGMENT_SIZE && self.end == self.segment.blob.len()
+    }
+
     pub fn faults(&self) -> impl Iterator<Item = (usize, &Fault)> {
         self.events.iter().filter_map(|(offset, event)| match event {
             Event::Fault(fault) => Some((*offset, fault)),

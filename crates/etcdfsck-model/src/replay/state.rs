@@ -60,6 +60,12 @@ impl<'a> State<'a> {
         effect
     }
 
+    pub fn apply_all(&mut self, entries: impl Iterator<Item = Logged<'a>>) {
+        for logged in entries {
+            self.apply(&logged);
+        }
+    }
+
     /// Applies a request that is not, or not like this, in a log.
     pub fn apply_request(&mut self, index: u64, envelope: &Envelope<'a>) -> Effect<'a> {
         let mut effect = self.evaluate(envelope, false);

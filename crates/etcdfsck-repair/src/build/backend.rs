@@ -14,7 +14,8 @@ use etcdfsck_model::cluster::Cluster;
 use etcdfsck_model::replay::{Keyspace, State};
 
 use crate::files::write_behind::WriteBehind;
-use crate::plan::{Place, Plan};
+use crate::layout::Place;
+use crate::plan::Plan;
 
 /// etcd's default for `--bcrypt-cost`.
 const BCRYPT_COST: u32 = 10;

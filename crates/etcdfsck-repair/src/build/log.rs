@@ -10,7 +10,8 @@ use etcdfsck_model::cluster::Cluster;
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::Files;
 
-use crate::plan::{Place, Plan};
+use crate::layout::Place;
+use crate::plan::Plan;
 
 /// One `.snap` file at `cluster.index`, and one segment with the entries after it.
 ///

@@ -7,9 +7,9 @@ use etcdfsck_model::Member;
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_source::manager::{self, Node, StateFile, Volume};
 
-use super::AddressMap;
-use super::address::{map_client_urls, map_peer_urls};
-use crate::plan::{Place, Plan};
+use super::address::{AddressMap, map_client_urls, map_peer_urls};
+use crate::layout::Place;
+use crate::plan::Plan;
 
 const K3S_NAME: &str = "name";
 const K3S_TOMBSTONE: &str = "tombstone";

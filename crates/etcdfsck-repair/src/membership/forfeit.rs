@@ -4,14 +4,14 @@
 
 use std::collections::BTreeSet;
 
-use etcdfsck_check::Key;
 use etcdfsck_check::words::{shown_path, span};
+use etcdfsck_check::{Key, Source};
 use etcdfsck_model::Member;
 use etcdfsck_model::log::Logged;
 use etcdfsck_model::replay::State;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Loss, LostKey};
+use crate::loss::{Loss, LossKind, LostKey};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Forfeit {
@@ -26,27 +26,31 @@ impl Forfeit {
         member: &'a Member<'a>,
         entries: impl Iterator<Item = Logged<'a>>,
         last: u64,
-        peers: &[Member<'_>],
+        witnesses: &[&Source<'_>],
     ) -> Option<Self> {
         let reach = |peer: &Member<'_>| peer.log.state.commit.max(peer.backend.records.consistent_index);
-        let peer = peers.iter().max_by_key(|peer| reach(peer)).filter(|peer| reach(peer) > last)?;
+        let peer = witnesses
+            .iter()
+            .map(|source| source.member())
+            .max_by_key(|peer| reach(peer))
+            .filter(|peer| reach(peer) > last)?;
         let mut kept = State::of(&member.backend, member.version);
-        entries.for_each(|logged| drop(kept.apply(&logged)));
+        kept.apply_all(entries);
         let theirs = peer.served();
         let later = theirs.keys.rows().filter(|row| row.revision.main > kept.keys.revision());
         let keys: BTreeSet<_> = later.map(|row| row.key).collect();
         let fate = |key: &[u8]| (Key(key.to_vec()), kept.keys.get(key).map(|row| row.mod_revision));
         let message = format!(
-            "{} has committed {}, which no log at hand still holds. To keep what its backend has, make that member \
-             the sole one instead.",
-            shown_path(peer.files.path()),
-            span("entry", "entries", last.saturating_add(1), reach(peer))
+            "{} has committed {}, which no log at hand still holds. To keep what its backend has, {} instead.",
+            shown_path(&peer.files.name),
+            span("entry", "entries", last.saturating_add(1), reach(peer)),
+            if peer.id().is_some() { "make that member the sole one" } else { "restore it" }
         );
         Some(Self { message, keys: keys.into_iter().map(fate).collect() })
     }
 
     pub fn loss(&self) -> Loss {
-        let keys = self.keys.iter().map(|(key, kept)| LostKey { key: key.0.clone(), falls_back_to: *kept });
-        Loss { keys: keys.collect(), ..Loss::new(&self.message) }
+        let keys = self.keys.iter().map(|(key, kept)| LostKey::new(&key.0, *kept));
+        Loss::new(LossKind::NewerCopy, &self.message).with_keys(keys)
     }
 }

@@ -5,6 +5,7 @@
 
 mod address;
 mod distribution;
+mod edit;
 mod forfeit;
 mod readdress;
 mod reconcile;
@@ -13,42 +14,24 @@ mod rewrite;
 mod saved;
 mod succession;
 
+use std::path::Path;
+
+use etcdfsck_check::catalogue::Tool;
 use etcdfsck_check::cluster::fingerprint;
-use etcdfsck_check::words::shown_path;
-use etcdfsck_format::schema::MemberRecord;
-use etcdfsck_model::Member;
-use serde::{Deserialize, Serialize};
+use etcdfsck_check::words::shell_path;
+use etcdfsck_check::{Advice, Diagnosis, LogOwner, Rows, Source};
 
 pub use self::address::{AddressMap, Rename};
-pub use self::reconcile::reconcile_records;
+pub use self::edit::Edit;
+pub(crate) use self::reconcile::reconcile_records;
 use self::rewrite::Rewrite;
 pub use self::saved::SavedPlan;
 use self::succession::Succession;
-use crate::plan::{Plan, Refusal, RefusalKind};
-use crate::salvage::{self, Arena};
-
-/// Members are named by their name or hexadecimal ID.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Edit {
-    Readdress { maps: Vec<AddressMap>, renames: Vec<Rename> },
-    Reconcile,
-    Remove(Vec<String>),
-    Promote(String),
-    Solo { keep_cluster_id: bool },
-}
-
-impl Edit {
-    pub fn command(&self) -> &'static str {
-        match self {
-            Self::Readdress { .. } => "member readdress",
-            Self::Reconcile => "member reconcile",
-            Self::Remove(_) => "member remove",
-            Self::Promote(_) => "member promote",
-            Self::Solo { .. } => "member solo",
-        }
-    }
-}
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::refusal::Refusal;
+use crate::salvage::{self, Workspace};
+use crate::sources;
 
 pub struct Planned<'a> {
     pub plan: Plan<'a>,
@@ -56,48 +39,92 @@ pub struct Planned<'a> {
     pub saved: Option<SavedPlan>,
 }
 
-impl<'a> From<Result<Self, Refusal>> for Planned<'a> {
-    fn from(result: Result<Self, Refusal>) -> Self {
-        result.unwrap_or_else(|refusal| Self { plan: Plan::refused(refusal), saved: None })
+impl From<Refusal> for Planned<'_> {
+    fn from(refusal: Refusal) -> Self {
+        Self { plan: Plan::refused(refusal), saved: None }
     }
 }
 
-/// Plans an edit of `member`. The `peers` are only read.
-pub fn plan<'a>(member: &'a Member<'a>, edit: &Edit, peers: &'a [Member<'a>], arena: &'a Arena) -> Planned<'a> {
-    let attempt = || {
-        require_one_cluster(member, peers)?;
-        let succession = match edit {
-            Edit::Readdress { .. } | Edit::Reconcile => None,
-            Edit::Solo { .. } if rewrite::require_sound(member).is_err() => {
-                return solo_from_remains(member, edit, peers, arena);
-            }
-            _ => reconfigure::plan(member, edit, peers)?,
-        };
-        let planned = carry_out(member, edit, succession)?;
-        for peer in peers.iter().filter(|_| matches!(edit, Edit::Readdress { .. } | Edit::Reconcile)) {
-            if let Some((ours, theirs)) = planned.saved.as_ref().zip(carry_out(peer, edit, None)?.saved) {
-                require_fingerprint(&theirs.fingerprint, &ours.fingerprint, &shown_path(peer.files.path()))?;
-            }
+/// Plans an edit, and saves it at `save_to` for the other hosts. For `solo`, the diagnosis is of a last survivor.
+pub fn plan<'a>(
+    diagnosis: &'a Diagnosis<'a>,
+    edit: &Edit,
+    workspace: &'a Workspace,
+    save_to: Option<&Path>,
+) -> Result<Planned<'a>, Error> {
+    let Planned { mut plan, saved } = attempt(diagnosis, edit, workspace).unwrap_or_else(Planned::from);
+    sources::account_for(diagnosis, &mut plan);
+    match (&saved, save_to) {
+        (Some(saved), Some(path)) => {
+            saved.save(path)?;
+            let (command, path) = (edit.command(), shell_path(path));
+            plan.note(format!("Saved. On each host:  etcdfsck {command} DIR --plan {path} --apply"));
         }
-        Ok(planned)
-    };
-    attempt().into()
+        (Some(saved), None) if saved.involves_other_hosts() => {
+            let refusal = Refusal::unsafe_for_cluster("Every survivor must get exactly these entries and this term.");
+            plan.refusal =
+                Some(refusal.instead("Add --save-plan FILE, and apply that file on each survivor with --plan."));
+        }
+        _ => {}
+    }
+    Ok(Planned { plan, saved })
 }
 
 /// Makes the edit that was planned on another host.
-pub fn follow<'a>(member: &'a Member<'a>, saved: &SavedPlan) -> Planned<'a> {
+pub fn follow<'a>(diagnosis: &'a Diagnosis<'a>, saved: &SavedPlan) -> Planned<'a> {
     let attempt = || {
-        let planned = carry_out(member, &saved.edit, saved.succession.clone())?;
+        let planned = carry_out(diagnosis, &saved.edit, saved.succession.clone())?;
         if let Some(ours) = &planned.saved {
             require_fingerprint(&ours.fingerprint, &saved.fingerprint, "this member")?;
         }
-        Ok(planned)
+        Ok::<_, Refusal>(planned)
     };
-    attempt().into()
+    attempt().unwrap_or_else(Planned::from)
 }
 
-fn carry_out<'a>(member: &'a Member<'a>, edit: &Edit, succession: Option<Succession>) -> Result<Planned<'a>, Refusal> {
-    let (mut plan, mut rewrite) = (Plan::default(), Rewrite::of(member)?);
+fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, edit: &Edit, workspace: &'a Workspace) -> Result<Planned<'a>, Refusal> {
+    sources::require_trusted(diagnosis)?;
+    if let Some(foreign) = diagnosis.sources.iter().find(|source| source.log == LogOwner::OtherCluster) {
+        return Err(Refusal::unsafe_for_cluster(format!("{} has no log of this cluster.", foreign.name()))
+            .instead("Give --from only this cluster's members and backups; `etcdfsck compare` tells them apart."));
+    }
+    if matches!(edit, Edit::Solo { .. }) && diagnosis.damage().is_some() {
+        return solo_from_remains(diagnosis, edit, workspace);
+    }
+    let peers = with_logs(diagnosis);
+    if !matches!(edit, Edit::Readdress { .. } | Edit::Reconcile) {
+        let witnesses = witnesses(diagnosis);
+        let succession = reconfigure::plan(diagnosis, edit, &peers, &witnesses)?;
+        let mut planned = carry_out(diagnosis, edit, succession)?;
+        witnesses.iter().for_each(|source| planned.plan.uses(source.path()));
+        return Ok(planned);
+    }
+    let mut planned = carry_out(diagnosis, edit, None)?;
+    for peer in peers {
+        if let Some((ours, theirs)) = planned.saved.as_ref().zip(carry_out(&peer.diagnosis, edit, None)?.saved) {
+            require_fingerprint(&theirs.fingerprint, &ours.fingerprint, &peer.name())?;
+        }
+        planned.plan.uses(peer.path());
+    }
+    Ok(planned)
+}
+
+fn with_logs<'a>(diagnosis: &'a Diagnosis<'a>) -> Vec<&'a Source<'a>> {
+    diagnosis.sources.iter().filter(|source| source.log != LogOwner::Nobody).collect()
+}
+
+/// The sources that can show writes which this member lacks.
+fn witnesses<'a>(diagnosis: &'a Diagnosis<'a>) -> Vec<&'a Source<'a>> {
+    let is_witness = |source: &&Source<'_>| source.log != LogOwner::Nobody || source.rows == Rows::Related;
+    diagnosis.sources.iter().filter(is_witness).collect()
+}
+
+fn carry_out<'a>(
+    diagnosis: &'a Diagnosis<'a>,
+    edit: &Edit,
+    succession: Option<Succession>,
+) -> Result<Planned<'a>, Refusal> {
+    let (mut plan, mut rewrite) = (Plan::default(), Rewrite::of(diagnosis)?);
     if !matches!(edit, Edit::Solo { .. }) || succession.is_none() {
         rewrite.require_own_membership()?;
     }
@@ -106,7 +133,7 @@ fn carry_out<'a>(member: &'a Member<'a>, edit: &Edit, succession: Option<Success
     match (edit, &succession) {
         (_, Some(succession)) => succession.apply(&mut rewrite, &mut plan)?,
         (Edit::Readdress { maps, renames }, _) => readdress::apply(&mut rewrite, maps, renames, &mut plan)?,
-        (Edit::Reconcile, _) => plan.notes.extend(reconcile::advice(member, !plan.steps.is_empty())),
+        (Edit::Reconcile, _) => plan.notes.extend(reconcile::advice(&diagnosis.member, !plan.steps.is_empty())),
         _ => {}
     }
     let maps = if let Edit::Readdress { maps, .. } = edit { maps.as_slice() } else { &[] };
@@ -115,22 +142,21 @@ fn carry_out<'a>(member: &'a Member<'a>, edit: &Edit, succession: Option<Success
 
 /// The last survivor has no peer that counts on its promises, so it is repaired as a sole voter would be.
 fn solo_from_remains<'a>(
-    member: &'a Member<'a>,
+    diagnosis: &'a Diagnosis<'a>,
     edit: &Edit,
-    peers: &'a [Member<'a>],
-    arena: &'a Arena,
+    workspace: &'a Workspace,
 ) -> Result<Planned<'a>, Refusal> {
-    if let Some(sound) = peers.iter().find(|peer| peer.id().is_some() && rewrite::require_sound(peer).is_ok()) {
-        let reason = format!("This member is damaged, and {} is not.", shown_path(sound.files.path()));
-        return Err(unrepairable(reason)
-            .instead("Run `etcdfsck repair` on it with --from first, or make the sound member the sole one."));
+    if let Some(sound) = diagnosis.sources.iter().find(|peer| peer.is_peer() && peer.diagnosis.damage().is_none()) {
+        return Err(Refusal::unrepairable(format!("This member is damaged, and {} is not.", sound.name()))
+            .advising(Advice::Run(diagnosis.report.subject.command(Tool::Repair)))
+            .instead("Or make the sound member the sole one."));
     }
     let mut plan = Plan::default();
-    let options = salvage::Options { from: peers, ..salvage::Options::default() };
-    let (rebase, backend) = salvage::as_last_survivor(member, options, arena, &mut plan)?;
-    let mut rewrite = Rewrite::from_parts(member, rebase, backend);
+    let (rebase, backend) = salvage::as_last_survivor(diagnosis, workspace, &mut plan)?;
+    let mut rewrite = Rewrite::from_parts(&diagnosis.member, rebase, backend);
     let before = rewrite.outcome();
-    let succession = reconfigure::plan_for_remains(&rewrite, edit, peers)?;
+    let succession = reconfigure::plan_for_remains(&rewrite, edit, &witnesses(diagnosis))?;
+    with_logs(diagnosis).iter().for_each(|peer| plan.uses(peer.path()));
     succession.take_over(&mut rewrite, &mut plan);
     let saved = |fingerprint| SavedPlan { edit: edit.clone(), fingerprint, succession: Some(succession) };
     Ok(conclude(plan, rewrite, &before, &[], saved))
@@ -156,36 +182,12 @@ fn conclude<'a>(
     Planned { plan, saved: Some(saved(fingerprint)) }
 }
 
-fn require_one_cluster(member: &Member<'_>, peers: &[Member<'_>]) -> Result<(), Refusal> {
-    let cluster_id = |member: &Member<'_>| member.log.identity.map(|identity| identity.cluster_id);
-    let is_foreign = |peer: &&Member<'_>| cluster_id(member).is_some_and(|own| cluster_id(peer) != Some(own));
-    match peers.iter().find(is_foreign) {
-        Some(peer) => Err(unsafe_edit(format!("{} has no log of this cluster.", shown_path(peer.files.path())))
-            .instead(
-                "Give --from only the data directories of this cluster's members; `etcdfsck compare` tells them apart.",
-            )),
-        None => Ok(()),
-    }
-}
-
 fn require_fingerprint(found: &str, expected: &str, whose: &str) -> Result<(), Refusal> {
     if found == expected {
         return Ok(());
     }
     let reason =
         format!("The fingerprint of {whose} would be {found}, not {expected}: it knows other members or addresses.");
-    Err(unsafe_edit(reason).instead("Run `etcdfsck member list` on each directory to see where they differ."))
-}
-
-fn unsafe_edit(reason: impl Into<String>) -> Refusal {
-    Refusal::new(RefusalKind::UnsafeForCluster, reason)
-}
-
-fn unrepairable(reason: impl Into<String>) -> Refusal {
-    Refusal::new(RefusalKind::Unrepairable, reason)
-}
-
-/// A member in a sentence.
-fn label(member: &MemberRecord) -> String {
-    if member.name.is_empty() { format!("{:x}", member.id) } else { format!("{} ({:x})", member.name, member.id) }
+    Err(Refusal::unsafe_for_cluster(reason)
+        .instead("Run `etcdfsck member list` on each directory to see where they differ."))
 }

@@ -9,10 +9,12 @@ use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_source::config::Url;
 
-use super::address::{map_client_urls, map_peer_urls};
+use super::address::{AddressMap, Rename, map_client_urls, map_peer_urls};
+use super::edit::label;
 use super::reconfigure::find;
-use super::{AddressMap, Rename, Rewrite, label, unrepairable, unsafe_edit};
-use crate::plan::{Plan, Refusal};
+use super::rewrite::Rewrite;
+use crate::plan::Plan;
+use crate::refusal::Refusal;
 
 pub(super) fn apply(
     rewrite: &mut Rewrite<'_>,
@@ -52,7 +54,7 @@ pub(super) fn apply(
         Vec::from_iter(membership.members.values().map(|record| (record.id, record.peer_urls.clone())))
     };
     if peers(&rewrite.outcome()) != peers(&wanted) {
-        return Err(unsafe_edit(
+        return Err(Refusal::unsafe_for_cluster(
             "A new URL belonged to another member so recently that the log would replay differently.",
         )
         .instead("Choose another address for it."));
@@ -78,10 +80,10 @@ fn require_known_addresses(maps: &[AddressMap], membership: &Membership) -> Resu
         membership.members.values().flat_map(|record| &record.peer_urls).map(String::as_str).collect();
     for map in maps {
         if maps.iter().any(|other| other.old == map.old && other.new != map.new) {
-            return Err(unrepairable(format!("{} is mapped to two addresses.", map.old)));
+            return Err(Refusal::unrepairable(format!("{} is mapped to two addresses.", map.old)));
         }
         if !urls.iter().any(|url| map.old.matches(url) || map.new.matches(url)) {
-            return Err(unrepairable(format!(
+            return Err(Refusal::unrepairable(format!(
                 "No member has a peer URL at {}. They are: {}.",
                 map.old,
                 urls.join(", ")
@@ -106,7 +108,11 @@ fn require_distinct(membership: &Membership) -> Result<(), Refusal> {
             // One port serves one scheme.
             let place = url.parse::<Url>().map_or_else(|_| url.clone(), |url| Url { tls: false, ..url }.to_string());
             if let Some(other) = owners.insert(place, record) {
-                return Err(unsafe_edit(format!("{} and {} would both be at {url}.", label(other), label(record))));
+                return Err(Refusal::unsafe_for_cluster(format!(
+                    "{} and {} would both be at {url}.",
+                    label(other),
+                    label(record)
+                )));
             }
         }
     }

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use etcdfsck_check::cluster::effective_cluster;
 use etcdfsck_format::Message;
 use etcdfsck_format::raft::{ConfChange, ConfState, EntryType};
 use etcdfsck_format::request::Topic;
+use etcdfsck_model::Member;
 use etcdfsck_model::backend::Records;
 use etcdfsck_model::cluster::Cluster;
-use etcdfsck_model::{Member, SnapshotRule};
 
-use super::{label, unrepairable, unsafe_edit};
-use crate::plan::Refusal;
+use super::edit::label;
+use crate::refusal::Refusal;
 
 /// Mends the members in `records`, which are `member`'s at some committed index. Returns a step for each change.
-pub fn reconcile_records(member: &Member<'_>, records: &mut Records) -> Result<Vec<String>, Refusal> {
+pub(crate) fn reconcile_records(member: &Member<'_>, records: &mut Records) -> Result<Vec<String>, Refusal> {
     let index = records.consistent_index;
-    let mut cluster = effective_cluster(member, index, &records.membership)
-        .ok_or_else(|| unrepairable(format!("No .snap file and log show who the members are at entry {index}.")))?;
+    let mut cluster = member.counted_at(index, &records.membership).ok_or_else(|| {
+        Refusal::unrepairable(format!("No .snap file and log show who the members are at entry {index}."))
+    })?;
     require_agreement(&cluster)?;
     let steps = against(member, records, &mut cluster);
     store(&cluster, records);
@@ -28,7 +28,7 @@ pub(super) fn require_agreement(cluster: &Cluster) -> Result<(), Refusal> {
     if is_same(&cluster.conf_state, &cluster.membership.conf_state()) {
         return Ok(());
     }
-    Err(unsafe_edit(
+    Err(Refusal::unsafe_for_cluster(
         "The .snap file's list of members is not the one that raft counts, and nothing says which is meant.",
     )
     .instead("Look at `etcdfsck member list`. To go on from this member alone, use `etcdfsck member solo`."))
@@ -97,7 +97,7 @@ pub(super) fn advice(member: &Member<'_>, has_steps: bool) -> Option<String> {
             "Do the same on every member: a leader's snapshot carries its whole backend to the others.".to_owned()
         })
     } else {
-        (member.version.snapshot_rule() == SnapshotRule::LastRecord && voters > 1).then(|| {
+        (member.version.takes_voters_from_backend() && voters > 1).then(|| {
             "From 3.7 every member in the backend counts for the quorum. Take one that is not real out with `etcdfsck member remove`.".to_owned()
         })
     }

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use etcdfsck_check::cluster::{Coverage, Survivors};
+use etcdfsck_check::cluster::describe_coverage;
 use etcdfsck_check::words::{quote, shell_word, shown_path};
+use etcdfsck_check::{Diagnosis, Source};
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType, Identity};
 use etcdfsck_format::schema::{DEFAULT_PEER_URL, MemberRecord};
 use etcdfsck_format::{Message, ids};
-use etcdfsck_model::Member;
 use etcdfsck_model::cluster::Membership;
+use etcdfsck_model::{Coverage, Member, Survivors};
 
+use super::edit::{Edit, label};
 use super::forfeit::Forfeit;
 use super::readdress::initial_cluster;
+use super::rewrite;
+use super::rewrite::Rewrite;
 use super::succession::{Heir, SavedEntry, Succession, digest};
-use super::{Edit, Rewrite, label, rewrite, unrepairable, unsafe_edit};
-use crate::plan::Refusal;
+use crate::refusal::Refusal;
 
 /// A survivor that lacks more than this is left to the leader, which keeps a saved plan small enough to read back.
 const MOST_BYTES_CARRIED: usize = 100 << 20;
@@ -29,28 +32,33 @@ struct Change {
 
 /// `None` if the membership is as asked already.
 pub(super) fn plan<'a>(
-    member: &'a Member<'a>,
+    diagnosis: &'a Diagnosis<'a>,
     edit: &Edit,
-    peers: &'a [Member<'a>],
+    peers: &[&'a Source<'a>],
+    witnesses: &[&Source<'_>],
 ) -> Result<Option<Succession>, Refusal> {
-    let identity = Rewrite::of(member)?.log.identity;
-    let survivors = Survivors::new(std::iter::once(member).chain(peers).collect());
+    let (member, identity) = (&diagnosis.member, Rewrite::of(diagnosis)?.log.identity);
+    let survivors = beside(member, peers);
     if let Some(fork) = survivors.log.fork() {
-        return Err(unsafe_edit(format!("These members have committed different entries at index {}.", fork.index))
-            .instead("Run `etcdfsck compare` on them, and give --from only members of one history."));
+        return Err(Refusal::unsafe_for_cluster(format!(
+            "These members have committed different entries at index {}.",
+            fork.index
+        ))
+        .instead("Run `etcdfsck compare` on them, and give --from only members of one history."));
     }
     let at_the_end = survivors.membership_at(survivors.last);
     // The same change may be logged already, and wait for a quorum that will never come.
     let is_waiting = |change: &Change| !change.requests.is_empty() && roles(&change.after).eq(roles(&at_the_end));
-    let from_committed = Change::of(edit, identity.member_id, survivors.membership_of(member, member.committed()));
+    let from_committed =
+        Change::of(edit, member, identity.member_id, survivors.membership_of(member, member.committed()));
     let change = match from_committed.ok().filter(is_waiting) {
         Some(change) => change,
-        None => Change::of(edit, identity.member_id, at_the_end)?,
+        None => Change::of(edit, member, identity.member_id, at_the_end)?,
     };
     if change.requests.is_empty() {
         return Ok(None);
     }
-    let (heirs, coverage) = (heirs(&survivors, &change.after)?, survivors.coverage());
+    let (heirs, coverage) = (heirs(&survivors, peers, &change.after)?, survivors.coverage());
     require_one_future(&change.after, &heirs, &coverage)?;
 
     let first = heirs.iter().filter_map(|heir| heir.keeps).min().unwrap_or(survivors.last).saturating_add(1);
@@ -77,7 +85,7 @@ pub(super) fn plan<'a>(
         );
     }
     let unapplied = survivors.log.entries(member.backend.records.consistent_index.saturating_add(1)..=survivors.last);
-    let forfeit = Forfeit::find(member, unapplied, survivors.last, peers);
+    let forfeit = Forfeit::find(member, unapplied, survivors.last, witnesses);
     Ok(Some(Succession { heirs, forfeit, ..succession }))
 }
 
@@ -85,17 +93,21 @@ pub(super) fn plan<'a>(
 pub(super) fn plan_for_remains<'a>(
     rewrite: &Rewrite<'a>,
     edit: &Edit,
-    peers: &'a [Member<'a>],
+    witnesses: &[&'a Source<'a>],
 ) -> Result<Succession, Refusal> {
-    let survivors = Survivors::new(std::iter::once(rewrite.member).chain(peers).collect());
+    let survivors = beside(rewrite.member, witnesses);
     let coverage = Survivors::new(vec![rewrite.member]).coverage();
     let (identity, term) =
         (rewrite.log.identity, survivors.highest_term().max(rewrite.log.state.term).max(rewrite.log.term));
     let (member, last) = (rewrite.member, rewrite.last_index());
     let unapplied = member.log.entries(member.backend.records.consistent_index.saturating_add(1)..=last);
-    let change = Change::of(edit, identity.member_id, rewrite.outcome())?;
-    let forfeit = Forfeit::find(member, unapplied, last, peers);
+    let change = Change::of(edit, member, identity.member_id, rewrite.outcome())?;
+    let forfeit = Forfeit::find(member, unapplied, last, witnesses);
     Ok(Succession { forfeit, ..change.succession(edit, identity, term, last, &coverage) })
+}
+
+fn beside<'a>(member: &'a Member<'a>, others: &[&'a Source<'a>]) -> Survivors<'a> {
+    Survivors::new(std::iter::once(member).chain(others.iter().map(|source| source.member())).collect())
 }
 
 /// By name, or by hexadecimal ID.
@@ -105,10 +117,12 @@ pub(super) fn find<'m>(membership: &'m Membership, wanted: &str) -> Result<&'m M
     let all = || membership.members.values().map(label).collect::<Vec<_>>().join(", ");
     match membership.members.values().filter(is_meant).collect::<Vec<_>>()[..] {
         [record] => Ok(record),
-        [] => {
-            Err(unrepairable(format!("No member is called {}. The members are {}.", quote(wanted.as_bytes()), all())))
-        }
-        _ => Err(unrepairable(format!(
+        [] => Err(Refusal::unrepairable(format!(
+            "No member is called {}. The members are {}.",
+            quote(wanted.as_bytes()),
+            all()
+        ))),
+        _ => Err(Refusal::unrepairable(format!(
             "Several members are called {}; give an ID. They are {}.",
             quote(wanted.as_bytes()),
             all()
@@ -125,7 +139,7 @@ fn parse_id(text: &str) -> Option<u64> {
 }
 
 impl Change {
-    fn of(edit: &Edit, own_id: u64, before: Membership) -> Result<Self, Refusal> {
+    fn of(edit: &Edit, member: &Member<'_>, own_id: u64, before: Membership) -> Result<Self, Refusal> {
         let mut change = Self { after: before.clone(), before, requests: Vec::new(), steps: Vec::new() };
         match edit {
             Edit::Remove(names) => {
@@ -135,7 +149,7 @@ impl Change {
             }
             Edit::Promote(name) => change.promote(find(&change.before, name)?.id),
             Edit::Solo { .. } => {
-                change.admit(own_id);
+                change.admit(member, own_id);
                 change.promote(own_id);
                 let others: Vec<_> = change.before.members.keys().copied().filter(|id| *id != own_id).collect();
                 others.into_iter().for_each(|id| change.remove(id));
@@ -143,13 +157,14 @@ impl Change {
             Edit::Readdress { .. } | Edit::Reconcile => {}
         }
         if change.after.voters().next().is_none() {
-            return Err(unsafe_edit("That would remove the last voter, and a cluster without one can never start.")
-                .instead("To go on from a learner, run `etcdfsck member solo` on its directory."));
+            return Err(Refusal::unsafe_for_cluster(
+                "That would remove the last voter, and a cluster without one can never start.",
+            )
+            .instead("To go on from a learner, run `etcdfsck member solo` on its directory."));
         }
         if change.before.members.contains_key(&own_id) && !change.after.members.contains_key(&own_id) {
-            return Err(
-                unsafe_edit("That would remove this very member.").instead("Run the command on a member that stays.")
-            );
+            return Err(Refusal::unsafe_for_cluster("That would remove this very member.")
+                .instead("Run the command on a member that stays."));
         }
         Ok(change)
     }
@@ -159,16 +174,18 @@ impl Change {
         self.requests.push(ConfChange { id: 0, change: kind as i32, node_id, context });
     }
 
-    fn admit(&mut self, id: u64) {
-        if !self.after.members.contains_key(&id) {
-            let record = MemberRecord { id, peer_urls: vec![DEFAULT_PEER_URL.to_owned()], ..MemberRecord::default() };
-            self.steps.push(format!(
-                "Add this member, {id:x}, at {DEFAULT_PEER_URL}; `etcdfsck member readdress` can change that."
-            ));
-            self.ask(ConfChangeType::AddNode, id, Some(&record));
-            self.after.members.insert(id, record);
-            self.after.removed.remove(&id);
+    /// Takes a member back in that its own files do not list, where it was if they say so.
+    fn admit(&mut self, member: &Member<'_>, id: u64) {
+        if self.after.members.contains_key(&id) {
+            return;
         }
+        let unknown = MemberRecord { id, peer_urls: vec![DEFAULT_PEER_URL.to_owned()], ..MemberRecord::default() };
+        let record = MemberRecord { is_learner: false, ..member.last_record_of(id).unwrap_or(unknown) };
+        let (name, urls) = (label(&record), record.peer_urls.join(","));
+        self.steps.push(format!("Add this member, {name}, at {urls}; `etcdfsck member readdress` can change that."));
+        self.ask(ConfChangeType::AddNode, id, Some(&record));
+        self.after.members.insert(id, record);
+        self.after.removed.remove(&id);
     }
 
     fn promote(&mut self, id: u64) {
@@ -214,7 +231,7 @@ impl Change {
         if !coverage.is_complete() {
             notes.push(format!(
                 "{}. Add --from for any other member's directory that still exists.",
-                coverage.describe()
+                describe_coverage(coverage)
             ));
             notes.push("If writes are missing, the revision goes back: restart the clients that cache by it, such as the Kubernetes API server.".to_owned());
         }
@@ -255,22 +272,22 @@ impl Change {
     }
 }
 
-fn heirs(survivors: &Survivors<'_>, after: &Membership) -> Result<Vec<Heir>, Refusal> {
-    let staying = survivors
-        .members
-        .iter()
-        .filter_map(|member| Some((member.id().filter(|id| after.members.contains_key(id))?, *member)));
+/// The first of the survivors is known to be sound, and the others are the `peers`.
+fn heirs(survivors: &Survivors<'_>, peers: &[&Source<'_>], after: &Membership) -> Result<Vec<Heir>, Refusal> {
+    let staying = survivors.members.iter().enumerate().filter_map(|(position, member)| {
+        Some((position, member.id().filter(|id| after.members.contains_key(id))?, *member))
+    });
     let staying: Vec<_> = staying.collect();
     let mut heirs: Vec<Heir> = Vec::new();
-    for (position, (id, member)) in staying.iter().enumerate() {
+    for (position, id, member) in &staying {
         if heirs.iter().any(|heir| heir.id == *id) {
-            return Err(unsafe_edit(format!(
+            return Err(Refusal::unsafe_for_cluster(format!(
                 "{} is a second directory of member {id:x}.",
-                shown_path(member.files.path())
+                shown_path(&member.files.name)
             )));
         }
-        if position > 0 {
-            rewrite::require_sound(member)?;
+        if let Some(peer) = position.checked_sub(1) {
+            rewrite::require_sound(&peers[peer].diagnosis)?;
         }
         let (committed, log) = (member.committed(), &survivors.log);
         let lacking = || {
@@ -294,17 +311,19 @@ fn require_one_future(after: &Membership, heirs: &[Heir], coverage: &Coverage) -
             "{} would stay in the cluster, and may hold entries or a term that this edit knows nothing of.",
             absent.join(" and ")
         );
-        return Err(unsafe_edit(reason)
+        return Err(Refusal::unsafe_for_cluster(reason)
             .instead("Stop all survivors, give a copy of each one's directory with --from, and pass --save-plan FILE.")
             .instead("If a member is gone for good, remove it too."));
     }
     let behind = after.voters().filter(|id| heir(*id).is_none_or(|heir| heir.keeps.is_none())).count();
     if heirs.iter().any(|heir| heir.keeps.is_none()) && behind > after.voters().count() / 2 {
-        return Err(unsafe_edit("The entries that lead from these survivors to the best log are purged or damaged.")
-            .instead(
-                "Run `etcdfsck member solo` on the best member that `etcdfsck compare` names, and add the others anew.",
-            )
-            .instead("To give up what only a damaged directory holds, leave out its --from."));
+        return Err(Refusal::unsafe_for_cluster(
+            "The entries that lead from these survivors to the best log are purged or damaged.",
+        )
+        .instead(
+            "Run `etcdfsck member solo` on the best member that `etcdfsck compare` names, and add the others anew.",
+        )
+        .instead("To give up what only a damaged directory holds, leave out its --from."));
     }
     Ok(())
 }

@@ -1,18 +1,16 @@
 //! A member's log and backend, ready to be written anew with other members.
 
-use etcdfsck_check::catalogue::directory;
-use etcdfsck_check::cluster::effective_cluster;
-use etcdfsck_check::words::{count, shell_path, shown_path};
-use etcdfsck_check::{Options, examine};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::words::{count, shown_path};
 use etcdfsck_format::raft::Entry;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::{Cluster, Membership};
 
-use super::{reconcile, unrepairable, unsafe_edit};
+use super::reconcile;
 use crate::build::{KeptEntry, Rebase};
-use crate::plan::{Plan, Refusal, Voters};
+use crate::plan::{Plan, Voters};
+use crate::refusal::Refusal;
 use crate::salvage::Draft;
-use crate::verify::is_damage;
 
 pub(super) struct Rewrite<'a> {
     pub member: &'a Member<'a>,
@@ -23,41 +21,32 @@ pub(super) struct Rewrite<'a> {
 }
 
 /// An edit must not turn damage into files that look sound.
-pub(super) fn require_sound(member: &Member<'_>) -> Result<(), Refusal> {
-    let findings = examine(member, &Options::default()).findings;
-    match findings.iter().find(|finding| is_damage(finding) && finding.code != &directory::MEMBER_UNKNOWN) {
-        Some(finding) => {
-            Err(unrepairable(format!("{} is damaged: {}.", shown_path(member.files.path()), finding.message)).instead(
-                format!(
-                    "Repair it first, with --from for each of its peers: etcdfsck repair {}",
-                    shell_path(member.files.path())
-                ),
-            ))
-        }
-        None => Ok(()),
-    }
+pub(super) fn require_sound(diagnosis: &Diagnosis<'_>) -> Result<(), Refusal> {
+    let Some(finding) = diagnosis.damage() else { return Ok(()) };
+    Err(Refusal::because_of(&format!("{} is damaged.", shown_path(&diagnosis.report.path)), finding, diagnosis))
 }
 
 impl<'a> Rewrite<'a> {
     /// Keeps the term, the vote and every entry that the backend has not applied.
-    pub fn of(member: &'a Member<'a>) -> Result<Self, Refusal> {
-        require_sound(member)?;
+    pub fn of(diagnosis: &'a Diagnosis<'a>) -> Result<Self, Refusal> {
+        require_sound(diagnosis)?;
+        let member = &diagnosis.member;
         let (log, records) = (&member.log, &member.backend.records);
         let index = if member.version.has_backend() { records.consistent_index } else { member.committed() };
         let parts = || {
             let term = log.term_at(index).or(records.term).or((index == 0).then_some(0))?;
             let entries =
                 log.entries(index.checked_add(1)?..=log.last_index()).map(|logged| logged.entry().into()).collect();
-            let (identity, cluster) = (log.identity?, effective_cluster(member, index, &records.membership)?);
+            let (identity, cluster) = (log.identity?, member.counted_at(index, &records.membership)?);
             let rebase = Rebase { identity, cluster, term, state: log.state, entries, version: member.version };
             (log.reach_from(index) >= log.last_index()).then_some(rebase)
         };
         let log = parts().ok_or_else(|| {
-            unrepairable(format!(
+            Refusal::unrepairable(format!(
                 "The files of {} do not show who its members are at entry {index}.",
-                shown_path(member.files.path())
+                shown_path(&member.files.name)
             ))
-            .instead("Run `etcdfsck repair` on it first.")
+            .instead("Run the command on another member, or restore a backup with `etcdfsck restore`.")
         })?;
         Ok(Self { member, log, backend: None })
     }
@@ -71,7 +60,7 @@ impl<'a> Rewrite<'a> {
         if self.outcome().members.contains_key(&id) {
             return reconcile::require_agreement(&self.log.cluster);
         }
-        Err(unsafe_edit(format!(
+        Err(Refusal::unsafe_for_cluster(format!(
             "Member {id:x} was removed from its cluster, or has not learnt yet that it belongs to it."
         ))
         .instead("Make the edit on the other members, then empty this directory and add it anew.")

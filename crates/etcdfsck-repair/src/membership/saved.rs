@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edit, Succession};
+use super::edit::Edit;
+use super::succession::Succession;
 use crate::error::{Error, Result};
 use crate::files::sealed::Sealed;
 

@@ -18,9 +18,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use super::forfeit::Forfeit;
-use super::{Rewrite, unrepairable, unsafe_edit};
+use super::rewrite::Rewrite;
 use crate::build::KeptEntry;
-use crate::plan::{Plan, Refusal};
+use crate::plan::Plan;
+use crate::refusal::Refusal;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Succession {
@@ -74,7 +75,7 @@ impl Succession {
     pub fn apply(&self, rewrite: &mut Rewrite<'_>, plan: &mut Plan<'_>) -> Result<(), Refusal> {
         let (member, identity) = (rewrite.member, rewrite.log.identity);
         let heir = self.heirs.iter().find(|heir| heir.id == identity.member_id).ok_or_else(|| {
-            unsafe_edit(format!(
+            Refusal::unsafe_for_cluster(format!(
                 "Member {:x} is not one of the survivors that the plan was made for.",
                 identity.member_id
             ))
@@ -86,7 +87,7 @@ impl Succession {
                     .is_none_or(|last| last == member.log.last_index() && member.log.term_at(last) == Some(self.term))
                 && self.is_reached_by(&rewrite.outcome());
             return is_done.then_some(()).ok_or_else(|| {
-                unsafe_edit("This directory has changed since the plan was made.")
+                Refusal::unsafe_for_cluster("This directory has changed since the plan was made.")
                     .instead("Stop every member, undo the plan where it was applied, and plan again from fresh copies.")
             });
         }
@@ -101,7 +102,7 @@ impl Succession {
         if !(rewrite.log.cluster.index..=rewrite.last_index()).contains(&keeps)
             || !rest.all(|entry| expected.next() == Some(entry.index))
         {
-            return Err(unrepairable("The entries in the plan do not continue this member's log."));
+            return Err(Refusal::unrepairable("The entries in the plan do not continue this member's log."));
         }
         let is_new = |entry: &&SavedEntry| {
             entry.term < self.term && entry.index > keeps && member.log.term_at(entry.index) != Some(entry.term)

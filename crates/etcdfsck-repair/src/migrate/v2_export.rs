@@ -7,7 +7,9 @@ use etcdfsck_model::cluster::V2Store;
 use serde_json::json;
 
 use crate::files::with_suffix;
-use crate::plan::{Loss, LostKey, Place, Plan};
+use crate::layout::Place;
+use crate::loss::{Loss, LossKind, LostKey};
+use crate::plan::Plan;
 
 const FORMAT: u32 = 1;
 
@@ -31,6 +33,6 @@ pub(super) fn drop_and_save(store: V2Store, raft_index: u64, beside: &Path, plan
     let document = json!({"kind": "etcdfsck v2 keys", "format": FORMAT, "keys": keys, "auth": auth});
     plan.step(format!("Save {what} as JSON in {}.", shell_path(&path)));
     plan.put_bytes(Place::Other(path), format!("{document:#}\n").into_bytes());
-    let keys = store.keys().map(|(key, _)| LostKey { key: key.into(), falls_back_to: None }).collect();
-    plan.losses.push(Loss { keys, ..Loss::new(format!("etcd will no longer serve {what}.")) });
+    let keys = store.keys().map(|(key, _)| LostKey::new(key.as_bytes(), None));
+    plan.losses.push(Loss::new(LossKind::V2Keys, format!("etcd will no longer serve {what}.")).with_keys(keys));
 }

@@ -5,8 +5,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use etcdfsck_check::catalogue::directory;
-use etcdfsck_check::{Hex, Options, Report, check_and};
+use etcdfsck_check::{Diagnosis, Hex};
 use etcdfsck_source::{Files, SourceError};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
@@ -14,7 +13,6 @@ use serde::{Serialize, Serializer};
 use super::find::{self, Nature};
 use super::lineage::{Holdings, Lineage};
 use crate::files::{self, tree};
-use crate::verify::first_damage;
 
 pub(super) type Listing = [(PathBuf, Metadata)];
 
@@ -142,13 +140,12 @@ fn holds_more(files: &Files) -> bool {
 }
 
 fn examine(files: &Files, live: &Holdings) -> Data {
-    // The verdict on a copy depends on its soundness, which is known only after the check.
-    let (report, (if_sound, if_damaged, missing_keys)) = check_and(files, &Options::default(), |member| {
-        let copy = Holdings::of(member);
-        let if_sound = copy.lineage(live);
-        (if_sound, copy.lineage_if_damaged(if_sound, live), copy.keys_missing_from(live))
-    });
-    let sound = is_sound(&report, files);
+    let diagnosis = Diagnosis::of(files);
+    let (copy, report) = (Holdings::of(&diagnosis.member), &diagnosis.report);
+    // What `etcdctl backup` makes is no member, and still a sound copy.
+    let damage =
+        if diagnosis.member.is_outcast() { diagnosis.as_backup().has_errors() } else { diagnosis.damage().is_some() };
+    let (sound, apparent) = (!damage, copy.lineage(live));
     let (member, backend) = (report.member.as_ref(), report.backend);
     let is_of_peer = member.is_some_and(|own| {
         live.member.log.identity.is_some_and(|live| live.cluster_id == own.cluster_id.0 && live.member_id != own.id.0)
@@ -159,18 +156,8 @@ fn examine(files: &Files, live: &Holdings) -> Data {
         revision: backend.map(|backend| backend.revision),
         keys: backend.map_or(0, |backend| backend.keys) + member.map_or(0, |member| member.v2_keys),
         sound,
-        lineage: if sound { if_sound } else { if_damaged },
-        missing_keys,
+        lineage: if sound { apparent } else { copy.lineage_if_damaged(apparent, live) },
+        missing_keys: copy.keys_missing_from(live),
         is_of_peer,
-    }
-}
-
-/// `etcdctl backup` makes up IDs, and the `db` copied in afterwards may be ahead of its log: that is a backup, which
-/// is as good as its backend.
-fn is_sound(report: &Report, files: &Files) -> bool {
-    let backend_alone = || Files::open(files.db.as_ref()?.path(), None).ok();
-    match report.findings.has(&directory::MEMBER_UNKNOWN).then(backend_alone).flatten() {
-        Some(backend) => first_damage(&etcdfsck_check::check(&backend, &Options::default()).findings).is_none(),
-        None => first_damage(&report.findings).is_none(),
     }
 }

@@ -1,8 +1,8 @@
 //! Is a copy an earlier state of the live member? Rows decide, since IDs are made up by backups and reused by restores.
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Keyspace, State};
+use etcdfsck_model::{Member, Pair, pair_rows};
 
 /// From the least to the most reason to keep a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, schemars::JsonSchema)]
@@ -26,11 +26,7 @@ pub(super) struct Holdings<'a> {
 
 impl<'a> Holdings<'a> {
     pub fn of(member: &'a Member<'a>) -> Self {
-        let mut state = State::of(&member.backend, member.version);
-        for logged in member.log.entries(state.index.saturating_add(1)..=member.log.reach_from(state.index)) {
-            state.apply(&logged);
-        }
-        Self { member, state }
+        Self { member, state: member.logged() }
     }
 
     /// The current keys, v2 ones included, that `live` no longer has.
@@ -89,6 +85,14 @@ struct Signs {
 }
 
 impl Signs {
+    fn note(&mut self, agrees: bool) {
+        if agrees {
+            self.shares = true;
+        } else {
+            self.conflicts = true;
+        }
+    }
+
     fn conclude(&self, is_empty: bool) -> Lineage {
         match self {
             Self { conflicts: true, .. } | Self { is_ahead: true, shares: false, .. } => Lineage::OtherHistory,
@@ -107,26 +111,24 @@ impl Signs {
                 && row.revision.main <= copy.revision()
                 && (row.revision.main > copy.compacted() || (!row.tombstone && live.compacted() >= copy.compacted()))
         };
-        let mut live_rows = live.rows().peekable();
-        for row in copy.rows() {
-            while let Some(skipped) = live_rows.next_if(|other| other.revision < row.revision) {
-                self.conflicts |= must_be_in_copy(&skipped);
-            }
-            match live_rows.next_if(|other| other.revision == row.revision) {
-                Some(other) if other == row => self.shares = true,
-                Some(_) => self.conflicts = true,
-                None if row.revision.main > live.revision() => {}
-                None if row.revision.main > live.compacted() => self.conflicts = true,
-                None => self.conflicts |= live.get(row.key).is_some_and(|now| now.revision < row.revision),
+        for pair in pair_rows(copy.rows(), live.rows()) {
+            match pair {
+                Pair::Equal(_) => self.shares = true,
+                Pair::Differing { .. } => self.conflicts = true,
+                Pair::OnlyTheirs(row) => self.conflicts |= must_be_in_copy(&row),
+                Pair::OnlyOurs(row) if row.revision.main > live.revision() => {}
+                Pair::OnlyOurs(row) if row.revision.main > live.compacted() => self.conflicts = true,
+                Pair::OnlyOurs(row) => {
+                    self.conflicts |= live.get(row.key).is_some_and(|now| now.revision < row.revision)
+                }
             }
         }
-        self.conflicts |= live_rows.next().is_some_and(|row| must_be_in_copy(&row));
 
         // Compaction may have left no row in common, but a key still tells when it was created.
         if is_complete && !self.is_ahead {
             for now in live.live().filter(|now| now.create_revision <= copy.revision()) {
                 let agrees = |then: Row| then.create_revision == now.create_revision && then.version <= now.version;
-                *if copy.get(now.key).is_some_and(agrees) { &mut self.shares } else { &mut self.conflicts } = true;
+                self.note(copy.get(now.key).is_some_and(agrees));
             }
         }
     }
@@ -135,9 +137,7 @@ impl Signs {
         let live = &live.cluster.store;
         for (path, then) in copy.cluster.store.nodes.iter().filter(|(_, node)| node.value.is_some()) {
             match live.nodes.get(path) {
-                Some(now) if now.modified_index == then.modified_index => {
-                    *if now.value == then.value { &mut self.shares } else { &mut self.conflicts } = true;
-                }
+                Some(now) if now.modified_index == then.modified_index => self.note(now.value == then.value),
                 Some(now) => self.is_ahead |= now.modified_index < then.modified_index,
                 None => self.is_ahead |= live.current_index < then.modified_index,
             }
@@ -149,4 +149,24 @@ impl Signs {
 fn may_be_cut_off(copy: &Keyspace, live: &Keyspace) -> bool {
     let mut later = live.rows().skip_while(|row| row.revision.main < copy.revision());
     later.next().is_some_and(|row| row.is_bump() && row.revision.main > copy.revision())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_copy_that_shares_the_past_and_adds_nothing_is_older() {
+        for (shares, is_ahead, conflicts, lineage) in [
+            (true, false, false, Lineage::Older),
+            (true, true, false, Lineage::Newer),
+            (true, false, true, Lineage::OtherHistory),
+            (false, true, false, Lineage::OtherHistory),
+            (false, false, true, Lineage::OtherHistory),
+            (false, false, false, Lineage::Unknown),
+        ] {
+            assert_eq!(Signs { shares, is_ahead, conflicts }.conclude(false), lineage);
+        }
+        assert_eq!(Signs::default().conclude(true), Lineage::Empty);
+    }
 }

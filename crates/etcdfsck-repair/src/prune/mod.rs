@@ -7,10 +7,10 @@ mod lineage;
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use etcdfsck_check::words::{count, duration, shell_path, size};
-use etcdfsck_check::{Options, examine};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::catalogue::Concern;
+use etcdfsck_check::words::{count, duration, size};
 use etcdfsck_format::schema::Alarm;
-use etcdfsck_model::Member;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -20,10 +20,11 @@ use self::lineage::Holdings;
 pub use self::lineage::Lineage;
 use crate::error::{Error, Result};
 use crate::files::{self, tree};
-use crate::layout::Layout;
-use crate::plan::{Loss, LostKey, Place, Plan, Refusal, RefusalKind};
-use crate::verify::first_damage;
-use crate::write::Directory;
+use crate::layout::{Layout, Place};
+use crate::loss::{Loss, LossKind, LostKey};
+use crate::plan::Plan;
+use crate::refusal::Refusal;
+use crate::session::Session;
 
 #[derive(Clone, Default)]
 pub struct Policy {
@@ -75,8 +76,8 @@ pub struct Leftover {
 
 pub struct Survey {
     pub leftovers: Vec<Leftover>,
-    /// What is wrong with the live member.
-    damage: Option<String>,
+    /// Why every copy has to stay, if the live member is damaged.
+    damage: Option<Refusal>,
     losses: Vec<Loss>,
     refusal: Option<Refusal>,
     delete: bool,
@@ -84,14 +85,14 @@ pub struct Survey {
 
 impl Survey {
     /// Finds and judges the leftovers. It writes nothing.
-    pub fn take(layout: &Layout, member: &Member<'_>, undo_dir: &Path, policy: &Policy) -> Result<Self> {
+    pub fn take(layout: &Layout, diagnosis: &Diagnosis<'_>, undo_dir: &Path, policy: &Policy) -> Result<Self> {
         let found = find::leftovers(layout, &files::resolve(undo_dir)?)?;
         let mut survey =
             Self { leftovers: Vec::new(), damage: None, losses: Vec::new(), refusal: None, delete: policy.delete };
         if found.iter().any(|found| found.nature != Nature::Unrecognised) {
-            survey.damage = damage_of(member);
+            survey.damage = damage_of(diagnosis);
         }
-        let live = Holdings::of(member);
+        let live = Holdings::of(&diagnosis.member);
         for found in found {
             let mut leftover = Leftover::examine(found, layout, &live)?;
             let may_be_source =
@@ -151,7 +152,7 @@ impl Survey {
             if leftover.is_none_or(|leftover| leftover.fate == Fate::Protected) {
                 let why = leftover.map_or("It is not a leftover of this member.", |leftover| &leftover.why);
                 let reason = format!("{} cannot be pruned. {why}", path.display());
-                self.refusal = Some(Refusal::new(RefusalKind::Unrepairable, reason));
+                self.refusal = Some(Refusal::unrepairable(reason));
             }
             named.push(path);
         }
@@ -161,10 +162,9 @@ impl Survey {
                 (true, Fate::Unique) => {
                     leftover.fate = Fate::Goes;
                     let missing = leftover.data.iter().flat_map(|data| &data.missing_keys);
-                    self.losses.push(Loss {
-                        keys: missing.map(|key| LostKey { key: key.clone(), falls_back_to: None }).collect(),
-                        ..Loss::new(format!("{} goes. {}", leftover.path.display(), leftover.why))
-                    });
+                    let loss =
+                        Loss::new(LossKind::PrunedCopy, format!("{} goes. {}", leftover.path.display(), leftover.why));
+                    self.losses.push(loss.with_keys(missing.map(|key| LostKey::new(key, None))));
                 }
                 _ => {}
             }
@@ -188,11 +188,10 @@ impl Survey {
     }
 
     /// Also locks what goes, so that no etcd starts on it meanwhile.
-    pub fn plan(&self, directory: &mut Directory) -> Result<Plan<'static>> {
-        let data_dir = directory.layout().data().to_owned();
+    pub fn plan(&self, session: &mut Session) -> Result<Plan<'static>> {
         let mut plan = Plan { losses: self.losses.clone(), refusal: self.refusal.clone(), ..Plan::default() };
         for leftover in self.going().filter(|_| self.refusal.is_none()) {
-            leftover.lockable.iter().try_for_each(|path| directory.lock_too(path))?;
+            leftover.lockable.iter().try_for_each(|path| session.directory.lock_too(path))?;
             let (path, size) = (leftover.path.display(), size(leftover.size));
             plan.step(if self.delete {
                 format!("Delete {path} ({size}).")
@@ -203,14 +202,10 @@ impl Survey {
         }
         let freed = size(self.freed());
         match (&self.damage, plan.changes.is_empty()) {
-            (Some(damage), is_idle) => {
-                let reason = format!("The live member is damaged, so every copy stays. {damage}.");
-                let advice = format!("Mend it first: etcdfsck repair {}", shell_path(&data_dir));
-                if is_idle {
-                    plan.refusal = Some(Refusal::new(RefusalKind::Unrepairable, reason).instead(advice));
-                } else {
-                    plan.note(format!("{reason} {advice}"));
-                }
+            (Some(damage), true) => plan.refusal = Some(damage.clone()),
+            (Some(damage), false) => {
+                plan.note(&damage.reason);
+                plan.notes.extend(damage.ways_on.iter().map(ToString::to_string));
             }
             (None, true) => {}
             (None, false) if self.delete => plan.note(format!("This frees {freed}.")),
@@ -218,15 +213,21 @@ impl Survey {
                 "The room ({freed}) is not yet free while the undo record is on this disk. --delete frees it at once."
             )),
         }
+        if self.leftovers.iter().any(|leftover| leftover.fate == Fate::Unique) {
+            plan.note("To take a copy that may hold what the member lacks, name it: --only PATH --accept-loss");
+        }
         Ok(plan)
     }
 }
 
-fn damage_of(member: &Member<'_>) -> Option<String> {
-    let is_marked = member.served().alarms.iter().any(|alarm| alarm.kind == Alarm::CORRUPT);
-    let report = examine(member, &Options::default());
-    let damage = first_damage(&report.findings).map(|finding| finding.message.clone());
-    damage.or_else(|| is_marked.then(|| "Its CORRUPT alarm is raised".to_owned()))
+fn damage_of(diagnosis: &Diagnosis<'_>) -> Option<Refusal> {
+    let context = "The live member is damaged, so every copy stays.";
+    if let Some(finding) = diagnosis.error_in(Concern::Identity).or(diagnosis.damage()) {
+        return Some(Refusal::because_of(context, finding, diagnosis));
+    }
+    let is_marked = diagnosis.member.served().alarms.iter().any(|alarm| alarm.kind == Alarm::CORRUPT);
+    let refusal = Refusal::unrepairable(format!("{context} Its CORRUPT alarm is raised."));
+    is_marked.then(|| refusal.instead("Run `etcdfsck compare` on the members, to see which one differs."))
 }
 
 impl Leftover {

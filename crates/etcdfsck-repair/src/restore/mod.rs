@@ -3,33 +3,40 @@
 mod founding;
 mod roll;
 mod source;
+mod words;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::words::count;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::raft::HardState;
 use etcdfsck_format::schema::Lease;
-use etcdfsck_kube::ObjectKey;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::replay::{Keyspace, State};
-use etcdfsck_source::Files;
 use etcdfsck_source::store::gardener::Change as DeltaChange;
+use etcdfsck_source::{Files, SourceError};
 
 pub use self::founding::Founding;
 use self::source::Source;
 pub(crate) use self::source::verify as verify_source;
+pub(crate) use self::words::uncommitted_note;
+use self::words::{refuse, stops_short};
 use crate::build::{Contents, Rebase};
 use crate::error::{Error, Result};
 use crate::files::{self, tree};
-use crate::layout::Layout;
-use crate::plan::{Change, Place, Plan, Refusal, RefusalKind};
+use crate::layout::{Layout, Place};
+use crate::outcome::{Made, Outcome};
+use crate::plan::{Change, Plan};
+use crate::verify::verify;
+use crate::write::create;
 use crate::write::edits::Content;
-use crate::{NOT_DAMAGE, create, verify};
 
 pub struct Order<'a> {
+    /// Opens a path as every command does.
+    pub open: fn(&Path) -> Result<Files, SourceError>,
     pub backup: &'a Path,
     pub out: &'a Path,
     pub wal_dir: Option<&'a Path>,
@@ -44,23 +51,21 @@ pub struct Order<'a> {
     pub lease_ttl: i64,
 }
 
-/// A backup or a restored directory that was written.
-#[derive(Debug)]
-pub struct Made {
-    pub steps: Vec<String>,
-    pub notes: Vec<String>,
-    pub revision: i64,
-    pub keys: usize,
+/// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
+pub fn restore(order: &Order<'_>) -> Result<Outcome> {
+    let mut account = Plan::default();
+    let made = write(order, &mut account);
+    Outcome::of_new("restore", order.backup, order.out, &mut account, made)
 }
 
-/// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
-pub fn restore(order: &Order<'_>) -> Result<Made> {
-    let source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
+/// The steps and notes go into `account`.
+fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
+    let source = Source::open(order.open, order.backup, order.revision, order.skip_hash_check)?;
     if source.is_chain && order.replay.is_some() {
         return Err(Error::unusable(order.backup, "deltas have no place in a log; name a full snapshot with --replay"));
     }
-    let old_files = order.replay.map(open_log).transpose()?;
-    let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Member::read));
+    let old_files = order.replay.map(|path| require_log((order.open)(path)?)).transpose()?;
+    let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Diagnosis::of));
     let mut plan = Plan { steps: source.steps.clone(), ..Plan::default() };
 
     let mut state = backup.served();
@@ -78,7 +83,7 @@ pub fn restore(order: &Order<'_>) -> Result<Made> {
     revive_leases(&mut state, &dangling, order.lease_ttl, &mut plan);
 
     let mut contents = Contents::of(&backup.backend);
-    contents.advance_to(state, old.as_ref().unwrap_or(&backup));
+    contents.advance_to(state, old.as_ref().map_or(&backup, |old| &old.member));
     bump(&mut contents, order.bump_revision, &mut plan)?;
     for alarm in contents.records.alarms.iter().map(|alarm| alarm.name()).collect::<BTreeSet<_>>() {
         plan.note(format!("The {alarm} alarm is restored too: etcd refuses writes until `etcdctl alarm disarm`."));
@@ -86,16 +91,17 @@ pub fn restore(order: &Order<'_>) -> Result<Made> {
     let (revision, keys) = (contents.keys.revision(), contents.keys.count());
     found_cluster(contents, &backup, &order.founding, &mut plan);
 
-    let made = Made { steps: std::mem::take(&mut plan.steps), notes: std::mem::take(&mut plan.notes), revision, keys };
+    account.steps.append(&mut plan.steps);
+    account.notes.append(&mut plan.notes);
     match order.wal_dir {
         Some(wal_dir) => create_with_separate_wal(plan, order.out, wal_dir)?,
-        None => drop(create(plan, order.out, &|staged| verify(staged, &NOT_DAMAGE))?),
+        None => drop(create(plan.changes, order.out, &|staged| verify(staged, false))?),
     }
-    Ok(made)
+    Ok(Made { revision, keys })
 }
 
-fn open_log(path: &Path) -> Result<Files> {
-    let files = Files::open(path, None)?;
+fn require_log(files: Files) -> Result<Files> {
+    let path = &files.name;
     if files.segments.is_empty() {
         return Err(Error::unusable(path, "holds no log; if etcd ran with --wal-dir, name that directory"));
     }
@@ -160,7 +166,7 @@ fn bump(contents: &mut Contents<'_>, by: i64, plan: &mut Plan<'_>) -> Result<()>
         let raised = raised.ok_or_else(|| refuse("--bump-revision is too large."))?;
         contents.bump_revision(by);
         plan.step(format!("Raised the revision to {raised} and marked it compacted."));
-    } else if contents.keys.live().any(|row| ObjectKey::parse(row.key).is_some_and(|key| key.marks_cluster())) {
+    } else if contents.keys.is_kubernetes() {
         plan.note(
             "This is a Kubernetes store, and its revision goes back under the controllers' caches. Restart all of them, \
              kubelets included, or restore with --bump-revision 1000000000 --mark-compacted.",
@@ -199,7 +205,7 @@ fn found_cluster<'a>(mut contents: Contents<'a>, backup: &Member<'_>, founding: 
 fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> Result<()> {
     let (wal_dir, data_dir) = (files::resolve(wal_dir)?, files::resolve(out)?);
     if wal_dir == data_dir.join("member/wal") {
-        return create(plan, out, &|staged| verify(staged, &NOT_DAMAGE)).map(drop);
+        return create(plan.changes, out, &|staged| verify(staged, false)).map(drop);
     }
     if data_dir.starts_with(&wal_dir) || wal_dir.starts_with(&data_dir) {
         return Err(Error::unusable(&wal_dir, "must lie outside the data directory, and that outside it"));
@@ -219,8 +225,8 @@ fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> R
                 Content::Produced { size, produce }.write(&path, &path)?;
             }
         }
-        create(std::mem::take(&mut plan), out, &|staged| {
-            verify(&Layout::new(staged.data(), Some(&wal_dir)).map_err(|error| error.to_string())?, &NOT_DAMAGE)
+        create(std::mem::take(&mut plan.changes), out, &|staged| {
+            verify(&Layout::new(staged.data(), Some(&wal_dir)).map_err(|error| error.to_string())?, false)
         })
     };
     let result = build().map(drop).map_err(Error::full_disk_as_refusal);
@@ -229,27 +235,4 @@ fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> R
         let _ = if path.is_dir() { files::remove_dir_if_empty(path) } else { tree::remove(path) };
     }
     result
-}
-
-/// About writes at the end of the log that only the other voters could show to be committed.
-pub(crate) fn uncommitted_note(member: &Member<'_>) -> Option<String> {
-    let tail = member.log.entries(member.last_to_apply().saturating_add(1)..=u64::MAX);
-    let writes = tail.filter(|logged| logged.topic.may_write_rows()).count();
-    (writes > 0).then(|| {
-        format!(
-            "The log ends with {} that this member does not know to be committed, so they are left out. Another \
-             member may know; `etcdfsck compare` shows which is furthest.",
-            count(writes, "write")
-        )
-    })
-}
-
-fn refuse(reason: impl Into<String>) -> Error {
-    Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason))
-}
-
-/// Less can be restored than was asked for. Naming the revision is how the operator accepts that.
-fn stops_short(reason: String, reached: i64) -> Error {
-    let advice = format!("To restore as far as it goes, without what came after, use --rev {reached}.");
-    Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason).instead(advice))
 }

@@ -1,27 +1,27 @@
 //! Rolling a backup forward through the log of a member that has outlived it.
 
-use etcdfsck_check::catalogue::log as codes;
-use etcdfsck_check::passes::log::{End, end_of, may_have_gone_on};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::catalogue::Concern;
 use etcdfsck_check::words::{count, span};
-use etcdfsck_check::{Options, Severity, examine};
-use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Guide, Refusal as Denial, Replay, State};
+use etcdfsck_model::{End, Kinship, Member, Overlap};
 
-use super::{refuse, stops_short, uncommitted_note};
+use super::words::{refuse, stops_short, uncommitted_note};
 use crate::error::Result;
 use crate::plan::Plan;
 
 /// A few entries may all have been refused, and so have left no row to recognise.
 const ENOUGH_WRITES: usize = 4;
 
-/// Applies `old`'s entries to `state`, the backup's, up to `revision` or the last that is committed.
+/// Applies the old member's entries to `state`, the backup's, up to `revision` or the last that is committed.
 pub(super) fn forward<'a>(
     state: &mut State<'a>,
     backup: &Member<'_>,
-    old: &'a Member<'a>,
+    diagnosis: &'a Diagnosis<'a>,
     revision: Option<i64>,
     plan: &mut Plan<'_>,
 ) -> Result<()> {
+    let old = &diagnosis.member;
     let (log, start, first_revision) = (&old.log, state.index, state.keys.revision());
     if let Some(reason) = other_history(backup, old) {
         return Err(refuse(format!("The log is of another history than the backup: {reason}.")));
@@ -59,7 +59,7 @@ pub(super) fn forward<'a>(
         return Err(refuse("The log is of another history than the backup: replay does not give its member's rows."));
     }
     if !is_there(state) {
-        if let Some(loss) = lost_beyond(state.index, old) {
+        if let Some(loss) = lost_beyond(state.index, diagnosis) {
             let reason = format!("The log can be replayed only up to entry {}. {loss}.", state.index);
             return Err(stops_short(reason, state.keys.revision()));
         }
@@ -119,16 +119,8 @@ fn other_history(backup: &Member<'_>, old: &Member<'_>) -> Option<String> {
 
 /// The old backend is often why there is a restore, so a few wrong rows in it prove nothing.
 fn contradicts_backend(state: &State<'_>, old: &Member<'_>, after: i64) -> bool {
-    let history = &old.backend.history;
-    let (mut equal, mut differing) = (0_u64, 0_u64);
-    for row in state.keys.rows().filter(|row| row.revision.main > after) {
-        match history.position_of(row.revision) {
-            Some(position) if history.row(position) == row => equal += 1,
-            Some(_) => differing += 1,
-            None => {}
-        }
-    }
-    differing > equal.max(1)
+    let replayed = state.keys.rows().filter(|row| row.revision.main > after);
+    Overlap::of(replayed, old.backend.history.decoded()).kinship() == Kinship::Other
 }
 
 /// In a damaged backend, a single row beyond `revision` may be part of the damage.
@@ -138,21 +130,20 @@ fn has_gone_further(old: &Member<'_>, revision: i64) -> bool {
 }
 
 /// Why there may have been committed entries after `index`.
-fn lost_beyond(index: u64, old: &Member<'_>) -> Option<String> {
+fn lost_beyond(index: u64, diagnosis: &Diagnosis<'_>) -> Option<String> {
+    let old = &diagnosis.member;
     let known = old.last_to_apply().max(old.backend.records.consistent_index);
     if known > index {
         return Some(format!("The member had come as far as entry {known}"));
     }
-    let hides_entries = [&codes::WAL_CHECKSUM, &codes::WAL_UNREADABLE, &codes::WAL_ENTRIES_LOST];
-    let findings = examine(old, &Options::default()).findings.into_iter();
     let mut damage =
-        findings.filter(|finding| finding.severity == Severity::Error && hides_entries.contains(&finding.code));
+        diagnosis.findings().iter().filter(|finding| finding.is_error() && finding.concern() == Concern::Log);
     if let Some(finding) = damage.find(|finding| finding.evidence.raft_index.is_some_and(|at| at > index)) {
-        Some(finding.message)
-    } else if end_of(old, None) == End::Lost {
+        Some(finding.message.clone())
+    } else if old.log_end() == End::Lost {
         Some("The log ends in damage, which may hide later entries".into())
     } else {
-        let is_open = may_have_gone_on(old) && !old.backend.has_all_records();
+        let is_open = old.log_may_have_gone_on() && !old.backend.has_all_records();
         is_open.then(|| {
             "Its last segment is cut short or lacks its successor, and no backend shows how far it went".into()
         })

@@ -3,17 +3,18 @@
 use std::io;
 use std::path::Path;
 
-use etcdfsck_check::catalogue::{Code, backend};
+use etcdfsck_check::audit::read_delta;
+use etcdfsck_check::catalogue::{Concern, Tool};
 use etcdfsck_check::words::{count, span};
-use etcdfsck_check::{Finding, Options, Severity, as_backup, check_and};
+use etcdfsck_check::{Diagnosis, Finding, Seal};
 use etcdfsck_source::container::Stream;
 use etcdfsck_source::store::gardener::{Change, SnapshotName};
 use etcdfsck_source::store::{self, Item, Role, Store};
 use etcdfsck_source::{Files, Kind, SourceError};
 
-use super::refuse;
+use super::words::{refuse, stops_short};
 use crate::error::{During, Error, Result};
-use crate::plan::{Refusal, RefusalKind};
+use crate::refusal::Refusal;
 
 pub(super) struct Source {
     pub files: Files,
@@ -24,7 +25,12 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn open(path: &Path, revision: Option<i64>, skip_hash_check: bool) -> Result<Self> {
+    pub fn open(
+        open: fn(&Path) -> Result<Files, SourceError>,
+        path: &Path,
+        revision: Option<i64>,
+        skip_hash_check: bool,
+    ) -> Result<Self> {
         let name = path.file_name().and_then(|name| SnapshotName::parse(name.to_str()?));
         if let Some(delta) = name.filter(|name| name.is_delta) {
             let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
@@ -38,9 +44,9 @@ impl Source {
             }
             return chain.open(revision.or(Some(delta.last)), skip_hash_check);
         }
-        match Files::open(path, None) {
+        match open(path) {
             Ok(files) => {
-                let steps = vec![verify(&files, path, skip_hash_check)?];
+                let steps = vec![verify(&Diagnosis::of(&files), skip_hash_check)?];
                 Ok(Self { files, changes: Vec::new(), is_chain: false, steps })
             }
             Err(error @ SourceError::NotEtcd(_)) => match Chain::find(path) {
@@ -56,37 +62,41 @@ impl Source {
     }
 }
 
-/// The full check. Gives a step that says what it showed.
-pub(crate) fn verify(files: &Files, path: &Path, skip_hash_check: bool) -> Result<String> {
-    if !matches!(files.kind, Kind::Backup | Kind::Db | Kind::DataDir) {
+/// Refuses what is damaged. Gives a step that says what the check showed.
+pub(crate) fn verify(diagnosis: &Diagnosis<'_>, skip_hash_check: bool) -> Result<String> {
+    let (kind, path) = (diagnosis.member.files.kind, &diagnosis.report.path);
+    if !matches!(kind, Kind::Backup | Kind::Db | Kind::DataDir) {
         return Err(Error::unusable(path, "not a backup, a backend or a data directory"));
     }
-    let (report, mut tolerated): (_, Vec<&Code>) = check_and(files, &Options::default(), as_backup::immaterial);
-    if skip_hash_check {
-        // Pages that a cut has taken are a finding of their own.
-        tolerated.extend([&backend::BACKUP_CHECKSUM, &backend::BACKUP_TRUNCATED]);
-    }
-    let is_error = |finding: &&Finding| finding.severity == Severity::Error && !tolerated.contains(&finding.code);
-    if let Some(error) = report.findings.iter().find(is_error) {
+    // Pages that a cut has taken are a finding of their own.
+    let is_waived = |finding: &Finding| skip_hash_check && finding.concern() == Concern::Seal;
+    let findings = diagnosis.as_backup();
+    if let Some(error) = findings.iter().find(|finding| finding.is_error() && !is_waived(finding)) {
         let reason = format!("{} is damaged. {} ({}).", path.display(), error.message, error.code.name);
-        let advice = match files.kind {
-            Kind::DataDir => "Run `etcdfsck repair` on it first; with --out that leaves it as it is.",
-            _ => "Use another backup. `etcdfsck audit` names the best one in a store.",
-        };
-        return Err(Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason).instead(advice)));
+        let refusal = Refusal::unrepairable(reason);
+        let subject = &diagnosis.report.subject;
+        return Err(Error::Refused(match kind {
+            Kind::DataDir if subject.is_writable() && error.is_damage() => {
+                refusal.offering("Repair it first; with --out that leaves it as it is:", subject.command(Tool::Repair))
+            }
+            Kind::DataDir if error.is_damage() => refusal.instead("Unpack it, and run `etcdfsck repair` on it first."),
+            _ if error.concern() == Concern::Seal || !error.is_damage() => refusal.instead(&error.next_step),
+            _ => refusal.instead("Use another backup. `etcdfsck audit` names the best one in a store."),
+        }));
     }
-    let is_unsealed = files.kind == Kind::Db || report.findings.has(&backend::BACKUP_NO_CHECKSUM);
-    if is_unsealed && !skip_hash_check {
-        let reason = format!("{} is a plain copy of a backend, without a SHA-256 that vouches for it.", path.display());
-        let refusal = Refusal::new(RefusalKind::Unrepairable, reason)
-            .instead("Its pages and records are sound: add --skip-hash-check to restore it all the same.");
-        return Err(Error::Refused(refusal));
-    }
-    let what = match files.kind {
-        Kind::DataDir => "its log, snapshots and backend",
-        _ if is_unsealed => "every page and record; it has no SHA-256",
-        _ if report.findings.has_errors() => "every page and record. It FAILS ITS SHA-256, so values may be wrong",
-        _ => "its SHA-256 and every page and record",
+    let what = match diagnosis.seal {
+        _ if kind == Kind::DataDir => "its log, snapshots and backend",
+        Seal::Absent if !skip_hash_check => {
+            let reason =
+                format!("{} is a plain copy of a backend, without a SHA-256 that vouches for it.", path.display());
+            let advice = "Its pages and records are sound: add --skip-hash-check to restore it all the same.";
+            return Err(Error::Refused(Refusal::unrepairable(reason).instead(advice)));
+        }
+        Seal::Absent | Seal::Blank => "every page and record; it has no SHA-256",
+        Seal::Cut | Seal::Wrong | Seal::Misplaced => {
+            "every page and record. It FAILS ITS SHA-256, so values may be wrong"
+        }
+        Seal::Valid => "its SHA-256 and every page and record",
     };
     Ok(format!("Checked {}: {what}.", path.display()))
 }
@@ -121,7 +131,7 @@ impl Chain {
         for (_, item) in earlier.into_iter().rev().chain(later.into_iter().take(1)) {
             let location = self.store.locate(&item.key);
             let opened = Files::open(Path::new(&location), None).map_err(Error::from);
-            match opened.and_then(|files| Ok((verify(&files, Path::new(&location), skip_hash_check)?, files))) {
+            match opened.and_then(|files| Ok((verify(&Diagnosis::of(&files), skip_hash_check)?, files))) {
                 Ok((step, files)) => {
                     steps.push(step);
                     let changes =
@@ -145,7 +155,7 @@ impl Chain {
             let Some(object) = item.objects.first().filter(|_| is_next) else { continue };
             let location = self.store.locate(&item.key);
             let stream = Stream::new(self.store.read(object).during("read", Path::new(&location))?);
-            let delta = stream.and_then(|stream| as_backup::read_delta(stream, Some(name)));
+            let delta = stream.and_then(|stream| read_delta(stream, Some(name)));
             match delta.map_err(io::Error::other).during("read", Path::new(&location))? {
                 Ok(delta) if delta.first().is_some_and(|first| first.mod_revision - 1 <= reached) => {
                     let wanted = reached + 1..=goal;
@@ -159,7 +169,7 @@ impl Chain {
         if reached < goal {
             let cause = obstacle.unwrap_or_else(|| format!("No delta holds revision {}.", reached + 1));
             let reason = format!("The chain of deltas ends at revision {reached}, short of {goal}. {cause}");
-            return Err(super::stops_short(reason, reached));
+            return Err(stops_short(reason, reached));
         }
         if used > 0 {
             let revisions = span("revision", "revisions", base + 1, reached);

@@ -4,28 +4,35 @@
 //! 2. a whole copy, with the log replayed on top;
 //! 3. a patchwork of every row that survives anywhere.
 
-use etcdfsck_check::passes::log::End;
-use etcdfsck_check::passes::rows::{self, RowFault};
+use etcdfsck_check::catalogue::Concern;
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::schema::bucket;
-use etcdfsck_model::backend::{Backend, merge_holes};
+use etcdfsck_model::backend::{Backend, History, RowFault, is_schedule_wrong, merge_holes, row_faults};
+use etcdfsck_model::{End, Kinship, Overlap};
 
+use super::case::{Account, Case};
 use super::correct::{Corrected, Damaged, correct};
 use super::draft::Draft;
-use super::sources::{self, Provenance, Source, compare_rows};
-use super::{Account, Case, guess, patchwork, remains};
+use super::sources::{self, Provenance, Source};
+use super::{adopt, guess, patchwork, remains};
 
 /// `None`: the file stays as it is.
 pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'a>> {
     let member = case.member;
     let could_be_newer = case.end == End::Lost
         && member.is_sole_voter()
-        && !(case.options.from.is_empty() && case.options.leftovers.is_empty());
-    let is_sound = case.backend_is_sound() && reaches_the_end(case, member.backend.records.consistent_index);
+        && !(case.diagnosis.sources.is_empty() && case.leftovers.is_empty());
+    let disputes = adopt::disputes(case);
+    let is_sound = case.diagnosis.has_sound_backend()
+        && disputes.is_empty()
+        && reaches_the_end(case, member.backend.records.consistent_index);
     if is_sound && !could_be_newer {
         return None;
     }
-    let own = assess(case, &member.backend);
+    let mut own = assess(case, &member.backend);
+    if !disputes.is_empty() {
+        own.draft = adopt::take_rows(case, &disputes, &own.draft, account);
+    }
     let first = correct(case, own.clone());
     // Without its newer meta page, the file may hold a later commit than the log can make up for.
     let may_hide_more = could_be_newer || (case.end == End::Lost && member.backend.metas.previous().is_none());
@@ -33,16 +40,16 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
         return Some(accept(case, "its sound rows and the log", first, account));
     }
 
-    let sources = sources::gather(case);
+    let sources = case.sources();
     let floor = is_complete(case, &first).then_some(first.left.draft.records.consistent_index);
     let mut relatives = Vec::new();
     for source in sources.iter().filter(|source| floor.is_none_or(|floor| source.consistent_index > floor)) {
         let backend = source.read();
-        let (equal, differing) = compare_rows(&own.draft.history, &backend.history);
-        let is_related = source.origin == Provenance::OwnFile || equal > differing.len();
+        let shared = overlap(&own.draft.history, &backend.history);
+        let is_related = source.origin == Provenance::OwnFile || shared.is_related();
         if backend.page_faults.is_empty()
             && backend.is_whole()
-            && differing.len() <= equal
+            && shared.kinship() != Kinship::Other
             && fits_the_log(case, source, &backend)
         {
             let candidate = correct(case, assess(case, &backend));
@@ -50,13 +57,14 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
             let is_newest = candidate.left.draft.revision() >= own.draft.revision()
                 && (case.end != End::Lost
                     || candidate.left.draft.records.consistent_index >= member.backend.records.consistent_index);
-            let agrees = differing.is_empty()
-                || compare_rows(&first.left.draft.history, &candidate.left.draft.history).1.is_empty();
+            let agrees = shared.differing == 0
+                || overlap(&first.left.draft.history, &candidate.left.draft.history).differing == 0;
             if is_complete(case, &candidate)
                 && is_newest
                 && agrees
                 && (is_related || candidate.confirmed > 0 || is_vouched_for(case, source))
             {
+                account.used.extend(source.path.map(Into::into));
                 return Some(accept(case, &source.name, candidate, account));
             }
         }
@@ -87,7 +95,7 @@ pub(super) fn bump<'a>(case: &Case<'a>, draft: Option<Draft<'a>>, by: i64, accou
 fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
     let mut draft = Draft::of(backend);
     let mut holes = backend.holes();
-    holes.extend(rows::faults(&draft.history, &draft.records).into_iter().filter_map(|fault| match fault {
+    holes.extend(row_faults(&draft.history, &draft.records).into_iter().filter_map(|fault| match fault {
         RowFault::Gap { first, position } => Some(first..=draft.history.rows()[position].revision().before()),
         _ => None,
     }));
@@ -96,7 +104,7 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
     let is_blank = backend.history.rows().is_empty()
         && backend.records.consistent_index == 0
         && (log.is_born_from_restore() || log.first_index() != Some(1));
-    if is_own && rows::is_schedule_wrong(case.member) {
+    if is_own && is_schedule_wrong(&case.member.backend, log) {
         draft.records.scheduled_compaction = draft.records.finished_compaction;
     }
     if is_blank || !backend.buckets.contains_key(bucket::KEY) {
@@ -105,7 +113,7 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
     let has_records = !is_blank
         && backend.has_all_records()
         && backend.buckets.contains_key(bucket::META)
-        && !case.findings.iter().any(|finding| {
+        && !case.diagnosis.findings().iter().any(|finding| {
             std::ptr::eq(backend, &case.member.backend)
                 && finding.code == &etcdfsck_check::catalogue::backend::DB_BUCKET
         });
@@ -114,6 +122,10 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
         draft.records.consistent_index = case.member.committed();
     }
     Damaged { draft, holes: merge_holes(holes), has_records, is_own, is_last_resort: false }
+}
+
+fn overlap<'a>(ours: &History<'a>, theirs: &History<'a>) -> Overlap {
+    Overlap::of(ours.decoded(), theirs.decoded())
 }
 
 /// Whether the log leads from `index` to its end without a gap.
@@ -127,7 +139,7 @@ fn is_complete(case: &Case<'_>, corrected: &Corrected<'_>) -> bool {
     let draft = &corrected.left.draft;
     corrected.is_proven()
         && reaches_the_end(case, draft.records.consistent_index)
-        && rows::faults(&draft.history, &draft.records).is_empty()
+        && row_faults(&draft.history, &draft.records).is_empty()
 }
 
 /// A copy may be ahead of the log only on a sole voter, where no peer counts on the log.
@@ -139,8 +151,7 @@ fn fits_the_log(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -> 
 
 /// With no row to compare, a copy counts as this member's if the operator says so and it knows the member.
 fn is_vouched_for(case: &Case<'_>, source: &Source<'_>) -> bool {
-    let is_leaders = source.name.ends_with(".snap.db");
-    (source.origin == Provenance::Named || is_leaders) && sources::knows_member(source, case.member)
+    matches!(source.origin, Provenance::Named | Provenance::Leader) && sources::knows_member(source, case.member)
 }
 
 fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {
@@ -150,8 +161,8 @@ fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &m
 }
 
 fn announce(case: &Case<'_>, from: &str, account: &mut Account) {
-    let cause =
-        case.backend_damage().next().map(|finding| format!(" It mends {}: {}.", finding.code.name, finding.message));
+    let cause = case.diagnosis.backend_faults().next().or(case.diagnosis.error_in(Concern::Copies));
+    let cause = cause.map(|finding| format!(" It mends {}: {}.", finding.code.name, finding.message));
     account.steps.push(format!("Write a new backend from {from}.{}", cause.unwrap_or_default()));
 }
 
@@ -171,20 +182,26 @@ fn patch_together<'a>(
             || source.consistent_index > applied)
     {
         steps.push(format!("Take leases, users, members and what rows it has from {}.", source.name));
+        account.used.extend(source.path.map(Into::into));
         damaged = assess(case, backend);
     }
     let mut others = vec![];
     for (source, backend) in relatives {
-        // A copy from before a restore shares the early rows and then goes another way.
-        if !fits_the_log(case, source, &backend) && source.origin != Provenance::OwnFile {
+        let shared = overlap(&damaged.draft.history, &backend.history);
+        // A copy from before a restore shares the early rows and then goes another way. One that has our newest row
+        // has our history up to there, wherever it has gone since.
+        let has_our_newest =
+            damaged.draft.history.rows().last().is_some_and(|row| row.revision() == shared.newest_equal);
+        if !fits_the_log(case, source, &backend) && source.origin != Provenance::OwnFile && !has_our_newest {
             continue;
         }
         if backend.is_whole()
             && backend.page_faults.is_empty()
-            && compare_rows(&damaged.draft.history, &backend.history).1.is_empty()
-            && rows::faults(&backend.history, &backend.records).is_empty()
+            && shared.differing == 0
+            && row_faults(&backend.history, &backend.records).is_empty()
+            && patchwork::fill_from(&mut damaged, &backend, &source.name, &mut steps)
         {
-            patchwork::fill_from(&mut damaged, &backend, &source.name, &mut steps);
+            account.used.extend(source.path.map(Into::into));
         }
         if !damaged.has_records && backend.records.auth.users.len() > damaged.draft.records.auth.users.len() {
             damaged.draft.records.auth = backend.records.auth.clone();
@@ -204,6 +221,6 @@ fn patch_together<'a>(
     announce(case, "all that survives", account);
     account.steps.append(&mut corrected.steps);
     let draft = guess::make_do(case, corrected, account);
-    account.losses.extend(guess::name_revived(&draft, &maybe_deleted));
+    account.losses.extend(guess::name_revived(case, &draft, &maybe_deleted));
     draft
 }

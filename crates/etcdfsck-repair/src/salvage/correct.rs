@@ -3,16 +3,15 @@
 use std::ops::RangeInclusive;
 
 use etcdfsck_check::catalogue::backend::DB_STATE_DIFFERS;
-use etcdfsck_check::passes::log::End;
 use etcdfsck_check::words::count;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::Topic;
-use etcdfsck_model::Member;
 use etcdfsck_model::backend::Records;
 use etcdfsck_model::log::Logged;
 use etcdfsck_model::replay::{Discrepancy, Guide, Origin, Replay, State};
+use etcdfsck_model::{End, Member};
 
-use super::Case;
+use super::case::Case;
 use super::draft::Draft;
 
 /// One correction can uncover another: a changed key name hides its row from every later entry.
@@ -33,7 +32,7 @@ pub(super) struct Damaged<'a> {
     pub is_last_resort: bool,
 }
 
-/// The log has had its say, up to the last committed entry that follows without a gap.
+/// A draft that the log has corrected, up to the last committed entry that follows without a gap.
 pub(super) struct Corrected<'a> {
     pub left: Damaged<'a>,
     pub steps: Vec<String>,
@@ -308,7 +307,7 @@ fn prefer_stored_records(case: &Case<'_>, draft: &Draft<'_>, state: &mut State<'
             .entries(records.consistent_index.saturating_add(1)..=state.index)
             .any(|logged| logged.topic == topic)
     };
-    if case.findings.has(&DB_STATE_DIFFERS) {
+    if case.diagnosis.findings().has(&DB_STATE_DIFFERS) {
         steps.push("Take leases, alarms, users and roles from the log.".to_owned());
     } else if !is_changed(Topic::Auth) {
         state.auth = records.auth.clone();

@@ -6,9 +6,9 @@ use etcdfsck_model::backend::{Backend, Buckets, History, Records, StoredRow};
 use etcdfsck_model::replay::{Keyspace, State};
 use etcdfsck_model::{Member, Version};
 
-use super::Arena;
 use crate::build::Contents;
-use crate::plan::{Place, Plan};
+use crate::layout::Place;
+use crate::plan::Plan;
 
 #[derive(Clone)]
 pub(crate) struct Draft<'a> {
@@ -94,6 +94,10 @@ impl<'a> Draft<'a> {
         plan.put(Place::db(), self.contents().size(), move |file| self.contents().write(file));
     }
 }
+
+/// Holds the rows that a repair makes up from the log, until the plan has run.
+#[derive(Default)]
+pub(crate) struct Arena(bumpalo::Bump);
 
 impl Arena {
     pub(super) fn store(&self, row: &Row<'_>) -> Option<StoredRow<'_>> {

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use etcdfsck_check::passes::rows::{self, RowFault};
 use etcdfsck_check::words::{count, span};
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::{Envelope, Operand, Operation, Put, Relation, Request, Topic};
 use etcdfsck_format::schema::Lease;
-use etcdfsck_model::Member;
-use etcdfsck_model::backend::StoredRow;
+use etcdfsck_model::backend::{RowFault, StoredRow, row_faults};
 use etcdfsck_model::replay::State;
+use etcdfsck_model::{End, Member};
 
+use super::case::{Account, Case};
 use super::correct::Corrected;
 use super::draft::Draft;
-use super::{Account, Case};
-use crate::plan::{Loss, LostKey, RevisionRange};
+use crate::loss::{Loss, LossKind, LostKey, RevisionRange};
 
 /// For a lease whose record is gone: long enough for its owner to come back and renew it.
 const STAND_IN_TTL: i64 = 3600;
@@ -37,11 +36,12 @@ pub(super) fn make_do<'a>(case: &Case<'a>, corrected: Corrected<'a>, account: &m
     }
     if !left.has_records {
         account.losses.push(Loss::new(
+            LossKind::Records,
             "Leases, alarms, users and roles could not all be read; those that the log does not hold are gone.",
         ));
     }
     let mut doubtful: BTreeSet<Vec<u8>> = doubtful.into_iter().collect();
-    doubtful.extend(rows::faults(&draft.history, &draft.records).iter().filter_map(|fault| match *fault {
+    doubtful.extend(row_faults(&draft.history, &draft.records).iter().filter_map(|fault| match *fault {
         RowFault::BrokenChain { position } | RowFault::Uncompacted { position } if left.holes.is_empty() => {
             Some(draft.history.row(position).key.to_vec())
         }
@@ -67,9 +67,8 @@ pub(super) fn make_do<'a>(case: &Case<'a>, corrected: Corrected<'a>, account: &m
     }
     if !doubtful.is_empty() {
         let message = "The revision or value of these keys cannot be shown to be what it was.";
-        account
-            .losses
-            .push(Loss { keys: doubtful.into_iter().map(|key| lost_key(&draft, key)).collect(), ..Loss::new(message) });
+        let keys = doubtful.iter().map(|key| unproven_key(case, &draft, key));
+        account.losses.push(Loss::new(LossKind::UnprovenKeys, message).with_keys(keys));
     }
     let draft = roll(case, draft, is_aligned, account);
     tidy(case, draft, account)
@@ -97,24 +96,33 @@ fn name_holes(case: &Case<'_>, draft: &Draft<'_>, holes: &super::correct::Holes)
     let is_not_made_up_for = |(revision, key): &(Revision, &[u8])| {
         !key.is_empty() && state.keys.versions(key).last().is_none_or(|row| row.revision < *revision)
     };
-    let keys = remains.filter(is_not_made_up_for).map(|(_, key)| lost_key(draft, key.to_vec())).collect();
-    Loss { message, keys, revisions: holes.iter().map(range).collect() }
+    let keys = remains.filter(is_not_made_up_for).map(|(_, key)| lost_key(draft, key));
+    let kind = if is_open_ended { LossKind::NewestRows } else { LossKind::Rows };
+    Loss { revisions: holes.iter().map(range).collect(), ..Loss::new(kind, message).with_keys(keys) }
 }
 
 /// Those of the salvaged `rows` that have ended up as the value of their key.
-pub(super) fn name_revived(draft: &Draft<'_>, rows: &[StoredRow<'_>]) -> Option<Loss> {
+pub(super) fn name_revived(case: &Case<'_>, draft: &Draft<'_>, rows: &[StoredRow<'_>]) -> Option<Loss> {
     let is_live = |row: &&StoredRow<'_>| {
         draft.history.position_of(row.revision()).is_some_and(|position| draft.history.is_live(position))
     };
-    let keys: Vec<_> = rows.iter().filter(is_live).map(|row| lost_key(draft, row.key().to_vec())).collect();
+    let keys: Vec<_> = rows.iter().filter(is_live).map(|row| unproven_key(case, draft, row.key())).collect();
     let message = "These keys come from pages that nothing points to, which may be older than the last compaction. If one \
                    was changed or deleted since, that is undone.";
-    (!keys.is_empty()).then(|| Loss { keys, ..Loss::new(message) })
+    (!keys.is_empty()).then(|| Loss::new(LossKind::RevivedKeys, message).with_keys(keys))
 }
 
-fn lost_key(draft: &Draft<'_>, key: Vec<u8>) -> LostKey {
-    let newest = draft.history.newest_before(&key, usize::MAX).map(|position| draft.history.rows()[position]);
-    LostKey { falls_back_to: newest.filter(|row| !row.is_tombstone()).map(|row| row.main()), key }
+fn lost_key(draft: &Draft<'_>, key: &[u8]) -> LostKey {
+    LostKey::new(key, draft.history.newest(key).filter(|row| !row.tombstone).map(|row| row.revision.main))
+}
+
+/// A key that keeps the row which the member serves now does not fall back.
+fn unproven_key(case: &Case<'_>, draft: &Draft<'_>, key: &[u8]) -> LostKey {
+    let (before, after) = (case.member.backend.history.newest(key), draft.history.newest(key));
+    if case.member.backend.is_whole() && before.is_some() && before == after {
+        return LostKey { unchanged: true, ..LostKey::new(key, None) };
+    }
+    lost_key(draft, key)
 }
 
 /// Applies every entry that a restart would, so that the log can be rebased at its end.
@@ -126,13 +134,13 @@ pub(super) fn roll_to_the_end<'a>(case: &Case<'a>, draft: Draft<'a>, account: &m
 fn roll<'a>(case: &Case<'a>, draft: Draft<'a>, mut is_exact: bool, account: &mut Account) -> Draft<'a> {
     let (member, mut state) = (case.member, draft.state(case.member.version));
     let last = match case.end {
-        etcdfsck_check::passes::log::End::Torn { .. } => member.log.reach_from(member.committed()),
+        End::Torn { .. } => member.log.reach_from(member.committed()),
         _ => member.last_to_apply(),
     };
     let (mut gaps, mut guessed) = (Vec::new(), 0);
     for logged in member.log.entries(state.index.saturating_add(1)..=last) {
         if logged.index != state.index + 1 {
-            gaps.push(span("entry", "entries", state.index + 1, logged.index - 1));
+            gaps.push(state.index + 1..=logged.index - 1);
             is_exact = false;
         }
         if is_exact {
@@ -143,18 +151,21 @@ fn roll<'a>(case: &Case<'a>, draft: Draft<'a>, mut is_exact: bool, account: &mut
         }
     }
     if state.index < last {
-        gaps.push(span("entry", "entries", state.index + 1, last));
+        gaps.push(state.index + 1..=last);
         state.index = last;
     }
     if !gaps.is_empty() {
-        account.losses.push(Loss::new(format!(
+        let spans: Vec<_> = gaps.iter().map(|gap| span("entry", "entries", gap.start(), gap.end())).collect();
+        let message = format!(
             "Neither the backend nor the log has {}. Whatever they wrote is lost, and their keys cannot be named.",
-            gaps.join(" and ")
-        )));
+            spans.join(" and ")
+        );
+        account.losses.push(Loss::new(LossKind::Entries, message).with_entries(gaps));
     }
     if guessed > 0 {
         account.steps.push(format!("Apply the {} that the log still has on top.", count(guessed, "entry")));
         account.losses.push(Loss::new(
+            LossKind::InexactReplay,
             "Entries are applied to another state than they first met, so their revisions differ, and a transaction may take the other branch.",
         ));
     }
@@ -191,16 +202,17 @@ fn tidy<'a>(case: &Case<'a>, draft: Draft<'a>, account: &mut Account) -> Draft<'
             *fault;
         draft.history.rows()[position].main()
     };
-    if let Some(point) = rows::faults(&draft.history, &draft.records)
+    if let Some(point) = row_faults(&draft.history, &draft.records)
         .iter()
         .map(revision)
         .max()
         .filter(|point| *point > contents.keys.compacted())
     {
         contents.keys.compact(point);
-        account.losses.push(Loss::new(format!(
-            "Old versions up to revision {point} are compacted, as that history is incomplete."
-        )));
+        account.losses.push(Loss::new(
+            LossKind::History,
+            format!("Old versions up to revision {point} are compacted, as that history is incomplete."),
+        ));
     }
     let orphaned: BTreeSet<i64> = contents
         .keys
@@ -215,7 +227,7 @@ fn tidy<'a>(case: &Case<'a>, draft: Draft<'a>, account: &mut Account) -> Draft<'
             .push(format!("Grant {} again, for an hour, that keys still name.", count(orphaned.len(), "lease")));
     }
     if account.losses.is_empty() {
-        account.losses.push(Loss::new("The backend could not be shown to be as it was."));
+        account.losses.push(Loss::new(LossKind::Unproven, "The backend could not be shown to be as it was."));
     }
     draft.replaced_by(contents, case.arena)
 }

@@ -6,20 +6,22 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use etcdfsck_check::passes::log::End;
 use etcdfsck_check::words::count;
 use etcdfsck_format::ids;
-use etcdfsck_format::raft::{HardState, Identity};
+use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity};
 use etcdfsck_format::schema::MemberRecord;
-use etcdfsck_model::Member;
 use etcdfsck_model::backend::Records;
 use etcdfsck_model::cluster::Cluster;
 use etcdfsck_model::log::{Breach, Event, Scan};
+use etcdfsck_model::{End, Member};
 
+use super::case::{Account, Case, unsafe_for_voter};
 use super::snaps::{self, SnapChanges};
-use super::{Account, Case, unsafe_for_cluster};
 use crate::build::{Rebase, reserve_room};
-use crate::plan::{Loss, Place, Plan, Refusal, RefusalKind};
+use crate::layout::Place;
+use crate::loss::{Loss, LossKind};
+use crate::plan::Plan;
+use crate::refusal::Refusal;
 
 pub(super) enum Treatment<'a> {
     /// Segments before `first` go; the others are patched, and cut where `end` is torn.
@@ -50,7 +52,7 @@ pub(super) fn treat<'a>(
 pub(super) fn name_lost_end(case: &Case<'_>, applied: u64, account: &mut Account) {
     if case.end == End::Lost {
         let last = case.member.log.last_index().max(applied);
-        account.losses.push(Loss::new(format!(
+        account.losses.push(Loss::new(LossKind::LogEnd, format!(
             "The end of the log is missing. Every write up to entry {last} is kept; any after it was only in the log, and is lost. \
              How many there were, if any, cannot be known."
         )));
@@ -90,8 +92,12 @@ pub(super) fn rebase<'a>(case: &Case<'a>, applied: u64, account: &mut Account) -
         Some(cluster) => cluster,
         None => piece_together(member, index, is_sole, account)?,
     };
-    let entries: Vec<_> =
-        log.entries(index.saturating_add(1)..=log.reach_from(index)).map(|logged| logged.entry().into()).collect();
+    let mut entries = Vec::new();
+    for entry in log.entries_after(index, u64::MAX).map(|logged| logged.entry()) {
+        // An empty entry keeps its place, as a new leader's does.
+        let is_dropped = case.diagnosis.undecodable.binary_search(&entry.index).is_ok();
+        entries.push(if is_dropped { Entry { kind: EntryType::Normal, data: &[], ..entry } } else { entry }.into());
+    }
 
     let records = &member.backend.records;
     let stored_term = records.term.filter(|_| records.consistent_index == index);
@@ -104,7 +110,7 @@ pub(super) fn rebase<'a>(case: &Case<'a>, applied: u64, account: &mut Account) -
         && (known_term.is_none() || log.identity.is_none() || !knows_its_vote(member))
         && account.losses.is_empty()
     {
-        return Err(unsafe_for_cluster(
+        return Err(unsafe_for_voter(
             "Its term, vote or ID went with the damaged part of the log, and must not be guessed.",
         ));
     }
@@ -112,20 +118,17 @@ pub(super) fn rebase<'a>(case: &Case<'a>, applied: u64, account: &mut Account) -
         if highest_term > log.state.term { HardState { term: highest_term, vote: 0, ..log.state } } else { log.state };
     let identity = log.identity.or_else(|| derive_identity(&cluster));
     let identity =
-        identity.ok_or_else(|| unsafe_for_cluster("Its log is gone, and no other file says which member this is."))?;
+        identity.ok_or_else(|| unsafe_for_voter("Its log is gone, and no other file says which member this is."))?;
     let term = known_term.or(next_term).unwrap_or(highest_term.max(1));
     Ok(Rebase { identity, cluster, term, state, entries, version: member.version })
 }
 
 /// The membership and v2 keys at `index`, when entries on the way there are gone.
 fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut Account) -> Result<Cluster, Refusal> {
-    let start = member
-        .snapshots()
-        .filter(|snapshot| snapshot.index <= index)
-        .find_map(|snapshot| Cluster::from_snapshot(&snapshot));
-    let has_snapshot =
-        start.is_some() || member.log.scans.first().is_some_and(|scan| scan.segment.name.first_index == 0);
-    let mut cluster = member.advance(start.unwrap_or_default(), index);
+    let has_start =
+        member.snapshots().any(|snapshot| snapshot.index <= index && Cluster::from_snapshot(&snapshot).is_some())
+            || member.log.scans.first().is_some_and(|scan| scan.segment.name.first_index == 0);
+    let mut cluster = member.cluster_near(index);
     if cluster.membership.members.is_empty() {
         cluster =
             Cluster { store: cluster.store, ..Cluster::from_membership(index, member.cluster.membership.clone()) };
@@ -133,7 +136,7 @@ fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut 
     cluster.membership.cluster_version =
         cluster.membership.cluster_version.max(member.backend.records.membership.cluster_version);
     if cluster.membership.members.is_empty() {
-        let refusal = Refusal::new(RefusalKind::Unrepairable, "No file says who the members are.");
+        let refusal = Refusal::unrepairable("No file says who the members are.");
         return Err(refusal.instead("Restore from a backup with `etcdfsck restore`."));
     }
     let stored = &member.backend.records.membership.members;
@@ -142,25 +145,33 @@ fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut 
         && account.losses.is_empty()
         && !stored.values().map(role).eq(cluster.membership.members.values().map(role))
     {
-        return Err(unsafe_for_cluster("The lost entries may have changed the membership."));
+        return Err(unsafe_for_voter("The lost entries may have changed the membership."));
     }
     if cluster.store.has_custom_content()
         || !member.version.has_backend()
         || member.log.entries(1..=u64::MAX).any(|logged| logged.writes_v2_key())
     {
-        account.losses.push(Loss::new(
-            "v2 keys live only in the .snap file and the log. Writes to them in the lost entries are gone.",
-        ));
-    } else if member.version.has_v2_store() && !has_snapshot {
-        account.losses.push(Loss::new("v2 keys live only in the .snap file, which is gone. Nothing shows that there were any, and no v3 key depends on it."));
+        account.losses.push(Loss::of_v2_writes());
+    } else if member.version.has_v2_store() && !has_start {
+        let had_no_snapshot =
+            member.log.identity.is_some() && member.log.snapshot_index() == 0 && member.snaps.is_empty();
+        let place = if had_no_snapshot { "the start of the log" } else { "the .snap file" };
+        let message = format!(
+            "v2 keys would be only in {place}, which is gone. Nothing shows that there were any, and no v3 key depends on it."
+        );
+        // As after any other gap in the log of a voter: nothing suggests v2 keys, and its peers would still have them.
+        if had_no_snapshot && !is_sole && !member.version.serves_v2_by_default() {
+            account.notes.push(format!("{message} If etcd runs with --enable-v2, add --from for a peer's directory."));
+        } else {
+            account.losses.push(Loss::new(LossKind::V2Keys, message));
+        }
     }
     Ok(cluster)
 }
 
 /// Whether the last hard state that can be read is the last that was written.
 fn knows_its_vote(member: &Member<'_>) -> bool {
-    let mut events = member.log.scans.iter().flat_map(|scan| &scan.events).rev();
-    events.find_map(|(_, event)| match event {
+    member.log.events().rev().find_map(|(_, event)| match event {
         Event::State(_) => Some(true),
         Event::Fault(fault) if fault.mended.is_none() && fault.resumes.is_some() => Some(false),
         _ => None,

@@ -1,9 +1,11 @@
-//! `repair`: brings a damaged member back from whichever copies survive.
+//! Brings a damaged member back from whichever copies survive.
 //!
 //! The backend is settled first, and the log is then made to fit it. Anything that cannot be shown to be as it was
 //! becomes a loss.
 
+mod adopt;
 mod backend;
+mod case;
 mod correct;
 mod draft;
 mod guess;
@@ -14,237 +16,185 @@ mod remains;
 mod snaps;
 mod sources;
 
-use etcdfsck_check::catalogue::{backend as backend_codes, directory};
-use etcdfsck_check::passes::log::{End, end_of, may_have_gone_on};
-use etcdfsck_check::words::shell_path;
-use etcdfsck_check::{Finding, Findings, Severity};
-use etcdfsck_model::Member;
-use etcdfsck_source::{Files, Kind};
+use etcdfsck_check::catalogue::{Tool, log::WAL_ENTRIES_CUT};
+use etcdfsck_check::words::{count, shell_path};
+use etcdfsck_check::{Advice, Diagnosis};
+use etcdfsck_source::Kind;
 
+pub(crate) use self::case::Options;
+pub use self::case::Workspace;
+use self::case::{Account, Case, unsafe_for_voter};
 pub(crate) use self::draft::Draft;
-pub use self::sources::{leftovers, log_before_truncation};
+pub use self::sources::with_uncut_log;
 use crate::build::Rebase;
-use crate::plan::{Loss, Plan, Refusal, RefusalKind, Voters};
+use crate::loss::{Loss, LossKind};
+use crate::plan::{Plan, Voters};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// What OpenShift adds to the revision when it restores: more than a busy cluster writes in months.
 const KUBERNETES_BUMP: i64 = 1_000_000_000;
+const RESTORE: &str = "If no member has data worth keeping: `etcdfsck restore` a backup on each.";
 
-/// Holds the rows that a repair makes up from the log, until the plan has run.
-#[derive(Default)]
-pub struct Arena(bumpalo::Bump);
-
-#[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
-    /// Backups and peers that the operator named.
-    pub from: &'a [Member<'a>],
-    /// Copies found in the data directory; see [`leftovers`].
-    pub leftovers: &'a [Files],
-    /// By how much a loss raises the revision; by default only on Kubernetes data.
-    pub bump_revision: Option<i64>,
-    /// One of several voters may forget entries: the others have committed a write without it since.
-    pub rewind_voter: bool,
-}
-
-/// What every part of a repair works from.
-struct Case<'a> {
-    member: &'a Member<'a>,
-    options: Options<'a>,
-    arena: &'a Arena,
-    findings: Findings,
-    end: End,
-}
-
-/// Steps and losses, before they are known to become part of the plan.
-#[derive(Default)]
-struct Account {
-    steps: Vec<String>,
-    losses: Vec<Loss>,
-}
-
-pub fn plan<'a>(member: &'a Member<'a>, options: Options<'a>, arena: &'a Arena) -> Plan<'a> {
-    if member.files.kind != Kind::DataDir {
+pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, options: Options, workspace: &'a Workspace) -> Plan<'a> {
+    if diagnosis.member.files.kind != Kind::DataDir {
         return Plan::default();
     }
-    let case = Case::open(member, options, arena);
-    let mut plan =
-        Plan { voters: if member.is_sole_voter() { Voters::Sole } else { Voters::Several }, ..Plan::default() };
-    if let Err(refusal) = case.fill(&mut plan) {
+    let case = Case::open(diagnosis, options, workspace);
+    let mut plan = Plan { voters: Voters::of(case.member), ..Plan::default() };
+    if let Err(refusal) = fill(&case, &mut plan) {
         plan.changes.clear();
         plan.refusal = Some(refusal);
     }
-    let is_for_peers = plan.voters == Voters::Several && member.version.has_backend() && case.other_trouble().is_none();
-    if is_for_peers { peers::improve_on(&case, plan) } else { plan }
+    if plan.voters == Voters::Several && case.member.version.has_backend() {
+        plan = peers::improve_on(&case, plan);
+    }
+    plan.refusal = plan.refusal.map(|refusal| with_ways_on(&case, refusal));
+    plan.before_accepting = Some(try_another_copy(diagnosis));
+    plan
 }
 
 /// The log and, if it has to change, the backend of a damaged member whose peers are gone for good.
 pub(crate) fn as_last_survivor<'a>(
-    member: &'a Member<'a>,
-    options: Options<'a>,
-    arena: &'a Arena,
+    diagnosis: &'a Diagnosis<'a>,
+    workspace: &'a Workspace,
     plan: &mut Plan<'a>,
 ) -> Result<(Rebase<'a>, Option<Draft<'a>>), Refusal> {
-    let (case, mut account) = (Case::open(member, options, arena), Account::default());
-    let mut draft = if member.version.has_backend() { backend::recover(&case, &mut account) } else { None };
+    let (case, mut account) = (Case::open(diagnosis, Options::default(), workspace), Account::default());
+    let mut draft = recover_backend(&case, &mut account);
     log::name_lost_end(&case, case.applied(draft.as_ref()), &mut account);
-    if let Some(by) = case.bump_after(&account, draft.as_ref()) {
+    if let Some(by) = bump_after(&case, &account, draft.as_ref()) {
         draft = Some(backend::bump(&case, draft, by, &mut account));
     }
-    let rebase = log::rebase(&case, case.applied(draft.as_ref()), &mut account)?;
+    let rebase = log::rebase(&case, case.applied(draft.as_ref()), &mut account);
+    let rebase =
+        rebase.map_err(|refusal| if refusal.ways_on.is_empty() { refusal.instead(RESTORE) } else { refusal })?;
     if let Some(Draft { records, .. }) = &mut draft {
         records.term = records.term.map(|_| rebase.term);
     }
-    (plan.steps, plan.losses) = (account.steps, account.losses);
+    account.put_into(plan);
+    plan.before_accepting = Some(try_another_copy(diagnosis));
     Ok((rebase, draft))
 }
 
-impl<'a> Case<'a> {
-    fn open(member: &'a Member<'a>, options: Options<'a>, arena: &'a Arena) -> Self {
-        let findings = etcdfsck_check::examine(member, &etcdfsck_check::Options::default()).findings;
-        let is_index_beyond = member.backend.records.consistent_index > member.log.last_index();
-        let replay = is_index_beyond.then(|| member.replay());
-        let mut case = Self { member, options, arena, findings, end: end_of(member, replay.as_ref()) };
-        // Peers may count on entries that left no trace in the backend, unless the index is plainly not its own.
-        let may_forget = case.end == End::IndexTooHigh
-            && !member.is_sole_voter()
-            && replay.is_none_or(|replay| replay.first_unstored_write.is_none());
-        if may_forget || (case.end != End::IndexTooHigh && case.log_may_have_gone_on()) {
-            case.end = End::Lost;
-        }
-        case
+fn fill<'a>(case: &Case<'a>, plan: &mut Plan<'a>) -> Result<(), Refusal> {
+    let member = case.member;
+    if member.files.segments.is_empty() {
+        plan.note(format!(
+            "First make sure that the log is really gone: if etcd runs with --wal-dir, mount that disk and pass --wal-dir here too. \
+             There is no segment in {}.",
+            shell_path(&member.files.wal_dir)
+        ));
     }
+    let mut account = Account::default();
+    let mut draft = recover_backend(case, &mut account);
+    // Rows that were guessed or dropped are no longer what the log's entries wrote.
+    let is_log_wrong = !account.losses.is_empty()
+        || !case.diagnosis.undecodable.is_empty()
+        || case.diagnosis.findings().has(&WAL_ENTRIES_CUT);
+    let mut treatment = log::treat(case, case.applied(draft.as_ref()), is_log_wrong, &mut account)?;
 
-    /// Without a sound backend to show it, a log that has lost its end looks whole.
-    fn log_may_have_gone_on(&self) -> bool {
-        let member = self.member;
-        let is_ahead = |source: &sources::Source<'_>| {
-            source.consistent_index > member.log.last_index()
-                && (source.origin == sources::Provenance::OwnFile || member.is_sole_voter())
-                && sources::knows_member(source, member)
-        };
-        let has_lost_its_index = !member.backend.has_all_records() || member.backend.metas.previous().is_none();
-        let is_stale = self.findings.has(&backend_codes::DB_BEHIND_SNAPSHOT);
-        member.version.has_backend()
-            && (has_lost_its_index || is_stale)
-            && (may_have_gone_on(member) || sources::gather(self).iter().any(is_ahead))
-    }
-
-    fn fill(&self, plan: &mut Plan<'a>) -> Result<(), Refusal> {
-        let member = self.member;
-        if let Some(finding) = self.other_trouble() {
-            return Err(
-                Refusal::new(RefusalKind::Unrepairable, format!("{}.", finding.message)).instead(&finding.next_step)
-            );
-        }
-        if member.files.segments.is_empty() {
-            plan.note(format!(
-                "First make sure that the log is really gone: if etcd runs with --wal-dir, mount that disk and pass --wal-dir here too. \
-                 There is no segment in {}.",
-                shell_path(&member.files.wal_dir)
-            ));
-        }
-
-        let mut account = Account::default();
-        for segment in member.files.segments.iter().filter(|segment| segment.blob.name() != segment.file_name()) {
-            account.steps.push(format!(
-                "Go back to {}: etcd cut committed entries off the segment, and kept this copy.",
-                segment.blob.name()
-            ));
-        }
-        let mut draft = if member.version.has_backend() { backend::recover(self, &mut account) } else { None };
-        let applied = self.applied(draft.as_ref());
-        // Rows that were guessed or dropped are no longer what the log's entries wrote.
-        let must_rebase = !account.losses.is_empty();
-        let mut treatment = log::treat(self, applied, must_rebase, &mut account)?;
-
-        if !account.losses.is_empty() && plan.voters == Voters::Several {
-            plan.losses = account.losses;
-            return Err(unsafe_for_cluster(
-                "Repairing it alone would make it forget what it acknowledged, or differ from its peers.",
-            ));
-        }
-        if let Some(by) = self.bump_after(&account, draft.as_ref()) {
-            let bumped = backend::bump(self, draft.take(), by, &mut account);
-            treatment = log::treat(self, bumped.records.consistent_index, true, &mut Account::default())?;
-            draft = Some(bumped);
-        }
-        // A rebase takes the leader's backend away, so that has to be installed first.
-        let is_installing = member.backend_file.is_some_and(|blob| blob.name() != "db");
-        if is_installing && matches!(treatment, log::Treatment::Rebase(_)) {
-            draft.get_or_insert_with(|| Draft::of(&member.backend));
-        }
-        if let Some(mut draft) = draft {
-            treatment.align(&mut draft.records);
-            draft.put_into(plan, member);
-        }
-        plan.steps = account.steps;
+    if !account.losses.is_empty() && plan.voters == Voters::Several {
+        let is_only_v2 = account.losses.iter().all(|loss| loss.kind == LossKind::V2Keys);
         plan.losses = account.losses;
-        treatment.put_into(plan, member);
-        Ok(())
+        return Err(unsafe_for_voter(if is_only_v2 {
+            "Repaired alone, it could lack v2 keys that its peers have."
+        } else {
+            "Repairing it alone would make it forget what it acknowledged, or differ from its peers."
+        }));
     }
-
-    fn other_trouble(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.severity == Severity::Error && is_beyond_repair(finding.code))
+    if let Some(by) = bump_after(case, &account, draft.as_ref()) {
+        let bumped = backend::bump(case, draft.take(), by, &mut account);
+        treatment = log::treat(case, bumped.records.consistent_index, true, &mut Account::default())?;
+        draft = Some(bumped);
     }
-
-    fn applied(&self, draft: Option<&Draft<'_>>) -> u64 {
-        draft.map_or(&self.member.backend.records, |draft| &draft.records).consistent_index
+    // A rebase takes the leader's backend away, so that has to be installed first.
+    let is_installing = member.backend_file.is_some_and(|blob| blob.name() != "db");
+    if is_installing && matches!(treatment, log::Treatment::Rebase(_)) {
+        draft.get_or_insert_with(|| Draft::of(&member.backend));
     }
-
-    /// After a loss the store would reuse revisions that clients have seen with other content.
-    fn bump_after(&self, account: &Account, draft: Option<&Draft<'_>>) -> Option<i64> {
-        let history = draft.map_or(&self.member.backend.history, |draft| &draft.history);
-        let is_kubernetes = || {
-            history.rows().iter().any(|row| {
-                row.key() == b"compact_rev_key"
-                    || etcdfsck_kube::ObjectKey::parse(row.key()).is_some_and(|key| key.marks_cluster())
-            })
-        };
-        let is_due = !account.losses.is_empty() && self.member.version.has_backend();
-        is_due
-            .then(|| self.options.bump_revision.or_else(|| is_kubernetes().then_some(KUBERNETES_BUMP)))
-            .flatten()
-            .filter(|by| *by > 0)
+    if let Some(mut draft) = draft {
+        treatment.align(&mut draft.records);
+        draft.put_into(plan, member);
     }
-
-    /// Whether the backend is fine as it lies.
-    fn backend_is_sound(&self) -> bool {
-        let is_readable = self.member.backend_file.is_none_or(|blob| blob.unreadable().is_empty());
-        is_readable && self.member.files.db.is_some() && self.backend_damage().next().is_none()
-    }
-
-    fn backend_damage(&self) -> impl Iterator<Item = &Finding> {
-        use backend_codes::*;
-        let damage = [
-            &DB_MISSING,
-            &DB_META,
-            &DB_TRUNCATED,
-            &DB_PAGE,
-            &DB_FREELIST,
-            &DB_BUCKET,
-            &DB_ROW,
-            &DB_REVISION_GAP,
-            &DB_KEY_HISTORY,
-            &DB_BEHIND_SNAPSHOT,
-            &DB_CONSISTENT_INDEX,
-            &DB_ROW_DIFFERS,
-            &DB_WRITE_MISSING,
-            &DB_ROW_UNEXPLAINED,
-            &DB_STATE_DIFFERS,
-        ];
-        self.findings.iter().filter(move |finding| damage.contains(&finding.code) && finding.severity > Severity::Note)
-    }
+    account.put_into(plan);
+    treatment.put_into(plan, member);
+    Ok(())
 }
 
-/// Errors that are no damage to the files, and that other commands deal with.
-fn is_beyond_repair(code: &etcdfsck_check::catalogue::Code) -> bool {
-    [&directory::DIR_PROXY, &directory::MEMBER_UNKNOWN].contains(&code)
+/// `None`: the file stays as it is.
+fn recover_backend<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'a>> {
+    let member = case.member;
+    for segment in member.files.segments.iter().filter(|segment| segment.blob.name() != segment.file_name()) {
+        let name = segment.blob.name();
+        account
+            .steps
+            .push(format!("Go back to {name}: etcd cut committed entries off the segment, and kept this copy."));
+    }
+    let draft = if member.version.has_backend() { backend::recover(case, account) } else { None };
+    // What a backend that stays has applied is not lost with its entry.
+    let kept = if draft.is_none() { member.backend.records.consistent_index } else { 0 };
+    let dropped: Vec<_> = case.diagnosis.undecodable.iter().filter(|index| **index > kept).collect();
+    if let Some(first) = dropped.first() {
+        let entries = count(dropped.len(), "entry");
+        let message =
+            format!("Whatever was in {entries} that no etcd can decode is dropped, the first at index {first}.");
+        account.losses.push(Loss::new(LossKind::Entries, message).with_entries(dropped.iter().map(|at| **at..=**at)));
+    }
+    draft
 }
 
-fn unsafe_for_cluster(reason: &str) -> Refusal {
-    Refusal::new(RefusalKind::UnsafeForCluster, format!("This is, or may be, one of several voters. {reason}"))
-        .instead("If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.")
-        .instead("Or have them commit a write without it (`etcdctl put`), and then repair with --rewind-voter.")
-        .instead("If they have none: stop them all, and repair with --from for the directory of each.")
-        .instead("If they are gone for good: `etcdfsck member solo` repairs this one and makes it the only member.")
-        .instead("If no member has data worth keeping: `etcdfsck restore` a backup on each.")
+/// After a loss the store would reuse revisions that clients have seen with other content.
+fn bump_after(case: &Case<'_>, account: &Account, draft: Option<&Draft<'_>>) -> Option<i64> {
+    if account.losses.is_empty() || !case.member.version.has_backend() {
+        return None;
+    }
+    let is_kubernetes = || match draft {
+        Some(draft) => draft.state(case.member.version).keys.is_kubernetes(),
+        None => case.member.served().keys.is_kubernetes(),
+    };
+    case.options.bump_revision.or_else(|| is_kubernetes().then_some(KUBERNETES_BUMP)).filter(|by| *by > 0)
+}
+
+fn try_another_copy(diagnosis: &Diagnosis<'_>) -> Advice {
+    let what = if diagnosis.sources.is_empty() {
+        "First try another copy, even an old one: add --from with a backup or a peer's directory."
+    } else {
+        "First try any further copy that you have, with another --from."
+    };
+    Advice::Person { what: what.to_owned(), command: None }
+}
+
+/// The ways on for a voter that cannot be repaired like this, without those that would be refused in turn.
+fn with_ways_on(case: &Case<'_>, mut refusal: Refusal) -> Refusal {
+    if refusal.kind != RefusalKind::UnsafeForCluster || !refusal.ways_on.is_empty() {
+        return refusal;
+    }
+    let (member, subject) = (case.member, &case.diagnosis.report.subject);
+    let peers: Vec<_> = case.diagnosis.sources.iter().filter(|source| source.is_peer()).collect();
+    let rewound = Case { options: Options { rewind_voter: true, ..case.options }, ..*case };
+    let can_rewind = !case.options.rewind_voter
+        && member.version.has_backend()
+        && peers::improve_on(&rewound, Plan::refused(refusal.clone())).refusal.is_none();
+
+    refusal = refusal
+        .instead("If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.");
+    if can_rewind {
+        let what = "Or have them commit a write without it (`etcdctl put`), and then:";
+        refusal = refusal.offering(what, subject.command(Tool::Repair).with("--rewind-voter"));
+    } else if case.diagnosis.sources.is_empty() && !case.diagnosis.has_sound_backend() {
+        refusal = refusal.instead("Or add --from with the endpoint of a healthy member, or a fresh snapshot of one.");
+    }
+    if peers.len() + 1 < member.membership().voters().count() || member.id().is_none() {
+        refusal =
+            refusal.instead("If they have none: stop them all, and repair with --from for the directory of each.");
+    }
+    let sound = peers.iter().map(|peer| &peer.diagnosis).find(|peer| peer.damage().is_none());
+    if let Some(peer) = sound.filter(|peer| peer.report.subject.is_writable()) {
+        let what = "If the rest are gone for good, make the sound one the only member:";
+        refusal = refusal.offering(what, peer.report.subject.command(Tool::Solo));
+    } else if sound.is_none() && member.id().is_some() {
+        let what = "If they are gone for good, repair this one and make it the only member:";
+        refusal = refusal.offering(what, subject.command(Tool::Solo));
+    }
+    refusal.instead(RESTORE)
 }

@@ -8,8 +8,13 @@ use etcdfsck_model::replay::Keyspace;
 use super::correct::{Damaged, Holes};
 
 /// Takes the rows of a whole backend of the same history. Where it is new enough to know what our compaction left,
-/// that closes the hole.
-pub(super) fn fill_from<'a>(damaged: &mut Damaged<'a>, source: &Backend<'a>, name: &str, steps: &mut Vec<String>) {
+/// that closes the hole. Says whether it helped.
+pub(super) fn fill_from<'a>(
+    damaged: &mut Damaged<'a>,
+    source: &Backend<'a>,
+    name: &str,
+    steps: &mut Vec<String>,
+) -> bool {
     let compacted = damaged.draft.records.compacted();
     let theirs = Keyspace::new(&source.history, source.revision(), 0);
     let is_due = |row: &&StoredRow<'a>| {
@@ -32,10 +37,12 @@ pub(super) fn fill_from<'a>(damaged: &mut Damaged<'a>, source: &Backend<'a>, nam
         let theirs = source.records.compacted();
         source.revision() >= compacted && hole.end().main <= top && (theirs <= compacted || theirs < hole.start().main)
     };
+    let holes = damaged.holes.len();
     damaged.holes.retain(|hole| !knows(hole));
     if added > 0 {
         steps.push(format!("Take {} from {name}.", count(added, "row")));
     }
+    added > 0 || damaged.holes.len() < holes
 }
 
 pub(super) fn is_in(holes: &Holes, revision: Revision) -> bool {

@@ -11,7 +11,7 @@ use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::request::{Operation, Request, Topic};
 use etcdfsck_model::backend::{Backend, CarvedLeaf, History, StoredRow, carve_leaves};
 
-use super::Case;
+use super::case::Case;
 use super::correct::Damaged;
 use super::patchwork::{is_in, merge};
 

@@ -2,22 +2,22 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::path::Path;
 
-use etcdfsck_format::bolt::{Meta, Metas};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_format::bolt::Meta;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::Member;
-use etcdfsck_model::backend::{Backend, History, carve_roots};
+use etcdfsck_model::backend::{Backend, Records, carve_roots};
 use etcdfsck_model::log::Log;
 use etcdfsck_source::{Blob, Files, is_bolt};
-
-use super::Case;
 
 /// Each takes a walk of the whole file, and an older root is ever less likely to be whole.
 const EARLIER_COMMITS: usize = 6;
 
 /// The copies of a backend in and around `member`: an operator's or a distribution's, a leader's, a defragmentation's.
-pub fn leftovers(files: &Files) -> Vec<Files> {
-    let is_backend = |path: &std::path::Path| Blob::open(path).is_ok_and(|blob| is_bolt(&blob.head(1 << 17)));
+pub(super) fn leftovers(files: &Files) -> Vec<Files> {
+    let is_backend = |path: &Path| Blob::open(path).is_ok_and(|blob| is_bolt(&blob.head(1 << 17)));
     let places = files.others.iter().flat_map(|path| {
         ["member/snap/db", "snap/db", "db"].map(|inner| path.join(inner)).into_iter().chain([path.clone()])
     });
@@ -25,27 +25,38 @@ pub fn leftovers(files: &Files) -> Vec<Files> {
     places.chain(superseded).filter(|path| is_backend(path)).filter_map(|path| Files::open(&path, None).ok()).collect()
 }
 
-/// The member's files with the last segment as it was before etcd took damage for a torn write and cut it there.
+/// The member's files, with the last segment as it was before etcd took damage for a torn write and cut it there.
 ///
 /// That only helps a sole voter whose backend is still ahead of the cut log: all that it logged since was skipped, and
 /// so never acknowledged.
-pub fn log_before_truncation(member: &Member<'_>) -> Option<Files> {
-    let (applied, last) = (member.backend.records.consistent_index, member.files.segments.last()?);
+pub fn with_uncut_log(mut files: Files) -> Files {
+    let last = files.segments.last().map(|segment| segment.name);
+    let Some(copy) = files.broken.iter().position(|copy| Some(copy.name) == last) else { return files };
+    let member = Member::read(&files);
+    let Records { consistent_index: applied, term, .. } = member.backend.records;
     let is_due = applied > member.log.last_index() && member.is_sole_voter();
-    let blob = is_due.then(|| Blob::open(&last.blob.path().with_extension("wal.broken")).ok())??;
-    let mut files = Files::open(&member.files.root, Some(&member.files.wal_dir)).ok()?;
-    files.segments.last_mut()?.blob = blob;
-    let uncut = Log::read(&files.segments);
-    let same_term =
-        member.backend.records.term.zip(uncut.term_at(applied)).is_none_or(|(stored, logged)| stored == logged);
-    let is_better = uncut.last_index() >= applied && same_term && uncut.faults().next().is_some();
-    drop(uncut);
-    is_better.then_some(files)
+    drop(member);
+    let swap = |files: &mut Files| files.segments.last_mut().map(|last| std::mem::swap(last, &mut files.broken[copy]));
+    if is_due {
+        swap(&mut files);
+        let uncut = Log::read(&files.segments);
+        let same_term = term.zip(uncut.term_at(applied)).is_none_or(|(stored, logged)| stored == logged);
+        let is_better = uncut.last_index() >= applied && same_term && uncut.faults().next().is_some();
+        drop(uncut);
+        if is_better {
+            files.broken.remove(copy);
+        } else {
+            swap(&mut files);
+        }
+    }
+    files
 }
 
 pub(super) struct Source<'a> {
     /// For a sentence.
     pub name: String,
+    /// `None` in the member's own file.
+    pub path: Option<&'a Path>,
     pub origin: Provenance,
     pub file: &'a [u8],
     pub meta: Meta,
@@ -58,6 +69,8 @@ pub(super) enum Provenance {
     /// The member's own file, so its own history.
     OwnFile,
     Named,
+    /// A backend that a leader sent along with its snapshot.
+    Leader,
     Found,
 }
 
@@ -78,6 +91,7 @@ impl<'a> Source<'a> {
             && [bucket::KEY, bucket::META].iter().all(|name| backend.buckets.contains_key(name));
         is_complete.then_some(Self {
             name,
+            path: None,
             origin,
             file,
             meta,
@@ -88,14 +102,22 @@ impl<'a> Source<'a> {
 }
 
 /// Newest first.
-pub(super) fn gather<'a>(case: &Case<'a>) -> Vec<Source<'a>> {
-    let outside = |origin, files: &'a Files, blob: &'a Blob| {
-        let meta = Metas::decode(blob.bytes()).current()?;
-        Source::new(files.path().display().to_string(), origin, (blob.bytes(), blob.unreadable()), meta)
+pub(super) fn gather<'a>(diagnosis: &'a Diagnosis<'a>, leftovers: &'a [Files]) -> Vec<Source<'a>> {
+    let member = &diagnosis.member;
+    let mut sources = earlier_commits(member);
+    let mut add = |vetted: &etcdfsck_check::Source<'a>, origin| {
+        let Member { files, backend_file: Some(blob), backend, .. } = vetted.member() else { return };
+        let Some(meta) = backend.meta.filter(|_| vetted.has_usable_rows()) else { return };
+        let source = Source::new(vetted.name(), origin, (blob.bytes(), blob.unreadable()), meta);
+        sources.extend(source.map(|source| Source { path: Some(&files.name), ..source }));
     };
-    let named = case.options.from.iter().filter_map(|copy| outside(Provenance::Named, copy.files, copy.backend_file?));
-    let found = case.options.leftovers.iter().filter_map(|files| outside(Provenance::Found, files, files.db.as_ref()?));
-    let mut sources: Vec<_> = earlier_commits(case.member).into_iter().chain(named).chain(found).collect();
+    for named in &diagnosis.sources {
+        add(named, Provenance::Named);
+    }
+    for found in etcdfsck_check::Source::vet_all(member, leftovers) {
+        let is_leaders = member.files.snap_dbs.iter().any(|blob| blob.path() == found.path());
+        add(&found, if is_leaders { Provenance::Leader } else { Provenance::Found });
+    }
     sources.sort_by_key(|source| (Reverse(source.consistent_index), source.origin));
     sources
 }
@@ -128,19 +150,4 @@ fn earlier_commits<'a>(member: &Member<'a>) -> Vec<Source<'a>> {
     commits.sort_by_key(|source| (Reverse(source.consistent_index), Some(source.meta.root) != previous));
     commits.truncate(EARLIER_COMMITS);
     commits
-}
-
-/// The rows under the same revision in both that are equal, and the positions in `ours` of those that are not.
-pub(super) fn compare_rows(ours: &History<'_>, theirs: &History<'_>) -> (usize, Vec<usize>) {
-    let (mut equal, mut differing) = (0, Vec::new());
-    let mut others = theirs.rows().iter().peekable();
-    for (position, row) in ours.rows().iter().enumerate() {
-        while others.next_if(|other| other.revision() < row.revision()).is_some() {}
-        match others.next_if(|other| other.revision() == row.revision()) {
-            Some(other) if std::ptr::eq(other.stored(), row.stored()) || other.stored() == row.stored() => equal += 1,
-            Some(_) => differing.push(position),
-            None => {}
-        }
-    }
-    (equal, differing)
 }

@@ -67,16 +67,8 @@ impl Content<'_> {
     }
 }
 
-/// How an `undo` plan differs from the others.
-pub(crate) struct Undoing {
-    pub record: PathBuf,
-    /// Directories that the reversed write had made.
-    pub spare_dirs: Vec<PathBuf>,
-}
-
-pub(crate) fn resolve<'a>(changes: Vec<Change<'a>>, layout: &Layout) -> Result<(Vec<Edit<'a>>, Option<Undoing>)> {
+pub(crate) fn resolve<'a>(changes: Vec<Change<'a>>, layout: &Layout) -> Result<Vec<Edit<'a>>> {
     let mut edits: Vec<Edit> = Vec::new();
-    let mut undoing = None;
     for change in changes {
         match change {
             Change::Put { place, size, produce } => {
@@ -90,11 +82,10 @@ pub(crate) fn resolve<'a>(changes: Vec<Change<'a>>, layout: &Layout) -> Result<(
                     edits.push(Edit { target, content: Content::Nothing });
                 }
             }
-            Change::Undo(reversal) => {
-                edits.extend(reversal.edits);
-                undoing = Some(reversal.undoing);
+            Change::PutBack { target, saved, entries } => {
+                edits.push(Edit { target, content: Content::Saved { path: saved, entries } });
             }
         }
     }
-    Ok((edits, undoing))
+    Ok(edits)
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::edits::{Content, Edit, Undoing};
+use super::edits::{Content, Edit};
 use super::journal::{self, Action, Journal};
 use super::room::{BOOKKEEPING, Needs};
 use super::{Applied, Directory, Request, Verify, require_uninterrupted};
@@ -14,7 +14,7 @@ use crate::files::attributes::Attributes;
 use crate::files::stored::StoredPath;
 use crate::files::{self, Mount, tree};
 use crate::layout::Layout;
-use crate::plan::Voters;
+use crate::plan::{Undoing, Voters};
 
 pub(super) struct Order {
     pub request: Request,

@@ -22,7 +22,9 @@ use crate::error::{Error, Result};
 use crate::files::{self, Mount, tree};
 use crate::layout::Layout;
 use crate::locks::Locks;
-use crate::plan::{Loss, Plan, Refusal, RefusalKind};
+use crate::loss::Loss;
+use crate::plan::{Change, Plan};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// Judges a complete staged data directory, and says what is wrong with it.
 pub type Verify<'v> = &'v dyn Fn(&Layout) -> Result<(), String>;
@@ -40,6 +42,10 @@ impl Request {
     pub fn new(command: &str, arguments: impl Iterator<Item = OsString>) -> Self {
         let words: Vec<_> = arguments.map(OsString::into_encoded_bytes).collect();
         Self { command: command.to_owned(), arguments: crc32fast::hash(&words.join(&0)) }
+    }
+
+    pub(crate) fn is_undo(&self) -> bool {
+        self.command == "undo"
     }
 }
 
@@ -146,22 +152,24 @@ impl Directory {
 
     /// Works out what `plan` takes and moves its changes into a job. It writes nothing.
     pub fn prepare<'a>(&self, plan: &mut Plan<'a>, request: Request, destination: &Destination) -> Result<Job<'a>> {
-        let (edits, undoing) = edits::resolve(std::mem::take(&mut plan.changes), &self.layout)?;
+        let edits = edits::resolve(std::mem::take(&mut plan.changes), &self.layout)?;
         let losses = losses_document(&plan.losses);
+        let is_lossy = losses.is_some();
         let undo_dir = match destination {
             Destination::Elsewhere(out) => {
-                return Job::new(Work::Elsewhere(elsewhere::Job::new(Some(&self.layout), edits, losses, out)?));
+                let job = elsewhere::Job::new(Some(&self.layout), edits, losses, out)?;
+                return Job::new(Work::Elsewhere(job), is_lossy);
             }
             Destination::InPlace { undo_dir } => Some(files::resolve(undo_dir)?),
             Destination::InPlaceWithoutUndo => None,
         };
-        let order = in_place::Order { request, voters: plan.voters, losses, undo_dir, undoing };
-        Job::new(Work::InPlace(Box::new(in_place::Job::new(&self.layout, edits, order)?)))
+        let order = in_place::Order { request, voters: plan.voters, losses, undo_dir, undoing: plan.undoing.take() };
+        Job::new(Work::InPlace(Box::new(in_place::Job::new(&self.layout, edits, order)?)), is_lossy)
     }
 
     /// Carries out a job. The old `db` may be truncated, so whatever maps it must not be read afterwards.
-    pub fn run(mut self, job: Job, verify: Verify) -> Result<Applied> {
-        if let Some(refusal) = job.lack_of_room() {
+    pub fn run(mut self, job: Job, accept_loss: bool, verify: Verify) -> Result<Applied> {
+        if let Some(refusal) = job.refusal(accept_loss) {
             return Err(Error::Refused(refusal));
         }
         match job.work {
@@ -197,6 +205,7 @@ fn sightings(layout: &Layout) -> Result<Vec<Sighting>> {
 pub struct Job<'a> {
     work: Work<'a>,
     rooms: Vec<Room>,
+    is_lossy: bool,
 }
 
 enum Work<'a> {
@@ -205,20 +214,26 @@ enum Work<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn new(work: Work<'a>) -> Result<Self> {
+    fn new(work: Work<'a>, is_lossy: bool) -> Result<Self> {
         let needs = match &work {
             Work::InPlace(job) => job.needs()?,
             Work::Elsewhere(job) => job.needs()?,
         };
-        Ok(Self { work, rooms: needs.into_rooms() })
+        Ok(Self { work, rooms: needs.into_rooms(), is_lossy })
     }
 
     pub fn rooms(&self) -> &[Room] {
         &self.rooms
     }
 
-    /// The refusal, unless every file system has the room.
-    pub fn lack_of_room(&self) -> Option<Refusal> {
+    /// No job that loses data runs without consent, and none without room on every file system.
+    pub fn refusal(&self, accept_loss: bool) -> Option<Refusal> {
+        if self.is_lossy && !accept_loss {
+            return Some(Refusal::new(
+                RefusalKind::NeedsAcceptLoss,
+                "This plan loses data, and so needs --accept-loss.",
+            ));
+        }
         room::lack(&self.rooms)
     }
 
@@ -231,10 +246,10 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Writes a new data directory at `out`, which must be missing or empty, from the puts of `plan`.
-pub fn create(plan: Plan, out: &Path, verify: Verify) -> Result<Applied> {
-    let (edits, _) = edits::resolve(plan.changes, &Layout::under(&files::resolve(out)?))?;
-    let job = elsewhere::Job::new(None, edits, losses_document(&plan.losses), out)?;
+/// Writes a new data directory at `out`, which must be missing or empty, from the puts among `changes`.
+pub fn create(changes: Vec<Change>, out: &Path, verify: Verify) -> Result<Applied> {
+    let edits = edits::resolve(changes, &Layout::under(&files::resolve(out)?))?;
+    let job = elsewhere::Job::new(None, edits, None, out)?;
     room::lack(&job.needs()?.into_rooms()).map_or_else(|| job.run(None, verify), |refusal| Err(Error::Refused(refusal)))
 }
 
@@ -257,6 +272,9 @@ fn require_uninterrupted() -> Result<()> {
 fn require_sound(staged: &Layout, verify: Verify) -> Result<()> {
     verify(staged).map_err(|problem| {
         let reason = format!("The result was built and did not pass the check, so it was thrown away: {problem}");
-        Error::Refused(Refusal::new(RefusalKind::Unrepairable, reason))
+        Error::Refused(
+            Refusal::unrepairable(reason)
+                .instead("Restore a backup with `etcdfsck restore`, or replace this member from its cluster."),
+        )
     })
 }

@@ -8,7 +8,7 @@ use etcdfsck_check::words::size;
 
 use crate::error::{During, Result};
 use crate::files;
-use crate::plan::{Refusal, RefusalKind};
+use crate::refusal::{Refusal, RefusalKind};
 
 /// For the journal, the record's index and their directories.
 pub(crate) const BOOKKEEPING: u64 = 64 << 10;

@@ -8,7 +8,8 @@ use etcdfsck_testkit::files::{fingerprint, scratch};
 use tempfile::TempDir;
 
 use super::*;
-use crate::plan::{Place, Voters};
+use crate::layout::Place;
+use crate::plan::Voters;
 
 type Outcome = etcdfsck_testkit::Result<()>;
 
@@ -28,7 +29,7 @@ fn hold(root: &Path) -> Directory {
 
 fn run(directory: Directory, mut plan: Plan, destination: &Destination, verify: Verify) -> Result<Applied> {
     let job = directory.prepare(&mut plan, Request::new("test", std::iter::empty()), destination)?;
-    directory.run(job, verify)
+    directory.run(job, true, verify)
 }
 
 fn in_place(root: &Path) -> Destination {
@@ -37,7 +38,7 @@ fn in_place(root: &Path) -> Destination {
 
 fn undo(root: &Path) -> Result<Applied> {
     let mut directory = hold(root);
-    let plan = directory.plan_undo(&root.join("data.undo"))?;
+    let plan = crate::undo::plan(&mut directory, &root.join("data.undo"))?;
     assert!(plan.refusal.is_none() && plan.losses.is_empty());
     run(directory, plan, &in_place(root), &|_| Err("undo is not verified".into()))
 }
@@ -130,7 +131,7 @@ fn writing_elsewhere_leaves_the_old_directory_and_its_surroundings() -> Outcome 
     let root = scratch.path();
     let before = fingerprint(&root.join("data"))?;
     let mut plan = mixed_plan();
-    plan.losses.push(Loss::new("something"));
+    plan.losses.push(Loss::new(crate::LossKind::Rows, "something"));
 
     let applied = run(hold(root), plan, &Destination::Elsewhere(root.join("out")), &is_the_mixed_result)?;
 
@@ -167,4 +168,17 @@ fn a_second_run_is_locked_out() {
     let scratch = root_with(MEMBER);
     let first = hold(scratch.path());
     assert!(matches!(Directory::hold(first.layout().clone()), Err(Error::Busy(_))));
+}
+
+#[test]
+fn a_lossy_job_runs_only_with_consent() -> Outcome {
+    let scratch = root_with(MEMBER);
+    let (root, mut plan) = (scratch.path(), mixed_plan());
+    let (before, directory) = (fingerprint(root)?, hold(root));
+    plan.losses.push(Loss::new(crate::LossKind::Rows, "something"));
+    let job = directory.prepare(&mut plan, Request::new("test", std::iter::empty()), &in_place(root))?;
+    let result = directory.run(job, false, &|_| Ok(()));
+    assert!(matches!(result, Err(Error::Refused(Refusal { kind: RefusalKind::NeedsAcceptLoss, .. }))));
+    assert_eq!(fingerprint(root)?, before);
+    Ok(())
 }

@@ -102,6 +102,8 @@ pub struct Unpacked {
     pub layers: Vec<Format>,
     /// The first fault met.
     pub damage: Option<Damage>,
+    /// The backups in it beside the data directory that was read.
+    pub passed_over: Vec<String>,
     output: Output,
     nesting: usize,
     scratch: Scratch,
@@ -136,7 +138,15 @@ impl Unpacked {
     fn empty(limit: u64) -> Result<Self, Error> {
         let scratch = Scratch::new().map_err(Error::Scratch)?;
         let path = scratch.path().join("content");
-        Ok(Self { path, layers: Vec::new(), damage: None, output: Output::new(limit), nesting: 0, scratch })
+        Ok(Self {
+            path,
+            layers: Vec::new(),
+            damage: None,
+            passed_over: Vec::new(),
+            output: Output::new(limit),
+            nesting: 0,
+            scratch,
+        })
     }
 
     /// Gives a single file the name that it had before compression, which findings show and which can tell its kind.

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use crate::commands::Exit;
-use crate::output::{Output, with_progress};
-use crate::render::outcome::Outcome;
+use crate::documents::fix::BackupDocument;
+use crate::input::Input;
+use crate::output::{Format, Output, with_progress};
+use crate::render;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,6 +24,11 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let result = with_progress(|| etcdfsck_repair::backup(&args.dir, args.wal_dir.as_deref(), &args.out));
-    Outcome { command: "backup", from: &args.dir, to: &args.out, founded: None }.show(result, out)
+    let files = Input::new(&args.dir, args.wal_dir.as_deref()).open_stored()?;
+    let outcome = with_progress(|| etcdfsck_repair::backup(&files, &args.out))?;
+    match out.format {
+        Format::Json => out.json(&BackupDocument::new(&outcome))?,
+        _ => render::fix::made(out, &outcome)?,
+    }
+    Ok(render::fix::exit(&outcome))
 }

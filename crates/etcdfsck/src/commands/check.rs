@@ -3,17 +3,17 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use etcdfsck_check::passes::manager;
-use etcdfsck_check::{Options, Report, Restart, Severity};
-use etcdfsck_model::{Member, Version};
+use etcdfsck_check::{Command, Diagnosis, Options, Report, Restart, Severity, against_volume, config};
+use etcdfsck_model::Version;
 use etcdfsck_source::Files;
+use etcdfsck_source::config::{Config, Url};
 use etcdfsck_source::manager::Volume;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Exit;
-use super::check_config as config;
 use crate::failure::Failure;
+use crate::input::{self, Input};
 use crate::output::{Format, Output, with_progress};
 use crate::{live, render};
 
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// A backup or a peer's directory, as a second copy of the values (repeatable)
+    /// A backup, or a peer's directory or endpoint, as a second copy of the values (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
@@ -44,10 +44,31 @@ pub struct Args {
     fail_on: FailOn,
 
     #[command(flatten)]
-    config: config::Args,
+    config: ConfigArgs,
 
     #[command(flatten)]
     live: live::Flags,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Configuration")]
+struct ConfigArgs {
+    /// An environment file, start script, etcd YAML file, systemd unit or static pod; it names the directories
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// An address that clients are set to dial (repeatable)
+    #[arg(long, value_name = "URL", requires = "config", value_delimiter = ',', value_parser = client_url)]
+    client_url: Vec<Url>,
+
+    /// Where the configuration's own / is mounted [default: the tree that FILE lies in]
+    #[arg(long, value_name = "DIR", requires = "config")]
+    root: Option<PathBuf>,
+}
+
+fn client_url(text: &str) -> Result<Url, &'static str> {
+    text.trim_end_matches('/').parse()
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -75,6 +96,8 @@ impl FailOn {
 pub struct Document {
     /// In the order given.
     targets: Vec<Report>,
+    /// The `next` of all targets.
+    next: Vec<Command>,
     /// Why the first of the other paths could not be; the exit status is then 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Failure>,
@@ -82,25 +105,22 @@ pub struct Document {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Html])?;
-    let copy_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
-    let copies: Vec<Member<'_>> = with_progress(|| copy_files.iter().map(Member::read).collect());
-    let options = Options { version: args.etcd_version, allow_empty: args.allow_empty, copies: &copies };
-
-    let (mut targets, mut exit, mut volumes) = (Vec::new(), Exit::Fine, Vec::new());
-    let mut first_failure = None;
-    let mut wal_dir = args.wal_dir.clone();
-    let reports: Box<dyn Iterator<Item = anyhow::Result<Report>>> = match (&args.config.config, &args.paths[..]) {
-        (Some(_), [_, _, ..]) => {
+    let sources = input::open_sources(&args.from, &args.live)?;
+    let options =
+        Options { version: args.etcd_version, allow_empty: args.allow_empty, sources: &sources, ..Options::default() };
+    let mut volumes = Vec::new();
+    let reports: Box<dyn Iterator<Item = anyhow::Result<Report>>> = match &args.config.config {
+        Some(_) if args.paths.len() > 1 => {
             anyhow::bail!(Failure::usage("--config describes one member, so it takes at most one PATH"))
         }
-        (Some(file), paths) => {
-            let data = paths.first().map(PathBuf::as_path);
-            Box::new(std::iter::once(with_progress(|| args.config.check(file, data, &mut wal_dir, &options))))
-        }
-        (None, paths) => {
-            Box::new(paths.iter().map(|path| with_progress(|| check_path(path, args, &options, &mut volumes))))
+        Some(file) => Box::new(std::iter::once(check_config(file, args, &options))),
+        None => {
+            let paths = input::one_by_one(&args.paths).into_iter();
+            Box::new(paths.map(|path| check_path(&path, args, &options, &mut volumes)))
         }
     };
+
+    let (mut targets, mut exit, mut first_failure) = (Vec::new(), Exit::Fine, None);
     for report in reports {
         let report = match report {
             Ok(report) => report,
@@ -117,13 +137,14 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             if !targets.is_empty() {
                 writeln!(out)?;
             }
-            render::report(out, &report, wal_dir.as_deref(), &args.from)?;
+            render::check::report(out, &report)?;
         }
         targets.push(report);
     }
+    let next = targets.iter().flat_map(|report| report.next.clone()).collect();
     match (out.format, first_failure) {
         (_, Some(failure)) if targets.is_empty() => out.failure(&failure)?,
-        (Format::Json, error) => out.json(&Document { targets, error })?,
+        (Format::Json, error) => out.json(&Document { targets, next, error })?,
         (Format::Html, _) => crate::html::check::write(out, &targets)?,
         _ => {}
     }
@@ -132,17 +153,26 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 
 /// `volumes` gathers the etcd-manager volumes, since each is held against those before it.
 fn check_path(path: &Path, args: &Args, options: &Options<'_>, volumes: &mut Vec<Volume>) -> anyhow::Result<Report> {
-    if let Some(urls) = live::urls(path) {
-        return Ok(live::Snapshot::take(urls, &args.live)?.check(options));
-    }
-    let files = match Files::open(path, args.wal_dir.as_deref()) {
-        Err(_) if args.allow_empty && path.try_exists().is_ok_and(|exists| !exists) => Files::absent(path),
+    let input = Input::new(path, args.wal_dir.as_deref());
+    let files = match input.open(&args.live) {
+        Err(_) if args.allow_empty && input.is_absent() => Files::absent(path),
         opened => opened?,
     };
-    let mut report = Report { path: path.to_owned(), ..etcdfsck_check::check(&files, options) };
+    let mut report = with_progress(|| Diagnosis::new(&files, options).report);
     if let Some(volume) = files.volume {
-        report.findings.extend(volumes.iter().flat_map(|other| manager::against_volume(&volume, other)));
+        report.add(volumes.iter().flat_map(|other| against_volume(&volume, other)));
         volumes.push(volume);
     }
     Ok(report)
+}
+
+/// A PATH and `--wal-dir` override what `file` says.
+fn check_config(file: &Path, args: &Args, options: &Options<'_>) -> anyhow::Result<Report> {
+    let config = Config::load(file, args.config.root.as_deref())?;
+    let found = config::directories(&config, args.paths.first().map(PathBuf::as_path), args.wal_dir.as_deref())?;
+    let files = match &found.data {
+        Some(data) => Input::new(data, found.wal.as_deref()).open_stored()?,
+        None => Files::absent(file),
+    };
+    Ok(with_progress(|| config::check(&config, found, &files, options, &args.config.client_url)))
 }

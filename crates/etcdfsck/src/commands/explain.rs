@@ -110,7 +110,7 @@ fn write_page(out: &mut Output) -> io::Result<()> {
     )?;
     for section in catalogue::SECTIONS {
         writeln!(out, "\n## {}", section.heading)?;
-        for Code { name, severity, title, explanation, next_step } in section.codes {
+        for Code { name, severity, title, explanation, next_step, .. } in section.codes {
             writeln!(out, "\n### {name}\n\n**{title}** ({}). {explanation}\n\nNext: {next_step}", severity.name())?;
         }
     }

@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::json::named;
+use etcdfsck_check::view::{View, join};
 use etcdfsck_check::words::{defuse_json, quote};
-use etcdfsck_model::Member;
+use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_model::past::Api;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,7 +18,6 @@ use super::keys::Listed;
 use crate::commands::Exit;
 use crate::look::listing::{remark, report_missing};
 use crate::look::values::DecodeFlags;
-use crate::look::view::{View, join};
 use crate::look::{At, KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
@@ -94,9 +95,10 @@ pub struct KubernetesObject<'a>(&'a Value);
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
-    let input = args.subject.open()?;
-    let member = with_progress(|| Member::read(input.files()));
-    let view = View::of(&member);
+    let files = args.subject.open()?;
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let member = &diagnosis.member;
+    let view = View::of(&diagnosis, KeyRange { key: &key, end: &[] });
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.at.rev)),

@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::named;
+use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_check::words::{escape, quote};
-use etcdfsck_model::Member;
+use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -15,7 +17,6 @@ use crate::commands::Exit;
 use crate::look::fields::{Change, Place, lease_id};
 use crate::look::listing::{Listing, remark};
 use crate::look::values::{DecodeFlags, Shown};
-use crate::look::view::{View, join, missing_from_log};
 use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
@@ -79,9 +80,10 @@ pub struct Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(args.values)?);
-    let input = args.subject.open()?;
-    let member = with_progress(|| Member::read(input.files()));
-    let past = Past::of(&member, |api, other| other == key && args.key.includes(api));
+    let files = args.subject.open()?;
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let member = &diagnosis.member;
+    let past = Past::of(member, |api, other| other == key && args.key.includes(api));
     if !past.0.is_empty() && out.format == Format::Text {
         writeln!(out, "{:>10}  {:9} {:>8}  FOUND IN", "REVISION", "CHANGE", "BYTES")?;
     }
@@ -111,7 +113,8 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     if is_empty {
         remark(listing.out, &format!("no trace of the key {} is left", quote(&key)))?;
     }
-    let missing = join([View::of(&member).missing(0..=i64::MAX), missing_from_log(&member)]);
+    let missing =
+        join([View::of(&diagnosis, KeyRange { key: &key, end: &[] }).missing(0..=i64::MAX), missing_from_log(member)]);
     let exit = listing.finish(&Summary { key: named::Key(&key) }, &missing)?;
     Ok(if is_empty { Exit::Problem } else { exit })
 }

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::named;
+use etcdfsck_check::view::{View, join};
 use etcdfsck_check::words::{count, escape};
 use etcdfsck_format::mvcc::{KeyRange, Row};
-use etcdfsck_model::Member;
 use etcdfsck_model::cluster::V2Node;
 use etcdfsck_model::past::Api;
 use schemars::JsonSchema;
@@ -17,7 +18,6 @@ use crate::commands::Exit;
 use crate::look::fields::lease_id;
 use crate::look::listing::{Listing, remark};
 use crate::look::values::{DecodeFlags, Reader, Shown};
-use crate::look::view::{View, join};
 use crate::look::{At, KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
@@ -135,15 +135,16 @@ impl<'a> Listed<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
-    let input = args.subject.open()?;
-    let member = with_progress(|| Member::read(input.files()));
-    let view = View::of(&member);
+    let files = args.subject.open()?;
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let member = &diagnosis.member;
+    let end = KeyRange::prefix_end(&prefix);
+    let view = View::of(&diagnosis, KeyRange { key: &prefix, end: &end });
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&Summary::default(), &[why])?),
     };
     let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
-    let end = KeyRange::prefix_end(&prefix);
     let rows = view.state.keys.range_at(KeyRange { key: &prefix, end: &end }, revision).take_while(|_| with_v3);
     let nodes = member.cluster.store.keys().filter(|(key, _)| with_v2 && key.as_bytes().starts_with(&prefix));
 

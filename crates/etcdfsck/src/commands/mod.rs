@@ -3,7 +3,6 @@
 mod audit;
 mod backup;
 mod check;
-mod check_config;
 mod compare;
 mod completions;
 mod diff;

@@ -1,12 +1,12 @@
 //! `prune`: take stray copies and leftovers away.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use etcdfsck_check::words::{count, duration, size};
-use etcdfsck_model::Member;
-use etcdfsck_repair::prune::{Fate, Leftover, Policy, Survey};
+use etcdfsck_check::Diagnosis;
+use etcdfsck_repair::prune::{Policy, Survey};
 
 use crate::commands::Exit;
+use crate::documents::fix::OwnFields;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
 
@@ -47,29 +47,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         .map(|path| if path.symlink_metadata().is_ok() { path.clone() } else { layout.data().join(path) });
     let policy =
         Policy { keep: args.keep, older_than: args.older_than.map(|age| age.as_secs()), only: only.collect(), delete };
-    let files = layout.open()?;
-    let survey = with_progress(|| Survey::take(&layout, &Member::read(&files), &undo_dir, &policy))?;
-
-    session.listing = survey.leftovers.iter().flat_map(|leftover| describe(leftover, layout.data())).collect();
-    let mut plan = survey.plan(session.directory())?;
-    if survey.leftovers.iter().any(|leftover| leftover.fate == Fate::Unique) {
-        plan.note("To take a copy that may hold what the member lacks, name it: --only PATH --accept-loss");
-    }
-    session.json.freed = Some(survey.freed());
-    session.json.leftovers = Some(survey.leftovers);
-    session.finish(plan, out)
-}
-
-fn describe(leftover: &Leftover, data_dir: &Path) -> [String; 3] {
-    let mut facts = vec![leftover.origin.to_owned(), size(leftover.size)];
-    facts.extend(leftover.age.map(|age| format!("{} old", duration(age))));
-    if let Some(data) = &leftover.data {
-        facts.extend(data.cluster_id.map(|id| format!("cluster {id}")));
-        facts.extend(data.revision.map(|revision| format!("revision {revision}")));
-        facts.push(count(data.keys, "key"));
-        facts.push(if data.sound { "sound" } else { "damaged" }.to_owned());
-    }
-    let fate = if leftover.fate == Fate::Goes { "goes " } else { "stays" };
-    let path = leftover.path.strip_prefix(data_dir).unwrap_or(&leftover.path);
-    [format!("{fate}  {}", path.display()), format!("       {}", facts.join(", ")), format!("       {}", leftover.why)]
+    let files = session.open()?;
+    let survey = with_progress(|| Survey::take(&layout, &Diagnosis::of(&files), &undo_dir, &policy))?;
+    let plan = survey.plan(&mut session)?;
+    let own = OwnFields { freed: Some(survey.freed()), leftovers: Some(survey.leftovers), ..OwnFields::default() };
+    fix::finish(session, plan, &own, &flow, out)
 }

@@ -2,27 +2,33 @@
 
 use std::path::PathBuf;
 
-use etcdfsck_check::as_backup::corruption;
-use etcdfsck_check::catalogue::backend::ALARM_ACTIVE;
-use etcdfsck_check::catalogue::log::WAL_ENTRIES_LOST;
-use etcdfsck_model::{Member, Version};
-use etcdfsck_repair::migrate::{self, Edits};
-use etcdfsck_repair::salvage::{self, Arena, Options};
-use etcdfsck_repair::{Plan, Refusal, RefusalKind};
-use etcdfsck_source::{Files, Kind};
+use etcdfsck_check::{Diagnosis, Options};
+use etcdfsck_model::Version;
+use etcdfsck_repair::repair::{self, Order};
+use etcdfsck_repair::{Workspace, with_uncut_log};
 
 use crate::commands::Exit;
+use crate::documents::fix::OwnFields;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
+use crate::{input, live};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The data directory
     dir: PathBuf,
 
-    /// A backup or a peer's directory to take what is missing from; only read (repeatable)
+    /// A backup, or a peer's directory or endpoint, to take what is missing from; only read (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
+
+    /// The etcd that will start [default: the newest release of the series that wrote the files]
+    #[arg(long, value_name = "X.Y[.Z]")]
+    etcd_version: Option<Version>,
+
+    /// Accept a directory with no member in it, as before a first start
+    #[arg(long)]
+    allow_empty: bool,
 
     /// Remove what stops this etcd from starting: v2 content and stale member rows
     #[arg(long, value_name = "X.Y[.Z]")]
@@ -42,48 +48,21 @@ pub struct Args {
 
     #[command(flatten)]
     fix: FixArgs,
+
+    #[command(flatten)]
+    live: live::Flags,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    let Some(mut session) = fix::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let files = session.layout().open()?;
-    let from_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
-    if let Some((path, fault)) =
-        args.from.iter().zip(&from_files).find_map(|(path, files)| Some((path, corruption(files)?)))
-    {
-        let reason = format!("{} cannot be trusted as a source. {}.", path.display(), fault.message);
-        let refusal = Refusal::new(RefusalKind::Unrepairable, reason).instead("Use another backup, or leave it out.");
-        return session.finish(Plan::refused(refusal), out);
-    }
-    let (leftovers, arena) = (salvage::leftovers(&files), Arena::default());
-    let (member, from) =
-        with_progress(|| (Member::read(&files), from_files.iter().map(Member::read).collect::<Vec<_>>()));
-    let uncut = salvage::log_before_truncation(&member);
-    let member = uncut.as_ref().map_or(member, Member::read);
-    let options = Options {
-        from: &from,
-        leftovers: &leftovers,
-        bump_revision: args.bump_revision,
-        rewind_voter: args.rewind_voter,
-    };
-    let plan = with_progress(|| salvage::plan(&member, options, &arena));
-    if !plan.losses.is_empty() {
-        session.instead_of_loss =
-            Some("First try another copy, even an old one: add --from with a backup or a peer's directory.");
-    }
-    session.tolerated.extend(args.rewind_voter.then_some(&WAL_ENTRIES_LOST));
-    let edits = Edits {
-        upgrade_to: args.upgrade_to,
-        reattach_leases: args.reattach_leases,
-        bump_revision: args.bump_revision.filter(|by| *by > 0),
-        save_beside: session.layout().data(),
-    };
-    let mut plan = with_progress(|| migrate::after(plan, &member, edits));
-    if files.kind == Kind::Empty {
-        plan.note("There is no member here. Mount its volume, or make one from a backup with `etcdfsck restore`.");
-    }
-    if args.upgrade_to.is_some() || args.reattach_leases || args.bump_revision.is_some() {
-        session.tolerated.push(&ALARM_ACTIVE);
-    }
-    session.finish(plan, out)
+    let Some(session) = fix::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
+    let sources = input::open_sources(&args.from, &args.live)?;
+    let files = with_uncut_log(session.open()?);
+    let Args { upgrade_to, reattach_leases, bump_revision, rewind_voter, .. } = *args;
+    let version = upgrade_to.or(args.etcd_version);
+    let options = Options { version, sources: &sources, allow_empty: args.allow_empty, ..Options::default() };
+    let diagnosis = with_progress(|| Diagnosis::new(&files, &options));
+    let order = Order { upgrade_to, reattach_leases, bump_revision, rewind_voter };
+    let workspace = Workspace::new(&files);
+    let plan = with_progress(|| repair::plan(&diagnosis, order, &workspace));
+    fix::finish(session, plan, &OwnFields::default(), &args.fix, out)
 }

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use clap::value_parser;
+use etcdfsck_check::Hex;
 use etcdfsck_repair::restore::{Founding, Order, restore};
 
 use crate::commands::Exit;
+use crate::documents::fix::{BackupDocument, RestoreDocument};
 use crate::failure::Failure;
-use crate::output::{Output, with_progress};
-use crate::render::outcome::Outcome;
+use crate::input::Input;
+use crate::output::{Format, Output, with_progress};
+use crate::render;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,6 +89,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let founding = Founding::new(&flags.name, cluster, urls, &flags.initial_cluster_token).map_err(Failure::usage)?;
     let identity = founding.identity;
     let order = Order {
+        open: |path| Input::new(path, None).open_stored(),
         backup: &args.backup,
         out: &args.out,
         wal_dir: flags.wal_dir.as_deref(),
@@ -97,6 +101,14 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         revision: args.rev.filter(|revision| *revision > 0),
         lease_ttl: args.lease_ttl,
     };
-    Outcome { command: "restore", from: &args.backup, to: &args.out, founded: Some(identity) }
-        .show(with_progress(|| restore(&order)), out)
+    let outcome = with_progress(|| restore(&order))?;
+    match out.format {
+        Format::Json => out.json(&RestoreDocument {
+            written: BackupDocument::new(&outcome),
+            member_id: Hex(identity.member_id),
+            cluster_id: Hex(identity.cluster_id),
+        })?,
+        _ => render::fix::made(out, &outcome)?,
+    }
+    Ok(render::fix::exit(&outcome))
 }

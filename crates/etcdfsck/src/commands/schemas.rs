@@ -40,6 +40,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     schemas.listing::<undelete::Deleted, undelete::Summary>("undelete", "deleted");
     schemas.listing::<wal::Record, wal::Summary>("wal", "entries");
     schemas.may_precede_failure::<etcdfsck_check::Report>("check", "targets");
+    schemas.may_precede_failure::<etcdfsck_check::Command>("check", "next");
 
     std::fs::create_dir_all(&args.dir).with_context(|| args.dir.display().to_string())?;
     for (name, schema) in schemas.into_files() {

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use etcdfsck_model::Member;
-use etcdfsck_repair::NOT_DAMAGE;
+use etcdfsck_check::Diagnosis;
 use etcdfsck_repair::shrink::Shrink;
 
 use super::space::Quota;
 use crate::commands::Exit;
+use crate::documents::fix::OwnFields;
 use crate::failure::Failure;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
@@ -29,16 +29,15 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    let Some(mut session) = fix::begin("shrink", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let files = session.layout().open()?;
-    let member = with_progress(|| Member::read(&files));
-    let shrink = Shrink::new(&member, args.rev)
+    let Some(session) = fix::begin("shrink", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
+    let files = session.open()?;
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let shrink = Shrink::new(&diagnosis, args.rev)
         .map_err(|current| Failure::usage(format!("--rev is beyond the current revision, {current}")))?;
-    session.json.shrink = Some(shrink.figures);
-    session.tolerated = NOT_DAMAGE.to_vec();
+    let own = OwnFields { shrink: Some(shrink.figures), ..OwnFields::default() };
     let mut plan = shrink.plan(args.quota.bytes());
     if !plan.changes.is_empty() && !args.fix.no_undo && args.fix.out.is_none() {
         plan.note("The disk that holds the undo record gains nothing while that record exists. --no-undo saves none.");
     }
-    session.finish(plan, out)
+    fix::finish(session, plan, &own, &args.fix, out)
 }

@@ -4,18 +4,20 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::outline::PageMap;
 use etcdfsck_check::space::{DEFAULT_QUOTA, KeyUsage, Ranking, Space, Usage};
+use etcdfsck_check::view::hidden_rows;
 use etcdfsck_check::words::{count, defuse, quote, size};
-use etcdfsck_model::Member;
 use etcdfsck_repair::Layout;
 use etcdfsck_repair::prune::{Policy, Survey};
 use etcdfsck_repair::shrink::{Figures, Shrink};
-use etcdfsck_source::{Files, Kind};
+use etcdfsck_source::Files;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
+use crate::input::Input;
 use crate::output::{Format, Output, with_progress};
 
 const BAR_WIDTH: u64 = 24;
@@ -73,14 +75,14 @@ pub struct Report {
     /// What prune `--delete` would free; null for anything but a directory.
     pub prune_frees: Option<u64>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
-    pub missing: Vec<&'static str>,
+    pub missing: Vec<String>,
     #[serde(skip)]
     pub page_map: Option<PageMap>,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Html])?;
-    let files = Files::open(&args.path, args.wal_dir.as_deref())?;
+    let files = Input::new(&args.path, args.wal_dir.as_deref()).open_stored()?;
     let report = with_progress(|| measure(args, &files))?;
     match out.format {
         Format::Html => crate::html::space::write(out, &report)?,
@@ -91,21 +93,21 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
-    let member = Member::read(files);
-    let mut space = Space::measure(&member, args.depth, args.top);
+    let diagnosis = Diagnosis::of(files);
+    let member = &diagnosis.member;
+    let mut space = Space::measure(member, args.depth, args.top);
     let mut prune_frees = None;
-    if files.kind == Kind::DataDir && files.unpacked.is_none() {
+    if files.is_writable_member() {
         let layout = Layout::new(&files.root, Some(&files.wal_dir))?;
-        let survey =
-            Survey::take(&layout, &member, &layout.default_undo_dir(), &Policy { delete: true, ..Policy::default() })?;
+        let survey = Survey::take(
+            &layout,
+            &diagnosis,
+            &layout.default_undo_dir(),
+            &Policy { delete: true, ..Policy::default() },
+        )?;
         space.parts.strays = survey.leftovers.iter().map(|leftover| leftover.size).sum();
         prune_frees = Some(survey.freed());
     }
-    let should_have_backend = match files.kind {
-        Kind::DataDir => member.version.has_backend(),
-        kind => matches!(kind, Kind::Db | Kind::Backup),
-    };
-    let is_cut = files.container_damage().is_some();
     let quota = args.quota.bytes();
     Ok(Report {
         path: args.path.to_string_lossy().into_owned(),
@@ -116,14 +118,12 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
         shrink: member
             .backend
             .is_whole()
-            .then(|| Shrink::new(&member, None).ok())
+            .then(|| Shrink::new(&diagnosis, None).ok())
             .flatten()
             .map(|shrink| shrink.figures),
         prune_frees,
-        page_map: PageMap::of(&member, &[]),
-        missing: Vec::from_iter(
-            (is_cut || (should_have_backend && !member.backend.is_whole())).then_some("damage hides some of the rows"),
-        ),
+        page_map: PageMap::of(member, &[]),
+        missing: Vec::from_iter(hidden_rows(&diagnosis)),
     })
 }
 

@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::{lossy_path, named};
+use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_check::words::{count, defuse, escape, shell_path};
+use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_kube::ObjectKey;
-use etcdfsck_model::Member;
 use etcdfsck_model::past::{Api, Certainty, DeletedKey, KeyVersion, LastValue, Present, deleted_keys};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -19,7 +21,6 @@ use crate::look::export::{Export, Written};
 use crate::look::fields::{Place, lease_id};
 use crate::look::listing::{Listing, remark};
 use crate::look::values::EncryptionFlag;
-use crate::look::view::{View, join, missing_from_log};
 use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
@@ -116,10 +117,12 @@ impl<'a> Deleted<'a> {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
-    let input = args.subject.open()?;
-    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, input.files(), keyring)).transpose()?;
-    let member = with_progress(|| Member::read(input.files()));
-    let view = View::of(&member);
+    let files = args.subject.open()?;
+    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, &files, keyring)).transpose()?;
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let member = &diagnosis.member;
+    let end = KeyRange::prefix_end(&prefix);
+    let view = View::of(&diagnosis, KeyRange { key: &prefix, end: &end });
     let present = Present { state: &view.state, has_all_keys: view.has_all_keys() };
     let is_in_namespace = |key: &[u8]| {
         args.namespace.as_ref().is_none_or(|name| ObjectKey::parse(key).is_some_and(|key| key.belongs_to(name)))
@@ -127,7 +130,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let is_wanted = |api, key: &[u8]| key.starts_with(&prefix) && args.key.includes(api) && is_in_namespace(key);
 
     let (mut listing, mut failures, mut valueless) = (Listing::begin(out, "deleted")?, Vec::new(), 0_u64);
-    for gone in deleted_keys(&member, present, is_wanted) {
+    for gone in deleted_keys(member, present, is_wanted) {
         let Some(last) = &gone.last_value else {
             valueless += 1;
             continue;
@@ -160,7 +163,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         failures.truncate(FAILURES_NAMED);
         failures.push(format!("no manifest for {}", count(further + 1, "further object")));
     }
-    let missing = join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(&member), failures]);
+    let missing = join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(member), failures]);
     let summary = Summary { count: found, without_value: valueless, script: next.map(|(_, script)| script) };
     let exit = listing.finish(&summary, &missing)?;
     Ok(if found == 0 { Exit::Problem } else { exit })

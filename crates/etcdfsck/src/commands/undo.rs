@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::commands::Exit;
+use crate::documents::fix::OwnFields;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
 
@@ -17,13 +18,6 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let Some(mut session) = fix::begin("undo", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let undo_dir = session.undo_dir();
-    let mut plan = with_progress(|| session.directory().plan_undo(&undo_dir))?;
-    if plan.steps.is_empty() && plan.refusal.is_none() {
-        plan.note(format!(
-            "{} has no record of a write to this directory. If that had --undo-dir, give it here too.",
-            undo_dir.display()
-        ));
-    }
-    session.finish(plan, out)
+    let plan = with_progress(|| session.plan_undo())?;
+    fix::finish(session, plan, &OwnFields::default(), &args.fix, out)
 }

@@ -6,10 +6,11 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, ensure};
+use etcdfsck_check::Diagnosis;
 use etcdfsck_check::json::named;
+use etcdfsck_check::view::{is_torn_tail, join, missing_from_log};
 use etcdfsck_check::words::{count, defuse, escape, quote};
 use etcdfsck_format::raft::SnapshotMark;
-use etcdfsck_model::Member;
 use etcdfsck_model::log::{Cause, Fault, Scan};
 use etcdfsck_model::past::{Certainty, Item, Journal, Standing, Step};
 use etcdfsck_source::Kind as PathKind;
@@ -18,17 +19,16 @@ use serde::Serialize;
 
 use crate::commands::Exit;
 use crate::failure::Failure;
-use crate::look::Input;
+use crate::look::Place;
 use crate::look::fields::{Change, display_as_in_json};
 use crate::look::listing::{Listing, remark};
 use crate::look::request::{Description, Kind};
-use crate::look::view::{is_torn_tail, join, missing_from_log};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    input: Input,
+    place: Place,
 
     /// Only these raft indexes: N, FIRST..LAST, FIRST.. or ..LAST
     #[arg(long, value_name = "RANGE", value_parser = parse_range, default_value = "..", hide_default_value = true)]
@@ -176,19 +176,20 @@ pub struct Damage<'s> {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
-    let files = args.input.open()?;
+    let files = args.place.open()?;
     ensure!(
         !files.segments.is_empty() || files.kind == PathKind::DataDir,
-        Failure::unsuitable(&args.input.path, "holds no log")
+        Failure::unsuitable(&args.place.path, "holds no log")
     );
-    let member = with_progress(|| Member::read(&files));
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let member = &diagnosis.member;
     let is_narrowed = args.prefix.is_some() || !args.kind.is_empty() || args.user.is_some();
     if out.format == Format::Text {
         writeln!(out, "{:>9} {:>4}  REQUEST  -> EFFECT", "INDEX", "TERM")?;
     }
     let mut listing = Listing::begin(out, "entries")?;
     let (mut result, mut entries, mut next_index, mut damaged) = (Ok(()), 0_u64, 0, 0_u64);
-    Journal::of(&member).walk(&mut |item| {
+    Journal::of(member).walk(&mut |item| {
         if result.is_err() || listing.out.is_closed() {
             return;
         }
@@ -203,7 +204,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
                 push_snapshot(&mut listing, scan, offset, mark)
             }
             Item::Damage { scan, offset, fault } if args.index.contains(&next_index) => {
-                let is_torn = is_torn_tail(&member, scan, fault);
+                let is_torn = is_torn_tail(member, fault);
                 damaged += u64::from(fault.mended.is_none() && !is_torn);
                 push_damage(&mut listing, scan, offset, fault, is_torn)
             }
@@ -215,7 +216,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         remark(listing.out, "no entry matches")?;
     }
     let unreadable = (damaged > 0).then(|| format!("{} of the log cannot be read", count(damaged, "part")));
-    let missing = join([missing_from_log(&member), unreadable.into_iter().collect()]);
+    let missing = join([missing_from_log(member), unreadable.into_iter().collect()]);
     let summary = Summary {
         count: entries,
         commit_index: member.committed(),

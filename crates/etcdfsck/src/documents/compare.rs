@@ -1,7 +1,7 @@
 //! The JSON of `compare`.
 
 use etcdfsck_check::cluster::{self, Comparison, Standing, Support};
-use etcdfsck_check::{Key, Report};
+use etcdfsck_check::{Command, Key, Report};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -11,7 +11,9 @@ use super::text;
 #[derive(Serialize, JsonSchema)]
 pub struct Document<'a> {
     /// In the order given.
-    targets: &'a [Target],
+    targets: Vec<Target<'a>>,
+    /// The `next` of the targets that have an error.
+    next: Vec<Command>,
     /// The path of the best survivor.
     best: Option<String>,
     /// Why it is the best.
@@ -31,11 +33,11 @@ pub struct Document<'a> {
 /// What `check` says about one member, and where it stands.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "compare.target")]
-pub struct Target {
+struct Target<'a> {
     #[serde(flatten)]
-    pub report: Report,
+    report: &'a Report,
     #[serde(flatten)]
-    pub standing: Standing,
+    standing: &'a Standing,
 }
 
 /// Two groups of members whose data differs.
@@ -59,11 +61,18 @@ struct Divergence<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn new(targets: &'a [Target], comparison: &'a Comparison) -> Self {
+    pub fn new(comparison: &'a Comparison) -> Self {
+        let targets = &comparison.reports;
+        let faulty = targets.iter().filter(|report| report.findings.has_errors());
         let best = comparison.best.as_ref();
         let coverage = comparison.coverage.as_ref();
         Self {
-            targets,
+            targets: targets
+                .iter()
+                .zip(&comparison.standings)
+                .map(|(report, standing)| Target { report, standing })
+                .collect(),
+            next: faulty.flat_map(|report| report.next.clone()).collect(),
             best: best.and_then(|(position, _)| path_at(targets, *position)),
             best_reason: best.map(|(_, why)| why.as_str()),
             writes_may_be_missing: coverage.is_none_or(|coverage| !coverage.is_complete()),
@@ -76,7 +85,7 @@ impl<'a> Document<'a> {
 }
 
 impl<'a> Divergence<'a> {
-    fn new(targets: &[Target], found: &'a cluster::Divergence) -> Self {
+    fn new(targets: &[Report], found: &'a cluster::Divergence) -> Self {
         let paths = |side: &Vec<usize>| side.iter().filter_map(|position| path_at(targets, *position)).collect();
         let difference = &found.difference;
         Self {
@@ -91,6 +100,6 @@ impl<'a> Divergence<'a> {
     }
 }
 
-fn path_at(targets: &[Target], position: usize) -> Option<String> {
-    targets.get(position).map(|target| text(&target.report.path))
+fn path_at(targets: &[Report], position: usize) -> Option<String> {
+    targets.get(position).map(|target| text(&target.path))
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use etcdfsck_check::Hex;
 use etcdfsck_check::json::lossy_path;
+use etcdfsck_check::{Command, Hex};
 use etcdfsck_repair::prune::Leftover;
 use etcdfsck_repair::shrink::Figures;
-use etcdfsck_repair::{Loss, Refusal, RefusalKind, Room};
+use etcdfsck_repair::{Loss, Outcome, RefusalKind, Room, SourceUse};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,8 +24,14 @@ pub struct Common<'a> {
     pub notes: &'a [String],
     /// What is gone once the plan is carried out. Any loss needs `--accept-loss`.
     pub losses: &'a [Loss],
-    #[serde(flatten)]
-    pub refused: Refused<'a>,
+    /// Why nothing was changed; the exit status is then 1.
+    refusal: Option<RefusalKind>,
+    /// The refusal in words.
+    reason: Option<&'a str>,
+    /// What to do instead, after a refusal.
+    safe_steps: Vec<String>,
+    /// What to run next. Empty if nothing needs doing, or if it takes a person. After a plan with losses, it accepts them.
+    next: Vec<Command>,
     /// Whether this run wrote the result.
     pub applied: bool,
     /// The new directory or file, once it is written.
@@ -36,20 +42,23 @@ pub struct Common<'a> {
     pub undo: Option<PathBuf>,
 }
 
-#[derive(Default, Serialize, JsonSchema)]
-pub struct Refused<'a> {
-    /// Why nothing was changed; the exit status is then 1.
-    refusal: Option<RefusalKind>,
-    /// The refusal in words.
-    reason: Option<&'a str>,
-    /// What to do instead, after a refusal.
-    safe_steps: &'a [String],
-}
-
-impl<'a> Refused<'a> {
-    pub fn by(refusal: Option<&'a Refusal>) -> Self {
-        let Some(refusal) = refusal else { return Self::default() };
-        Self { refusal: Some(refusal.kind), reason: Some(&refusal.reason), safe_steps: &refusal.safe_steps }
+impl<'a> Common<'a> {
+    fn new(outcome: &'a Outcome) -> Self {
+        let (refusal, applied) = (outcome.refusal.as_ref(), outcome.applied.as_ref());
+        Self {
+            command: &outcome.command,
+            path: outcome.path.clone(),
+            steps: &outcome.steps,
+            notes: &outcome.notes,
+            losses: &outcome.losses,
+            refusal: refusal.map(|refusal| refusal.kind),
+            reason: refusal.map(|refusal| refusal.reason.as_str()),
+            safe_steps: refusal.iter().flat_map(|refusal| &refusal.ways_on).map(ToString::to_string).collect(),
+            next: outcome.next_commands(),
+            applied: applied.is_some(),
+            out: outcome.out.clone(),
+            undo: applied.and_then(|applied| applied.undo_record.clone()),
+        }
     }
 }
 
@@ -60,6 +69,8 @@ impl<'a> Refused<'a> {
 pub struct PlanDocument<'a> {
     #[serde(flatten)]
     pub common: Common<'a>,
+    /// Each copy that was named with `--from`, and any in the directory that the plan uses.
+    pub sources: &'a [SourceUse],
     /// What the write needs on each file system.
     pub room: &'a [Room],
     /// Where the full list of losses was saved.
@@ -67,6 +78,13 @@ pub struct PlanDocument<'a> {
     pub losses_file: Option<PathBuf>,
     #[serde(flatten)]
     pub own: &'a OwnFields,
+}
+
+impl<'a> PlanDocument<'a> {
+    pub fn new(outcome: &'a Outcome, own: &'a OwnFields) -> Self {
+        let losses_file = outcome.applied.as_ref().and_then(|applied| applied.losses_file.clone());
+        Self { common: Common::new(outcome), sources: &outcome.sources, room: &outcome.rooms, losses_file, own }
+    }
 }
 
 /// The fields of a plan that only one command has.
@@ -96,6 +114,17 @@ pub struct BackupDocument<'a> {
     pub revision: Option<i64>,
     /// How many live keys it has; null after a refusal.
     pub keys: Option<usize>,
+}
+
+impl<'a> BackupDocument<'a> {
+    pub fn new(outcome: &'a Outcome) -> Self {
+        let made = outcome.made;
+        Self {
+            common: Common::new(outcome),
+            revision: made.map(|made| made.revision),
+            keys: made.map(|made| made.keys),
+        }
+    }
 }
 
 /// What was written, or why not. `losses` is always empty and `undo` null.

@@ -1,7 +1,7 @@
 //! The JSON of `member list`.
 
 use etcdfsck_check::cluster::{MembershipCopy, Mentions, Source};
-use etcdfsck_check::{Findings, Hex};
+use etcdfsck_check::{Command, Findings, Hex};
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::Membership;
 use schemars::JsonSchema;
@@ -30,6 +30,8 @@ pub struct Document<'a> {
     pub findings: &'a Findings,
     /// Null without `--find-address`.
     pub mentions: Option<&'a Mentions>,
+    /// What to run next. Empty if nothing needs doing, or if it takes a person.
+    pub next: Vec<Command>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     pub missing: Vec<&'a str>,
 }

@@ -27,7 +27,7 @@ pub fn write(out: &mut Output, audit: &Audit) -> io::Result<()> {
             Some(format!("{usable} of {} usable", count(audit.targets.len(), "backup"))),
         )?;
         audit.sets.iter().try_for_each(|set| cluster(out, audit, set))?;
-        findings(out, &render::audit::worth_telling(audit), true)
+        findings(out, &render::audit::worth_telling(audit))
     })
 }
 

@@ -4,7 +4,6 @@ use std::io;
 
 use etcdfsck_check::words::size;
 use etcdfsck_check::{Report, Restart};
-use etcdfsck_source::Kind;
 
 use super::{charts, facts, findings, page, verdict};
 use crate::output::Output;
@@ -16,7 +15,7 @@ pub fn write(out: &mut Output, reports: &[Report]) -> io::Result<()> {
 }
 
 fn target(out: &mut Output, report: &Report) -> io::Result<()> {
-    let (colour, headline) = render::verdict(report);
+    let (colour, headline) = render::check::verdict(report);
     let remark = report.restart_message.as_ref().map(|message| match report.restart {
         Restart::Refuses => format!("It will log “{message}”"),
         _ => message.clone(),
@@ -45,5 +44,5 @@ fn target(out: &mut Output, report: &Report) -> io::Result<()> {
         charts::timeline(out, &report.timeline, log, backend.map(|backend| backend.consistent_index))?;
     }
     report.page_map.iter().try_for_each(|map| charts::page_map(out, map))?;
-    findings(out, &report.findings, report.kind == Kind::Backup)
+    findings(out, &report.findings)
 }

@@ -9,7 +9,6 @@ use std::fmt;
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
-use etcdfsck_check::catalogue::REPAIR;
 use etcdfsck_check::words::defuse;
 use etcdfsck_check::{Finding, Findings};
 
@@ -88,7 +87,7 @@ pub fn facts<const N: usize>(out: &mut Output, facts: [(&str, Option<String>); N
 }
 
 /// Findings of one kind share a box, so that their advice stands once.
-pub fn findings(out: &mut Output, findings: &Findings, of_backups: bool) -> io::Result<()> {
+pub fn findings(out: &mut Output, findings: &Findings) -> io::Result<()> {
     if !findings.is_empty() {
         writeln!(out, "<h2>Findings</h2>")?;
     }
@@ -116,8 +115,7 @@ pub fn findings(out: &mut Output, findings: &Findings, of_backups: bool) -> io::
                 write!(out, "<p>And {} more of this kind.</p>", finding.repeats)?;
             }
         }
-        let next = if of_backups && first.next_step == REPAIR { "Use another backup." } else { &first.next_step };
-        write!(out, "<p><strong>Next:</strong> {}</p>", prose(next))?;
+        write!(out, "<p><strong>Next:</strong> {}</p>", prose(&first.next_step))?;
         writeln!(
             out,
             "<details><summary>What this means</summary><p>{}</p></details></section>",

@@ -1,5 +1,6 @@
 //! etcdctl's connection flags and variables.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -68,7 +69,34 @@ pub struct DestinationFlags {
     dest_password: Option<String>,
 }
 
+/// As for etcdctl, an empty variable is not set.
+pub fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let is_empty = move |flag: &clap::Arg| flag.get_env().map(ToOwned::to_owned).is_some_and(is_empty);
+    command
+        .mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
+}
+
 impl Flags {
+    /// For a further command. The password is left out, and has to come from `ETCDCTL_PASSWORD`.
+    pub fn words(&self) -> Vec<OsString> {
+        let mut words = Vec::new();
+        for (flag, file) in [("--cacert", &self.cacert), ("--cert", &self.cert), ("--key", &self.key)] {
+            if let Some(file) = file {
+                words.extend([flag.into(), file.into()]);
+            }
+        }
+        if self.insecure_skip_tls_verify == Some(true) {
+            words.push("--insecure-skip-tls-verify".into());
+        }
+        // The variable may hold the password too, and the next command sees it anyway.
+        if let Some(user) = self.user.as_ref().filter(|user| std::env::var("ETCDCTL_USER").as_ref() != Ok(user)) {
+            words.extend(["--user".into(), user.split(':').next().unwrap_or_default().into()]);
+        }
+        words
+    }
+
     pub fn connection(&self) -> anyhow::Result<Connection> {
         Ok(Connection {
             cacert: self.cacert.clone(),

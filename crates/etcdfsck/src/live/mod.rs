@@ -1,31 +1,27 @@
-//! Running clusters as inputs: etcdctl's flags, and a member read either key by key or as a snapshot.
+//! Running clusters: etcdctl's flags, and a member that is read key by key.
 
 mod flags;
 mod side;
-mod snapshot;
-
-pub use flags::{DestinationFlags, Flags};
-pub use side::LiveSide;
-pub use snapshot::{Input, Snapshot};
-
-use std::path::Path;
 
 use anyhow::Context;
-use etcdfsck_remote::live::{Connection, Endpoint, Status, is_endpoint};
+use etcdfsck_remote::live::{Connection, Endpoint, Status};
+pub use flags::{DestinationFlags, Flags, without_empty_variables};
+pub use side::LiveSide;
 
 use crate::failure::Failure;
 
-/// The URLs in a PATH argument, if that is what it holds. Several are separated by commas, as for etcdctl.
-pub fn urls(path: &Path) -> Option<&str> {
-    path.to_str().filter(|text| is_endpoint(text))
+pub struct Answer<'a> {
+    pub url: &'a str,
+    pub endpoint: Endpoint,
+    pub status: Status,
 }
 
 /// The first of `urls` that answers.
-fn connect(urls: &str, connection: &Connection) -> anyhow::Result<(Endpoint, Status)> {
+pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Answer<'a>> {
     anyhow::ensure!(!urls.contains('@'), Failure::usage("an endpoint takes no user name or password; use --user"));
-    let attempt = |url: &str| {
-        let answered = Endpoint::connect(url, connection).and_then(|endpoint| Ok((endpoint.status()?, endpoint)));
-        answered.map(|(status, endpoint)| (endpoint, status)).with_context(|| url.to_owned())
+    let attempt = |url: &'a str| {
+        let endpoint = Endpoint::connect(url, connection).with_context(|| url.to_owned())?;
+        Ok(Answer { url, status: endpoint.status().with_context(|| url.to_owned())?, endpoint })
     };
     let (first, others) = urls.split_once(',').unwrap_or((urls, ""));
     attempt(first).or_else(|error| others.split_terminator(',').find_map(|url| attempt(url).ok()).ok_or(error))

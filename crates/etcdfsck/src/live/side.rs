@@ -10,7 +10,7 @@ use etcdfsck_format::mvcc::Row;
 use etcdfsck_remote::live::{Connection, Endpoint, LiveError, Status};
 
 pub struct LiveSide {
-    urls: String,
+    pub url: String,
     endpoint: Endpoint,
     pub status: Status,
     /// Every scan, by revision: a comparison may make several passes.
@@ -22,13 +22,13 @@ type Scanned = Vec<(Box<[u8]>, Entry<'static>)>;
 
 impl LiveSide {
     pub fn connect(urls: &str, connection: &Connection) -> anyhow::Result<Self> {
-        let (endpoint, status) = super::connect(urls, connection)?;
-        Ok(Self { urls: urls.to_owned(), endpoint, status, scanned: RefCell::default() })
+        let super::Answer { url, endpoint, status } = super::connect(urls, connection)?;
+        Ok(Self { url: url.to_owned(), endpoint, status, scanned: RefCell::default() })
     }
 
     /// Pins the current revision, and reads everything but the keys.
     pub fn side(&self) -> anyhow::Result<Side<'_>> {
-        self.read().with_context(|| self.urls.clone())
+        self.read().with_context(|| self.url.clone())
     }
 
     fn read(&self) -> Result<Side<'_>, LiveError> {
@@ -50,7 +50,7 @@ impl LiveSide {
             auth: Auth { enabled: auth.enabled, revision: None, users: auth.users, roles: auth.roles },
             alarms: endpoint.alarms()?.into_iter().collect(),
             v2: None,
-            damage: None,
+            diagnosis: None,
         })
     }
 
@@ -68,7 +68,7 @@ impl LiveSide {
     }
 
     fn name_in(&self, error: LiveError) -> anyhow::Error {
-        anyhow::Error::new(error).context(self.urls.clone())
+        anyhow::Error::new(error).context(self.url.clone())
     }
 }
 

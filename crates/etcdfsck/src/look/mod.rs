@@ -5,7 +5,6 @@ pub mod fields;
 pub mod listing;
 pub mod request;
 pub mod values;
-pub mod view;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -15,11 +14,12 @@ use etcdfsck_model::past::Api;
 use etcdfsck_source::Files;
 
 use crate::failure::Failure;
+use crate::input::Input;
 use crate::live;
 use crate::output::with_progress;
 
 #[derive(clap::Args)]
-pub struct Input {
+pub struct Place {
     /// A data directory, backend, log, backup or archive; except for wal, also an endpoint
     pub path: PathBuf,
 
@@ -28,13 +28,13 @@ pub struct Input {
     wal_dir: Option<PathBuf>,
 }
 
-impl Input {
+impl Place {
     pub fn open(&self) -> anyhow::Result<Files> {
-        Ok(with_progress(|| Files::open(&self.path, self.wal_dir.as_deref()))?)
+        Ok(with_progress(|| Input::new(&self.path, self.wal_dir.as_deref()).open_stored())?)
     }
 }
 
-/// An [`Input`] that may also be an endpoint.
+/// An [`Place`] that may also be an endpoint.
 #[derive(clap::Args)]
 pub struct Subject {
     #[command(flatten)]
@@ -42,13 +42,13 @@ pub struct Subject {
 
     // Ends the heading of the flags above, for the command's own too.
     #[command(flatten, next_help_heading = None::<&str>)]
-    pub input: Input,
+    pub place: Place,
 }
 
 impl Subject {
     /// Takes a snapshot of an endpoint.
-    pub fn open(&self) -> anyhow::Result<live::Input> {
-        with_progress(|| live::Input::open(&self.input.path, self.input.wal_dir.as_deref(), &self.live))
+    pub fn open(&self) -> anyhow::Result<Files> {
+        Input::new(&self.place.path, self.place.wal_dir.as_deref()).open(&self.live)
     }
 }
 

@@ -9,7 +9,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use etcdfsck_check::diff::{Counts, Diff, Difference, Fate, Move, Side, differing};
 use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape};
-use etcdfsck_check::{Findings, Hex, Key, Severity};
+use etcdfsck_check::{Command, Findings, Hex, Key, Severity};
 use etcdfsck_source::Kind;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
@@ -38,6 +38,8 @@ pub struct Document<'a> {
     keys: Vec<Listed<'a>>,
     /// How many more there are.
     keys_omitted: u64,
+    /// `check` for each side that is damaged.
+    next: &'a [Command],
 }
 
 /// One side of the move.
@@ -160,12 +162,16 @@ impl<'a> Document<'a> {
             prefixes: prefixes.collect(),
             keys_omitted: diff.tally.differing() - keys.len() as u64,
             keys,
+            next: &diff.next,
         })
     }
 
     pub fn print(&self, out: &mut Output, data_only: bool) -> anyhow::Result<()> {
         let [_, Described { findings, .. }] = &self.targets;
         let (colour, verdict) = match findings.worst() {
+            Some(Severity::Error) if !self.next.is_empty() && differing(self.totals) == 0 => {
+                (AnsiColor::Red, "A side is DAMAGED, so this proves nothing")
+            }
             Some(Severity::Error) => (AnsiColor::Red, "NEW DIFFERS from OLD"),
             Some(Severity::Warning) => (AnsiColor::Yellow, "No loss found, but see the warnings"),
             _ if data_only => (AnsiColor::Green, "NEW has all of OLD's keys and values"),
@@ -193,7 +199,9 @@ impl<'a> Document<'a> {
         self.print_keys(out)?;
         render::findings(out, findings)?;
         writeln!(out, "\nCompared with NEW at revision {}. Nothing was modified.", self.compared_at_revision)?;
-        if let Some(worst) = findings.first().filter(|worst| worst.severity > Severity::Note) {
+        if let Some(command) = self.next.first() {
+            writeln!(out, "Next:  {command}")?;
+        } else if let Some(worst) = findings.first().filter(|worst| worst.severity > Severity::Note) {
             writeln!(out, "Next: {}", defuse(&worst.next_step))?;
         }
         Ok(())

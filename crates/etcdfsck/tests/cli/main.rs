@@ -1,5 +1,6 @@
 //! End-to-end tests of the `etcdfsck` binary, one module for each area. They share one binary to keep linking cheap.
 
+mod agreement;
 mod backups;
 mod check_damage;
 mod check_healthy;
@@ -14,6 +15,7 @@ mod disk;
 mod explain;
 mod forge;
 mod hostile;
+mod layers;
 mod look;
 mod manual;
 mod mutations;

@@ -2,24 +2,28 @@
 
 use etcdfsck_check::words::{count, shown_path, span};
 use etcdfsck_format::raft::HardState;
+use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_format::snap::Snapshot;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::Cluster;
 
+use super::consultation::{Consultation, OWN};
 use super::goal::Goal;
-use super::{Consultation, OWN};
 use crate::build::Rebase;
-use crate::plan::{Loss, Plan, Refusal};
-use crate::salvage::{Draft, unsafe_for_cluster};
+use crate::loss::Loss;
+use crate::plan::Plan;
+use crate::refusal::Refusal;
+use crate::salvage::case::unsafe_for_voter;
+use crate::salvage::draft::Draft;
 
-/// `None` if the entries from the backend of `source` to the goal are not all there.
+/// With the backend of `donor`, or else its own. `None` if the entries from there to the goal are not all there.
 pub(super) fn plan<'a>(
     consultation: &Consultation<'_, 'a>,
     goal: &Goal<'a>,
-    source: usize,
+    donor: Option<&'a Member<'a>>,
 ) -> Result<Option<Plan<'a>>, Refusal> {
     let (member, log) = (consultation.case.member, &goal.log);
-    let Some(&holder) = consultation.survivors.members.get(source) else { return Ok(None) };
+    let holder = donor.unwrap_or(member);
     let applied = holder.backend.records.consistent_index;
     let stored_term = holder.backend.records.term.or(holder.log.term_at(applied));
     let applied_term = log.term_at(applied).or(stored_term).or((applied == 0).then_some(0));
@@ -32,7 +36,7 @@ pub(super) fn plan<'a>(
         return Ok(None);
     }
 
-    let mut plan = Plan::default();
+    let mut plan = Plan { awaits_leader: goal.may_fall_short, ..Plan::default() };
     let (cluster, term, last) = match (earlier_base(consultation, goal, applied, reach(applied)), applied_term) {
         (Some((cluster, term)), _) => (cluster, term, reach(applied)),
         (None, Some(term)) => (cluster_at(consultation, holder, &mut plan)?, term, reach(applied)),
@@ -48,6 +52,11 @@ pub(super) fn plan<'a>(
     };
 
     let index = cluster.index;
+    if !log.entries(index.saturating_add(1)..=last).all(|logged| logged.is_decodable()) {
+        return Err(unsafe_for_voter(
+            "An entry that it has to apply does not decode, and must not be dropped on one member.",
+        ));
+    }
     let entries: Vec<_> = log.entries(index.saturating_add(1)..=last).map(|logged| logged.entry().into()).collect();
     plan.steps.extend(borrowed_entries(consultation, goal, index, last));
     if last < member.log.last_index().max(member.log.state.commit) {
@@ -57,10 +66,14 @@ pub(super) fn plan<'a>(
         "Write a new log and .snap file that begin at entry {index}, with the {} after it.",
         count(entries.len(), "entry")
     ));
-    plan.step(goal.step.clone());
+    if term > goal.state.term {
+        plan.step(format!("Go on in term {term}, which the cluster had reached by then."));
+    } else {
+        plan.step(goal.step.clone());
+    }
     plan.notes.extend(goal.note.map(str::to_owned));
     plan.losses.extend(goal.loss.clone());
-    if source != OWN
+    if donor.is_some()
         || member.files.snap_dbs.iter().any(|blob| member.backend_file.is_some_and(|own| own.is_same_file(blob)))
     {
         Draft::of(&holder.backend).put_into(&mut plan, member);
@@ -110,9 +123,7 @@ fn cluster_at(
         return Ok(cluster);
     }
     if cluster.store.has_custom_content() {
-        plan.losses.push(Loss::new(
-            "v2 keys live only in the .snap file and the log. Writes to them in the lost entries are gone.",
-        ));
+        plan.losses.push(Loss::of_v2_writes());
     }
     if holder.version.trusts_backend_membership() || cluster.membership.members.is_empty() {
         return Ok(Cluster {
@@ -122,9 +133,13 @@ fn cluster_at(
     }
     let is_confirmed = records.membership.conf_state() == cluster.membership.conf_state()
         || records.conf_state.as_ref() == Some(&cluster.conf_state);
-    is_confirmed
-        .then_some(cluster)
-        .ok_or_else(|| unsafe_for_cluster("The lost entries may have changed the membership."))
+    let has_moved = |known: &MemberRecord| {
+        records.membership.members.get(&known.id).is_some_and(|stored| stored.peer_urls != known.peer_urls)
+    };
+    if !is_confirmed || cluster.membership.members.values().any(has_moved) {
+        return Err(unsafe_for_voter("The lost entries may have changed the membership."));
+    }
+    Ok(cluster)
 }
 
 /// A step for each stretch of entries that its own log could not supply.
@@ -146,7 +161,7 @@ fn borrowed_entries(consultation: &Consultation<'_, '_>, goal: &Goal<'_>, after:
         Some(format!(
             "Take {} from {}, matched by index and term.",
             span("entry", "entries", first, last),
-            shown_path(donor.files.path())
+            shown_path(&donor.files.name)
         ))
     };
     stretches.into_iter().filter_map(describe).collect()

@@ -3,8 +3,8 @@
 use etcdfsck_format::raft::HardState;
 use etcdfsck_model::log::JointLog;
 
-use super::{Consultation, OWN};
-use crate::plan::Loss;
+use super::consultation::{Consultation, OWN};
+use crate::loss::{Loss, LossKind};
 
 /// Added to the highest term seen when the member may have been in a later one. Raising a term is always safe.
 const UNSEEN_TERMS: u64 = 10_000;
@@ -38,18 +38,22 @@ impl<'a> Goal<'a> {
     /// Whatever it helped to commit is in the best of any logs that overlap every majority.
     pub fn best_log(consultation: &Consultation<'_, 'a>) -> Option<Self> {
         let Consultation { case, survivors, .. } = consultation;
-        let applied = if case.backend_is_sound() { case.member.backend.records.consistent_index } else { 0 };
+        let applied = if case.diagnosis.has_sound_backend() { case.member.backend.records.consistent_index } else { 0 };
         let loss = if survivors.coverage().overlaps_every_majority() {
             // Peers that lack what is known to be committed were copied too early to be witnesses.
             survivors.ends.iter().find(|end| end.is_certain && end.last.index >= survivors.committed.max(applied))?;
             None
+        } else if consultation.absent_voters() > 0 {
+            return None;
         } else {
-            (consultation.absent_voters() == 0).then_some(())?;
-            Some(Loss::new(format!(
-                "A majority of the voters has lost the end of its log. Every write up to entry {} is kept; any after it is lost. \
+            Some(Loss::new(
+                LossKind::LogEnd,
+                format!(
+                    "A majority of the voters has lost the end of its log. Every write up to entry {} is kept; any after it is lost. \
                  How many there were, if any, cannot be known.",
-                survivors.last.max(applied)
-            )))
+                    survivors.last.max(applied)
+                ),
+            ))
         };
         let (state, step) = new_term(consultation);
         let note = Some("This holds only if each --from was copied after this member stopped.");
@@ -70,7 +74,9 @@ impl<'a> Goal<'a> {
         let survivors = &consultation.survivors;
         // With every voter's directory here, the entries that they all lack are not on a quorum elsewhere.
         let is_disproved = consultation.absent_voters() == 0 && !survivors.coverage().lost.is_empty();
-        (consultation.case.options.rewind_voter && !is_disproved).then_some(())?;
+        if !consultation.case.options.rewind_voter || is_disproved {
+            return None;
+        }
         let (state, step) = new_term(consultation);
         let note = Some(
             "This member forgets entries that it has acknowledged. Start it only once the others, without it, have \

@@ -5,143 +5,104 @@
 //! with a log that holds whatever they helped to commit.
 
 mod assemble;
+mod consultation;
 mod goal;
 
-use etcdfsck_check::cluster::{Divergence, Support, Survivors, divergences};
-use etcdfsck_check::words::{count, shown_path, span};
-use etcdfsck_format::raft::Identity;
-use etcdfsck_model::Member;
+use etcdfsck_check::Source;
+use etcdfsck_check::cluster::{Divergence, Support};
+use etcdfsck_check::words::{count, span};
+use etcdfsck_model::Survivors;
 
+use self::consultation::{Consultation, is_later_backup};
 use self::goal::Goal;
-use super::{Case, unsafe_for_cluster};
-use crate::plan::{Loss, LostKey, Plan, Refusal, RefusalKind};
-
-/// The member under repair is the first of the survivors.
-const OWN: usize = 0;
-
-struct Consultation<'c, 'a> {
-    case: &'c Case<'a>,
-    survivors: Survivors<'a>,
-    identity: Identity,
-    divergences: Vec<Divergence>,
-}
+use super::case::{Case, unsafe_for_voter};
+use crate::loss::{Loss, LossKind, LostKey};
+use crate::plan::Plan;
+use crate::refusal::Refusal;
 
 /// `alone` is what the member's own files allow, with the rows of any copy.
 pub(super) fn improve_on<'a>(case: &Case<'a>, mut alone: Plan<'a>) -> Plan<'a> {
     let (member, is_refused) = (case.member, alone.refusal.is_some());
-    let peers = peers_of(case, &mut alone);
-    if peers.is_empty() && !(is_refused && case.options.rewind_voter) {
+    let sources = &case.diagnosis.sources;
+    let peers: Vec<_> = sources.iter().filter(|source| source.is_peer()).collect();
+    let backups: Vec<_> = sources.iter().filter(|source| is_refused && is_later_backup(source, member)).collect();
+    if peers.is_empty() && backups.is_empty() && !(is_refused && case.options.rewind_voter) {
         return alone;
     }
-    let survivors = Survivors::new(std::iter::once(member).chain(peers).collect());
+    let survivors = Survivors::new(std::iter::once(member).chain(peers.iter().map(|peer| peer.member())).collect());
     if let Some(fork) = survivors.log.fork() {
         let reason = format!(
             "These members have committed different entries at index {}, so none can stand in for another.",
             fork.index
         );
-        return Plan::refused(
-            Refusal::new(RefusalKind::UnsafeForCluster, reason).instead("Run `etcdfsck compare` on them."),
-        );
+        return Plan::refused(Refusal::unsafe_for_cluster(reason).instead("Run `etcdfsck compare` on them."));
     }
-    let Some(identity) = member.log.identity.or_else(|| missing_identity(&survivors)) else { return alone };
-    let consultation = Consultation { case, divergences: divergences(&survivors), survivors, identity };
+    let Some(consultation) = Consultation::new(case, peers, survivors) else { return alone };
     // What its own log can mend is mended from there, which proves every row.
-    let needs_peers =
-        |divergence: &Divergence| case.backend_is_sound() || matches!(divergence.right, Some((_, Support::Majority)));
+    let needs_peers = |divergence: &Divergence| {
+        case.diagnosis.has_sound_backend() || matches!(divergence.right, Some((_, Support::Majority)))
+    };
     if !is_refused && !consultation.own_divergence().is_some_and(needs_peers) {
-        alone.notes.extend(consultation.peers_to_mend());
+        for (position, peer) in (1..).zip(&consultation.peers) {
+            if consultation.is_wrong(position) {
+                alone.note(format!("{} has diverged, and is the one to repair.", peer.name()));
+            }
+        }
         return alone;
     }
-    consultation.plan().unwrap_or_else(|refusal| {
+    consultation.plan(backups).unwrap_or_else(|refusal| {
         let lost = consultation.lost_entries();
         Plan { losses: if lost.is_empty() { alone.losses } else { lost }, ..Plan::refused(refusal) }
     })
 }
 
-fn peers_of<'a>(case: &Case<'a>, plan: &mut Plan<'_>) -> Vec<&'a Member<'a>> {
-    let own = case.member.log.identity;
-    let mut with_logs = case.options.from.iter().filter_map(|peer| Some((peer, peer.log.identity?))).peekable();
-    let cluster_id = own.or(with_logs.peek().map(|(_, identity)| *identity)).map(|identity| identity.cluster_id);
-    let (peers, strangers): (Vec<_>, Vec<_>) =
-        with_logs.partition(|(_, identity)| Some(identity.cluster_id) == cluster_id);
-    plan.notes.extend(strangers.iter().map(|(peer, _)| {
-        format!("{} is a member of another cluster; its log is not used.", shown_path(peer.files.path()))
-    }));
-    // An older copy of this very member would pass for a witness of how far its log went.
-    peers.into_iter().filter(|(_, identity)| Some(*identity) != own).map(|(peer, _)| peer).collect()
-}
-
-/// Only the log says whose directory this is, unless the directories of all the others are here.
-fn missing_identity(survivors: &Survivors<'_>) -> Option<Identity> {
-    let cluster_id = survivors.members.iter().find_map(|member| member.log.identity)?.cluster_id;
-    let membership = survivors.membership_at(survivors.last);
-    let absent =
-        membership.members.keys().filter(|id| survivors.members.iter().all(|member| member.id() != Some(**id)));
-    let [member_id] = absent.copied().collect::<Vec<_>>()[..] else { return None };
-    Some(Identity { member_id, cluster_id })
-}
-
 impl<'a> Consultation<'_, 'a> {
-    fn plan(&self) -> Result<Plan<'a>, Refusal> {
-        let backends = self.backends()?;
+    fn plan(&self, backups: Vec<&'a Source<'a>>) -> Result<Plan<'a>, Refusal> {
+        // `None` is its own backend.
+        let mut donors = Vec::new();
+        if self.case.diagnosis.has_sound_backend() && self.own_divergence().is_none() {
+            donors.push(None);
+        }
+        donors.extend(self.sound_peers()?.into_iter().chain(backups).map(Some));
         let mut obstacle = None;
         for goal in [Goal::own_log, Goal::best_log, Goal::rewound] {
             let Some(goal) = goal(self) else { continue };
-            for &source in &backends {
-                match assemble::plan(self, &goal, source) {
+            for donor in &donors {
+                match assemble::plan(self, &goal, donor.map(Source::member)) {
                     Ok(Some(mut plan)) => {
-                        self.account_for_backend(source, &mut plan);
+                        self.peers.iter().chain(donor).for_each(|source| plan.uses(source.path()));
+                        if let Some(donor) = donor {
+                            self.account_for_backend(&donor.name(), &mut plan);
+                        }
                         return Ok(plan);
                     }
                     Ok(None) => {}
-                    Err(refusal) => drop(obstacle.get_or_insert(refusal)),
+                    Err(refusal) => _ = obstacle.get_or_insert(refusal),
                 }
             }
         }
-        Err(obstacle.unwrap_or_else(|| self.refusal(backends.is_empty())))
+        Err(obstacle.unwrap_or_else(|| self.refusal(donors.is_empty())))
     }
 
-    fn own_divergence(&self) -> Option<&Divergence> {
-        self.divergences.iter().find(|divergence| divergence.suspects(OWN))
-    }
-
-    fn peers_to_mend(&self) -> impl Iterator<Item = String> {
-        let peers = self.survivors.members.iter().enumerate().skip(1);
-        let wrong = peers.filter(|(position, _)| self.is_wrong(*position));
-        wrong.map(|(_, peer)| format!("{} has diverged, and is the one to repair.", shown_path(peer.files.path())))
-    }
-
-    fn is_wrong(&self, position: usize) -> bool {
-        self.divergences.iter().any(|divergence| divergence.right.is_some() && divergence.suspects(position))
-    }
-
-    /// The survivors whose backend will do: its own, and then the newest.
-    fn backends(&self) -> Result<Vec<usize>, Refusal> {
-        let Case { options, arena, .. } = *self.case;
-        let own = (self.case.backend_is_sound() && self.own_divergence().is_none()).then_some(OWN);
-        let peers = self.survivors.members.iter().enumerate().skip(1);
-        let is_fit =
-            |peer: &'a Member<'a>| peer.backend.is_whole() && Case::open(peer, options, arena).backend_is_sound();
-        let mut peers: Vec<_> = peers.filter(|(position, peer)| !self.is_wrong(*position) && is_fit(peer)).collect();
-        peers.sort_by_key(|(_, peer)| std::cmp::Reverse(peer.backend.records.consistent_index));
-        let peers: Vec<_> = peers.into_iter().map(|(position, _)| position).collect();
-        let splits_peers = |divergence: &Divergence| {
-            divergence.sides.iter().all(|side| side.iter().any(|member| peers.contains(member)))
-        };
-        if self.divergences.iter().any(splits_peers) {
+    /// The peers whose backend will do, newest first.
+    fn sound_peers(&self) -> Result<Vec<&'a Source<'a>>, Refusal> {
+        let mut sound = Vec::new();
+        for (position, peer) in (1..).zip(&self.peers) {
+            if !self.is_wrong(position) && peer.member().backend.is_whole() && peer.diagnosis.has_sound_backend() {
+                sound.push((position, *peer));
+            }
+        }
+        let has_sound_peer = |side: &Vec<usize>| sound.iter().any(|(position, _)| side.contains(position));
+        if self.divergences.iter().any(|divergence| divergence.sides.iter().all(has_sound_peer)) {
             let reason = "The peers hold different data, and nothing says which of them is right.";
-            return Err(Refusal::new(RefusalKind::UnsafeForCluster, reason)
+            return Err(Refusal::unsafe_for_cluster(reason)
                 .instead("Run `etcdfsck compare`, and give --from only the side that you trust."));
         }
-        Ok(own.into_iter().chain(peers).collect())
+        sound.sort_by_key(|(_, peer)| std::cmp::Reverse(peer.member().backend.records.consistent_index));
+        Ok(sound.into_iter().map(|(_, peer)| peer).collect())
     }
 
-    fn account_for_backend(&self, source: usize, plan: &mut Plan<'_>) {
-        let Some(donor) =
-            self.survivors.members.get(source).filter(|_| source != OWN).map(|donor| shown_path(donor.files.path()))
-        else {
-            return;
-        };
+    fn account_for_backend(&self, donor: &str, plan: &mut Plan<'_>) {
         let Some(Divergence { difference, right, .. }) = self.own_divergence() else {
             return plan.steps.insert(0, format!("Take the backend of {donor}."));
         };
@@ -158,37 +119,31 @@ impl<'a> Consultation<'_, 'a> {
                 "Take the backend of {donor}{witness}. This one has differed{since}; {keys} will read differently."
             ),
         );
-        if right.is_none() && self.case.backend_is_sound() {
-            plan.losses.push(Loss {
-                keys: difference.keys.iter().map(|key| LostKey { key: key.clone(), falls_back_to: None }).collect(),
-                ..Loss::new(format!("Neither a log nor a majority shows that {donor} is the one that is right. This member's version is lost."))
-            });
+        if right.is_none() && self.case.diagnosis.has_sound_backend() {
+            let message = format!(
+                "Neither a log nor a majority shows that {donor} is the one that is right. This member's version is lost."
+            );
+            let keys = difference.keys.iter().map(|key| LostKey::new(key, None));
+            plan.losses.push(Loss::new(LossKind::DisputedKeys, message).with_keys(keys));
         }
-    }
-
-    /// The voters whose directories are not here.
-    fn absent_voters(&self) -> usize {
-        let is_here = |id: u64| {
-            id == self.identity.member_id || self.survivors.members.iter().any(|member| member.id() == Some(id))
-        };
-        self.survivors.membership_at(self.survivors.last).voters().filter(|id| !is_here(*id)).count()
     }
 
     fn lost_entries(&self) -> Vec<Loss> {
         let describe = |gap: std::ops::RangeInclusive<u64>| {
             let standing = if *gap.end() <= self.survivors.committed { "committed" } else { "possibly committed" };
             let entries = span("entry", "entries", gap.start(), gap.end());
-            Loss::new(format!("No log here holds the {standing} {entries}, and no backend has applied that far."))
+            let message = format!("No log here holds the {standing} {entries}, and no backend has applied that far.");
+            Loss::new(LossKind::Entries, message).with_entries([gap])
         };
         self.survivors.coverage().lost.into_iter().map(describe).collect()
     }
 
     fn refusal(&self, lacks_backend: bool) -> Refusal {
         if self.absent_voters() > 0 {
-            return unsafe_for_cluster(if lacks_backend {
-                "Its backend cannot be recovered whole, and none of the peers given has a sound one."
+            return unsafe_for_voter(if lacks_backend {
+                "Its backend cannot be recovered whole, and no source has one that can take its place."
             } else {
-                "The directories given cannot make up for all that it may have acknowledged."
+                "The sources cannot make up for all that it may have acknowledged."
             });
         }
         let reason = if lacks_backend {
@@ -198,7 +153,7 @@ impl<'a> Consultation<'_, 'a> {
         } else {
             "The cluster cannot go on as it was: some entries are destroyed on every voter."
         };
-        Refusal::new(RefusalKind::Unrepairable, reason)
+        Refusal::unrepairable(reason)
             .instead("Make sure that these are the members' present directories, copied after they stopped.")
             .instead("To accept the loss, run `etcdfsck member solo` on the best of them, and add the others anew.")
     }

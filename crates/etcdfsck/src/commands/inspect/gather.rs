@@ -5,17 +5,16 @@ use std::path::Path;
 
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::named;
+use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_format::schema::{Role, User, bucket};
 use etcdfsck_kube::Encoding;
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Keyspace, State};
-use etcdfsck_source::Kind;
+use etcdfsck_source::{Endpoint, Kind};
 
 use super::facts::*;
 use crate::documents::members::ListedMember;
-use crate::live::Snapshot;
 use crate::look::fields::{Access, AlarmKind};
-use crate::look::view::{View, join, missing_from_log};
 
 /// `revision` is the one to hash at; 0 for the current one.
 pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a View<'a>) -> Inspection<'a> {
@@ -161,11 +160,11 @@ impl<'a> RoleFacts<'a> {
 
 impl Inspection<'_> {
     /// Adds what a running member tells and its backend does not.
-    pub fn add_live(&mut self, Snapshot { status, members, .. }: &Snapshot) {
+    pub fn add_live(&mut self, endpoint: &Endpoint) {
         self.kind = Kind::Endpoint;
-        self.cluster_id = Some(Hex(status.cluster_id));
-        self.member_id = Some(Hex(status.member_id));
-        self.assumed_version.clone_from(&status.version);
-        self.members = members.iter().map(ListedMember::of).collect();
+        self.cluster_id = Some(Hex(endpoint.cluster_id));
+        self.member_id = Some(Hex(endpoint.member_id));
+        self.assumed_version.clone_from(&endpoint.version);
+        self.members = endpoint.members.iter().map(ListedMember::of).collect();
     }
 }

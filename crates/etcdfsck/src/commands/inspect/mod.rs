@@ -5,14 +5,14 @@ mod gather;
 mod page;
 mod text;
 
-use etcdfsck_model::Member;
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::view::View;
+use etcdfsck_format::mvcc::KeyRange;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
-use crate::live;
 use crate::look::listing::report_missing;
-use crate::look::view::View;
 use crate::look::{At, Subject};
 use crate::output::{Format, Output, with_progress};
 
@@ -40,15 +40,16 @@ pub enum Document<'a> {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let input = args.subject.open()?;
-    let member = with_progress(|| Member::read(input.files()));
+    let files = args.subject.open()?;
+    let diagnosis = with_progress(|| Diagnosis::of(&files));
+    let member = &diagnosis.member;
     if let Some(id) = args.page {
-        return page::show(&member, id, out);
+        return page::show(member, id, out);
     }
-    let view = View::of(&member);
-    let mut inspection = gather::inspect(&args.subject.input.path, args.at.rev, &member, &view);
-    if let live::Input::Running(snapshot) = &input {
-        inspection.add_live(snapshot);
+    let view = View::of(&diagnosis, KeyRange::ALL);
+    let mut inspection = gather::inspect(&files.name, args.at.rev, member, &view);
+    if let Some(endpoint) = &files.endpoint {
+        inspection.add_live(endpoint);
     }
     match out.format {
         Format::Json => out.json(&Document::Member(&inspection))?,

@@ -2,25 +2,24 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
-use etcdfsck_check::words::shell_path;
-use etcdfsck_model::Member;
+use anyhow::ensure;
+use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_repair::membership::{self, AddressMap, Edit, Planned, Rename, SavedPlan};
-use etcdfsck_repair::salvage::Arena;
-use etcdfsck_repair::{NOT_DAMAGE, Refusal, RefusalKind};
-use etcdfsck_source::Files;
+use etcdfsck_repair::{Workspace, with_uncut_log};
 
 use crate::commands::Exit;
+use crate::documents::fix::OwnFields;
 use crate::failure::Failure;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
+use crate::{input, live};
 
 #[derive(clap::Args)]
 pub struct Common {
     /// The data directory
     dir: PathBuf,
 
-    /// Another member's data directory, or an archive of it; only read (repeatable)
+    /// Another member's data directory, an archive of it, or a backup; only read (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
@@ -33,6 +32,10 @@ pub struct Common {
     plan: Option<PathBuf>,
 
     #[command(flatten)]
+    live: live::Flags,
+
+    // Ends the heading of the flags above, for the command's own too.
+    #[command(flatten, next_help_heading = None::<&str>)]
     fix: FixArgs,
 }
 
@@ -114,38 +117,17 @@ fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyho
             Failure::usage("this plan was saved with other arguments; give it alone")
         );
     }
-    let Some(mut session) = fix::begin(edit.command(), &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let files = session.layout().open()?;
-    let peer_files = args.from.iter().map(|path| Files::open(path, None)).collect::<Result<Vec<_>, _>>()?;
-    let (mut member, peers) =
-        with_progress(|| (Member::read(&files), Vec::from_iter(peer_files.iter().map(Member::read))));
-    let arena = Arena::default();
-    member.is_last_survivor = matches!(edit, Edit::Solo { .. });
-    let Planned { mut plan, saved } = with_progress(|| match &followed {
-        Some(followed) => membership::follow(&member, followed),
-        None => membership::plan(&member, &edit, &peers, &arena),
-    });
-
-    match (&saved, &args.save_plan) {
-        (Some(saved), Some(path)) => {
-            saved.save(path).context("cannot save the plan")?;
-            plan.note(format!(
-                "Saved. On each host:  etcdfsck {} DIR --plan {} --apply",
-                edit.command(),
-                shell_path(path)
-            ));
-        }
-        (Some(saved), None) if saved.involves_other_hosts() && followed.is_none() => {
-            let refusal = Refusal::new(
-                RefusalKind::UnsafeForCluster,
-                "Every survivor must get exactly these entries and this term.",
-            );
-            plan.refusal =
-                Some(refusal.instead("Add --save-plan FILE, and apply that file on each survivor with --plan."));
-        }
-        _ => {}
-    }
-    session.json.fingerprint = Some(saved.map(|saved| saved.fingerprint));
-    session.tolerated = NOT_DAMAGE.into();
-    session.finish(plan, out)
+    let Some(session) = fix::begin(edit.command(), &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
+    let sources = input::open_sources(&args.from, &args.live)?;
+    let files = with_uncut_log(session.open()?);
+    let options =
+        Options { sources: &sources, is_last_survivor: matches!(edit, Edit::Solo { .. }), ..Options::default() };
+    let diagnosis = with_progress(|| Diagnosis::new(&files, &options));
+    let workspace = Workspace::new(&files);
+    let Planned { plan, saved } = with_progress(|| match &followed {
+        Some(followed) => Ok(membership::follow(&diagnosis, followed)),
+        None => membership::plan(&diagnosis, &edit, &workspace, args.save_plan.as_deref()),
+    })?;
+    let own = OwnFields { fingerprint: Some(saved.map(|saved| saved.fingerprint)), ..OwnFields::default() };
+    fix::finish(session, plan, &own, &args.fix, out)
 }

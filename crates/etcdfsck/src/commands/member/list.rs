@@ -6,15 +6,18 @@ use std::path::PathBuf;
 
 use anstyle::AnsiColor;
 use clap::builder::NonEmptyStringValueParser;
-use etcdfsck_check::cluster::{MembershipCopy, Mentions, Source, find_address, fingerprint, membership_copies};
-use etcdfsck_check::words::{count, defuse, escape, shell_path};
-use etcdfsck_check::{Findings, Hex, passes};
+use etcdfsck_check::catalogue::Concern;
+use etcdfsck_check::cluster::{
+    MembershipCopy, Mentions, Source, find_address, fingerprint, listing_obstacle, membership_copies,
+};
+use etcdfsck_check::words::{count, defuse, escape};
+use etcdfsck_check::{Advice, Diagnosis, Finding, Findings, Hex, Options};
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_model::{Member, Version};
-use etcdfsck_source::Files;
 
 use crate::commands::Exit;
 use crate::documents::members::{Document, ListedCopy, ListedMember};
+use crate::input::Input;
 use crate::output::{Format, Output, with_progress};
 use crate::render;
 
@@ -40,53 +43,48 @@ pub struct Args {
 struct Listing<'a> {
     args: &'a Args,
     member: &'a Member<'a>,
+    version: Version,
     /// As this etcd sees it after its start.
     membership: Membership,
     copies: Vec<MembershipCopy>,
     findings: Findings,
     mentions: Option<Mentions>,
+    obstacle: Option<&'static str>,
+    advice: Option<Advice>,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let files = Files::open(&args.path, args.wal_dir.as_deref())?;
-    let mut member = with_progress(|| Member::read(&files));
-    let (version, mut findings) = (args.etcd_version.unwrap_or(member.version), Findings::default());
-    passes::membership::check(&member, version, &mut findings);
-    let mentions = args.find_address.as_ref().map(|address| find_address(&member, address));
-    member.version = version;
-    let (membership, copies) = (member.membership(), membership_copies(&member));
-    let listing = Listing { args, member: &member, membership, copies, findings, mentions };
+    let files = Input::new(&args.path, args.wal_dir.as_deref()).open_stored()?;
+    let diagnosis =
+        with_progress(|| Diagnosis::new(&files, &Options { version: args.etcd_version, ..Options::default() }));
+    let Diagnosis { member, version, report, .. } = &diagnosis;
+    let is_about_members = |finding: &&Finding| matches!(finding.concern(), Concern::Identity | Concern::Membership);
+    let findings: Findings = report.findings.iter().filter(is_about_members).cloned().collect();
+    let obstacle = listing_obstacle(&diagnosis, args.find_address.is_some());
+    let listing = Listing {
+        args,
+        member,
+        version: *version,
+        membership: member.membership_under(*version),
+        copies: membership_copies(member, *version),
+        mentions: args.find_address.as_ref().map(|address| find_address(member, address)),
+        advice: if obstacle.is_some() {
+            Some(Advice::Run(report.subject.check()))
+        } else {
+            report.subject.advise(&findings)
+        },
+        findings,
+        obstacle,
+    };
     match out.format {
         Format::Json => out.json(&listing.document())?,
         _ => listing.show(out)?,
     }
-    Ok(if listing.obstacle().is_some() { Exit::Problem } else { Exit::Fine })
+    Ok(if listing.obstacle.is_some() { Exit::Problem } else { Exit::Fine })
 }
 
 impl Listing<'_> {
-    /// Why the listing may be incomplete.
-    fn obstacle(&self) -> Option<&'static str> {
-        let Member { backend, files, log, .. } = self.member;
-        let has_backend = self.member.version.has_backend() && files.db.is_some();
-        if self.membership.members.is_empty() {
-            Some("No copy of the membership can be read.")
-        } else if files.container_damage().is_some() {
-            Some("The archive is damaged, so a copy may be missing.")
-        } else if has_backend && !backend.has_all_records() {
-            Some("The backend is damaged, so its copy may be incomplete.")
-        } else if has_backend && self.mentions.is_some() && !backend.is_whole() {
-            Some("The backend is damaged, so some keys were not searched.")
-        } else if !log.scans.is_empty()
-            && !self.member.cluster_is_certain
-            && !self.member.version.trusts_backend_membership()
-        {
-            Some("The log does not lead from a snapshot to its end, so its copy is missing.")
-        } else {
-            None
-        }
-    }
-
     fn fingerprint(&self) -> Option<String> {
         self.member.log.identity.map(|identity| fingerprint(identity.cluster_id, &self.membership))
     }
@@ -96,13 +94,14 @@ impl Listing<'_> {
             path: self.args.path.to_string_lossy().into_owned(),
             member_id: self.member.id().map(Hex),
             cluster_id: self.member.log.identity.map(|identity| Hex(identity.cluster_id)),
-            assumed_version: self.member.version.to_string(),
+            assumed_version: self.version.to_string(),
             fingerprint: self.fingerprint(),
             members: ListedMember::all_of(&self.membership),
             copies: self.copies.iter().map(ListedCopy::of).collect(),
             findings: &self.findings,
             mentions: self.mentions.as_ref(),
-            missing: Vec::from_iter(self.obstacle()),
+            next: self.advice.iter().flat_map(Advice::commands).collect(),
+            missing: Vec::from_iter(self.obstacle),
         }
     }
 
@@ -126,13 +125,12 @@ impl Listing<'_> {
         if let Some((address, mentions)) = self.args.find_address.as_ref().zip(self.mentions.as_ref()) {
             show_mentions(out, address, mentions)?;
         }
-        if let Some(obstacle) = self.obstacle() {
-            let obstacle = out.paint(AnsiColor::Red.on_default().bold(), obstacle);
-            writeln!(out, "\n{obstacle}\nNext:  etcdfsck check {}", shell_path(&self.args.path))?;
-        } else if let Some(finding) = self.findings.first() {
-            writeln!(out, "\nNext: {}", finding.next_step)?;
+        if let Some(obstacle) = self.obstacle {
+            writeln!(out, "\n{}", out.paint(AnsiColor::Red.on_default().bold(), obstacle))?;
+        } else if self.advice.is_some() {
+            writeln!(out)?;
         }
-        Ok(())
+        render::advice(out, self.advice.as_ref())
     }
 
     fn rows(&self) -> Vec<Vec<String>> {
@@ -155,7 +153,7 @@ impl Listing<'_> {
     fn show_trust(&self, out: &mut Output) -> io::Result<()> {
         let source =
             |gives: fn(&MembershipCopy) -> bool| self.copies.iter().find(|copy| gives(copy)).map(|copy| copy.source);
-        let (major, minor) = self.member.version.series();
+        let (major, minor) = self.version.series();
         match (source(|copy| copy.gives_members), source(|copy| copy.gives_quorum)) {
             (Some(members), Some(quorum)) if members != quorum => {
                 writeln!(out, "etcd {major}.{minor} takes its members from the backend, and its quorum from the log.")

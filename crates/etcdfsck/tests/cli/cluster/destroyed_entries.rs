@@ -5,9 +5,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use etcdfsck_model::Member;
-use etcdfsck_repair::salvage::{self, Arena, Options};
-use etcdfsck_repair::{Change, Place, Plan};
+use etcdfsck_check::{Diagnosis, Options};
+use etcdfsck_repair::{Change, Place, Plan, Workspace, repair};
 use etcdfsck_source::Files;
 use etcdfsck_testkit::damage::survey_log;
 use etcdfsck_testkit::{Cluster, Result, Series, files, for_each_case, scratch, sweep_size};
@@ -94,17 +93,18 @@ impl Experiment {
 
     /// Plans each member's repair from the two damaged others, and reads back the files that the plan would write.
     fn is_recovered_offline(&self, trial: Trial) -> Result<bool> {
-        let all: Vec<Files> =
+        let mut all: Vec<Files> =
             (0..3).map(|member| Files::open(&trial.dir(&self.root, member), None)).collect::<Result<_, _>>()?;
-        let mut members: Vec<_> = all.iter().map(Member::read).collect();
         let mut recovered = 0;
         for _ in 0..3 {
-            members.rotate_left(1);
-            let (own, arena) = (&members[0], Arena::default());
-            let plan = salvage::plan(own, Options { from: &members[1..], ..Options::default() }, &arena);
+            all.rotate_left(1);
+            let diagnosis = Diagnosis::new(&all[0], &Options { sources: &all[1..], ..Options::default() });
+            let (own, workspace) = (&diagnosis.member, Workspace::new(&all[0]));
+            let plan = repair::plan(&diagnosis, repair::Order::default(), &workspace);
             if plan.refusal.is_some() || !plan.losses.is_empty() {
                 let mut lost = self.indexes.iter().enumerate().filter(|(entry, _)| trial.lost() >> entry & 1 == 1);
-                let is_named = |index: u64| plan.losses.iter().any(|loss| names_entry(&loss.message, index));
+                let ranges = || plan.losses.iter().flat_map(|loss| &loss.entries);
+                let is_named = |index: u64| ranges().any(|range| (range.first..=range.last).contains(&index));
                 assert!(plan.refusal.is_some() && trial.lost() != 0, "{trial:?}: {:?} {:?}", plan.refusal, plan.losses);
                 assert!(lost.all(|(_, index)| is_named(*index)), "{trial:?}: {:?}", plan.losses);
                 continue;
@@ -112,15 +112,13 @@ impl Experiment {
             let result = scratch()?;
             carry_out(plan, &own.files.root, result.path())?;
             let files = Files::open(result.path(), None)?;
-            let (report, _) = etcdfsck_check::check_and(&files, &Default::default(), |mended| {
-                let keys = mended.served().keys;
-                let values = self
-                    .written
-                    .iter()
-                    .all(|(key, value)| keys.get(key.as_bytes()).is_some_and(|row| row.value == value.as_bytes()));
-                assert!(values && keys.revision() == 9, "{trial:?}");
-                assert_eq!((mended.log.identity, mended.log.state), (own.log.identity, own.log.state), "{trial:?}");
-            });
+            let Diagnosis { member: mended, report, .. } = Diagnosis::of(&files);
+            let keys = mended.served().keys;
+            let holds = |(key, value): (&String, &String)| {
+                keys.get(key.as_bytes()).is_some_and(|row| row.value == value.as_bytes())
+            };
+            assert!(self.written.iter().all(holds) && keys.revision() == 9, "{trial:?}");
+            assert_eq!((mended.log.identity, mended.log.state), (own.log.identity, own.log.state), "{trial:?}");
             assert!(!report.findings.has_errors(), "{trial:?}: {:?}", report.findings);
             recovered += 1;
         }
@@ -151,12 +149,6 @@ impl Experiment {
         self.cluster.kill_all();
         Ok(())
     }
-}
-
-/// Whether a sentence with "entry 4" or "entries 4 to 9" includes this one.
-fn names_entry(message: &str, index: u64) -> bool {
-    let numbers: Vec<u64> = message.split([' ', ',']).filter_map(|word| word.parse().ok()).collect();
-    numbers.first().is_some_and(|first| *first <= index) && numbers.last().is_some_and(|last| index <= *last)
 }
 
 /// The writer's effect without its syncs and its undo record, which 24,576 runs could not afford.

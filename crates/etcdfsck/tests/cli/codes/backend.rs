@@ -37,6 +37,7 @@ pub const ROWS: &[Row] = &[
     row("db-state-differs", || check_edited(bucket::ALARM, add_an_alarm_that_was_never_raised)),
     row("replay-undecided", purged_log_with_scattered_leaves_lost),
     row("copy-differs", old_value_that_differs_from_the_backup),
+    row("copy-damaged", backup_with_a_flipped_bit_as_source),
     row("copy-unrelated", backup_of_another_cluster),
     row("lease-missing", || check_edited(bucket::LEASE, Bucket::clear)),
     row("alarm-active", || check_after(forge::commit_alarm)),
@@ -135,4 +136,10 @@ fn check_backup(change: fn(&Path, u64) -> Result<()>) -> Result<Run> {
 fn a_backend_that_is_only_written_anew_raises_nothing() -> Result<()> {
     assert_no_findings(&check_edited(bucket::KEY, |_| {})?);
     Ok(())
+}
+
+fn backup_with_a_flipped_bit_as_source() -> Result<Run> {
+    let fixture = Fixture::whole_log(SERIES)?;
+    files::flip_bit(&fixture.backup, fs::metadata(&fixture.backup)?.len() - 1, 0)?;
+    Ok(etcdfsck_json!("check", fixture.data_dir, "--from", fixture.backup))
 }

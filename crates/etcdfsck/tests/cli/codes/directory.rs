@@ -32,6 +32,7 @@ pub const ROWS: &[Row] = &[
     row("version-skipped", || check_for(&Fixture::one_of_three(Series::V3_4)?.data_dir, "3.6")),
     row("v2-content", || check_for(fixtures::unpack("corpus/v34-v2-auth.tar.xz")?.path(), "3.6")),
     row("downgrade-enabled", || check_edited(bucket::CLUSTER, enable_a_downgrade)),
+    row("v2-unknown", || Ok(etcdfsck_json!("check", Fixture::whole_log(SERIES)?.backup, "--etcd-version", "3.6"))),
     row("start-fails", || check_after(forge::drop_hard_states)),
 ];
 

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use etcdfsck_testkit::damage::{Bucket, edit_bucket, survey_backend};
-use etcdfsck_testkit::fixtures::Fixture;
+use etcdfsck_testkit::damage::{Bucket, StoredRow, edit_bucket, survey_backend};
+use etcdfsck_testkit::fixtures::{Fixture, unpack};
 use etcdfsck_testkit::{Damage, Result, Series, files};
+use tempfile::TempDir;
 
 use crate::etcdfsck_json;
 use crate::run::Run;
@@ -33,10 +34,32 @@ pub fn suffer(dir: &Path, damage: Damage) -> Result<()> {
 
 /// Flips a bit in a live value whose put a purged log no longer has.
 pub fn flip_an_old_value(dir: &Path) -> Result<()> {
-    let db = files::db(dir);
-    let rows = survey_backend(&db)?.rows;
-    let row = rows.iter().find(|row| row.key == b"/early/0").context("the recording lacks its first key")?;
-    files::flip_bit(&db, row.value_bytes.start, 0)
+    flip_an_old_value_in(&files::db(dir))
+}
+
+pub fn flip_an_old_value_in(db: &Path) -> Result<()> {
+    files::flip_bit(db, old_row(db)?.value_bytes.start, 0)
+}
+
+/// The row of `/early/0`, which every recording begins with.
+pub fn old_row(db: &Path) -> Result<StoredRow> {
+    survey_backend(db)?.rows.into_iter().find(|row| row.key == b"/early/0").context("the recording lacks its first key")
+}
+
+/// Unpacks one of `testdata/incidents`.
+pub fn incident(name: &str) -> Result<TempDir> {
+    unpack(&format!("incidents/{name}.tar.xz"))
+}
+
+/// A tar file with the fixture's data directory and its backup at these places.
+pub fn archive_of(fixture: &Fixture, data_dir: &str, backup: &str) -> Result<PathBuf> {
+    let (tree, archive) = (fixture.beside("tree"), fixture.beside("node.tar"));
+    for (from, to) in [(&fixture.data_dir, tree.join(data_dir)), (&fixture.backup, tree.join(backup))] {
+        std::fs::create_dir_all(to.parent().context("no parent")?)?;
+        files::sparse_copy(from, &to)?;
+    }
+    std::fs::write(&archive, crate::backups::pack::tar(&tree, "."))?;
+    Ok(archive)
 }
 
 /// The directories of the three members of a recorded cluster.

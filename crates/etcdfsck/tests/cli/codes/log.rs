@@ -21,6 +21,9 @@ pub const ROWS: &[Row] = &[
     row("wal-raft-rule", || check_after(forge::append_earlier_term)),
     row("wal-entries-lost", || check_damaged(Damage::WalLostTail)),
     row("wal-entry-undecodable", || check_after(|dir| forge::commit(dir, &[0xff; 16]))),
+    row("wal-entries-cut", || {
+        Ok(crate::etcdfsck_json!("check", super::inputs::incident("log-cut-by-etcd")?.path().join("a")))
+    }),
     row("snap-damaged", || check_damaged(Damage::SnapFlip)),
     row("snap-missing", || check_damaged(Damage::SnapMissing)),
     row("snap-unconfirmed", log_that_ends_before_its_snapshot),

@@ -7,7 +7,7 @@ mod backend;
 mod cluster;
 mod config;
 mod directory;
-mod inputs;
+pub mod inputs;
 mod log;
 mod migration;
 mod store;

@@ -22,6 +22,7 @@ pub const ROWS: &[Row] = &[
     row("container-truncated", || check_gzip(|gzip| gzip.truncate(gzip.len() / 2))),
     row("container-corrupt", || check_gzip(flip_the_gzip_checksum)),
     row("container-entry-skipped", archive_with_a_link),
+    row("container-holds-more", archive_with_backups_below_its_member),
     row("backup-unrecognisable", || audit_after(|job| job.write("etcd-last.db", "No space left on device"))),
     row("backup-unreadable", backup_that_unpacks_past_the_limit),
     row("backup-missing", || audit_after(|job| job.write(&format!("{MANAGED_BACKUP}/_etcd_backup.meta"), META))),
@@ -187,4 +188,10 @@ fn unchanged_stores_raise_nothing() -> Result<()> {
     assert_no_findings(&audit_gardener(1, |_| {})?);
     assert_no_findings(&audit_managed(|_| Ok(()))?);
     Ok(())
+}
+
+fn archive_with_backups_below_its_member() -> Result<Run> {
+    let fixture = Fixture::whole_log(SERIES)?;
+    let archive = super::inputs::archive_of(&fixture, "db/etcd", "db/snapshots/nightly")?;
+    Ok(etcdfsck_json!("check", archive))
 }

@@ -1,5 +1,5 @@
 //! The quick tier: tests of every directory in `testdata`, sound and damaged, that need no server and no network.
 
-mod cases;
+pub mod cases;
 mod projection;
 mod snapshots;

@@ -52,6 +52,7 @@ const CHECK_TARGET: &[Field] = &[
     ),
     Object("coverage", &[Plain("live_values"), Plain("verified"), Plain("unverified")]),
     Grouped("findings", FINDING),
+    Plain("next"),
 ];
 
 const FINDING: &[Field] = &[
@@ -81,6 +82,8 @@ pub const PLAN: &[Field] = &[
     Plain("refusal"),
     Count("steps"),
     Count("safe_steps"),
+    Plain("next"),
+    Each("sources", &[Plain("path"), Plain("used")]),
     Each("losses", LOSS),
     Plain("fingerprint"),
     Plain("applied"),
@@ -91,6 +94,8 @@ pub const PLAN: &[Field] = &[
 ];
 
 const LOSS: &[Field] = &[
+    Plain("kind"),
+    Each("entries", &[Plain("first"), Plain("last")]),
     Digested("keys", &[Plain("key"), Plain("key_base64"), Plain("falls_back_to_revision")]),
     Each("revisions", &[Plain("first"), Plain("last")]),
 ];

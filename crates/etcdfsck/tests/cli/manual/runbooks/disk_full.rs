@@ -27,7 +27,7 @@ fn alone_with_stray_copies(book: &Runbook) -> Result<()> {
     strays.iter().try_for_each(|stray| files::sparse_copy(&data.join("member"), stray))?;
     let left = || strays.iter().filter(|stray| stray.exists()).count();
 
-    scene.run(1, "etcdfsck check /var/lib/etcd")?.exits(0).says(&format!(" {}`", data.display()));
+    scene.run(1, "etcdfsck check /var/lib/etcd")?.exits(0).says(&format!("etcdfsck prune {}", data.display()));
     book.step(scene, "1")?.exits(0).says_quoted("strays").says_quoted("history").says_quoted("live data");
     book.step(scene, "2")?.exits(0);
     assert_eq!(left(), 2);

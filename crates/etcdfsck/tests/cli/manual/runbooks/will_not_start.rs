@@ -58,7 +58,8 @@ fn a_wrong_setting(book: &Runbook) -> Result<()> {
 
     fs::remove_dir_all(scene.path(1, "/var/lib/etcd/member"))?;
     book.step(scene, "2")?.exits(1).says_quoted("dir-empty");
-    book.step(scene, "3")?.exits(0).says_quoted("There is no member here");
+    book.step(scene, "3")?.exits(1).says_quoted("There is no member here");
+    scene.run(1, "etcdfsck repair /var/lib/etcd --allow-empty")?.exits(0);
     scene.run(1, "etcdfsck repair /etc/etcd/etcd.conf")?.exits(2).says("`etcdfsck restore`");
     Ok(())
 }

@@ -2,48 +2,48 @@
 
 use std::ops::RangeInclusive;
 
-use etcdfsck_check::passes::log::{End, end_of};
-use etcdfsck_check::words::{count, span};
-use etcdfsck_format::mvcc::Revision;
-use etcdfsck_model::Member;
-use etcdfsck_model::log::{Fault, Scan};
-use etcdfsck_model::replay::{Origin, State};
+use etcdfsck_format::mvcc::{KeyRange, Revision};
+use etcdfsck_model::log::Fault;
+use etcdfsck_model::replay::State;
+use etcdfsck_model::{End, Member, Recoverable};
 use etcdfsck_source::Kind;
+
+use crate::catalogue::Concern;
+use crate::words::{count, span};
+use crate::{Diagnosis, Finding};
 
 /// Holes beyond this many are summed up in one sentence.
 const HOLES_NAMED: usize = 5;
 
 pub struct View<'a> {
     member: &'a Member<'a>,
-    /// What etcd would serve after a restart; for a damaged backend, with the lost rows taken from the log.
+    /// As in [`Recoverable`].
     pub state: State<'a>,
-    /// The stretches of history that neither the backend nor the log holds.
     holes: Vec<RangeInclusive<Revision>>,
-    /// Whether the state owes nothing to the backend.
     is_from_log: bool,
+    /// The damage that can make what is shown wrong, rather than incomplete.
+    doubts: Vec<&'a Finding>,
 }
 
 impl<'a> View<'a> {
-    pub fn of(member: &'a Member<'a>) -> Self {
-        let backend = &member.backend;
-        let has_backend = member.version.has_backend() && !matches!(member.files.kind, Kind::Proxy | Kind::Empty);
-        let mut holes = if has_backend { backend.holes() } else { Vec::new() };
-        let replay = (!holes.is_empty() || !backend.has_all_records()).then(|| member.replay());
-        let reaches_backend = |state: &State<'_>| state.index >= backend.records.consistent_index.max(1);
-        let Some(replay) = replay.filter(|replay| reaches_backend(&replay.state) && replay.beyond.is_empty()) else {
-            return Self { member, state: member.served(), holes, is_from_log: false };
+    /// `shown` are the keys that will be looked at.
+    pub fn of(diagnosis: &'a Diagnosis<'a>, shown: KeyRange<'_>) -> Self {
+        let member = &diagnosis.member;
+        let Recoverable { state, holes, is_from_log } = member.recoverable();
+        let may_be_shown = |finding: &Finding| {
+            let keys = &finding.evidence.keys;
+            keys.is_empty() || finding.repeats > 0 || keys.iter().any(|key| shown.contains(&key.0))
         };
-        let exact_after = match replay.origin {
-            Origin::Beginning => -1,
-            Origin::Anchor { revision, .. } => revision,
+        let casts_doubt = |finding: &&Finding| match finding.concern() {
+            Concern::Seal => true,
+            // An index beyond the log changes no row, and is told as the end of the log.
+            Concern::Rows => {
+                member.backend.is_whole() && member.log_end() != End::IndexTooHigh && may_be_shown(finding)
+            }
+            _ => false,
         };
-        holes.retain(|hole| hole.start().main <= exact_after);
-        let mut state = replay.state;
-        let last = member.last_to_apply().min(member.log.reach_from(state.index));
-        for logged in member.log.entries(state.index.saturating_add(1)..=last) {
-            state.apply(&logged);
-        }
-        Self { member, state, holes, is_from_log: replay.origin == Origin::Beginning }
+        let doubts = diagnosis.findings().iter().filter(|finding| finding.is_error()).filter(casts_doubt);
+        Self { member, state, holes, is_from_log, doubts: doubts.take(HOLES_NAMED).collect() }
     }
 
     /// The revision to read at, or why etcd would refuse it. 0 is the current one.
@@ -74,6 +74,7 @@ impl<'a> View<'a> {
             missing.extend(self.unapplied().into_iter().chain(self.missing_records()));
         }
         missing.extend(container_damage(self.member));
+        missing.extend(self.doubts.iter().map(|finding| format!("{} ({})", finding.message, finding.code.name)));
         missing
     }
 
@@ -127,19 +128,31 @@ impl<'a> View<'a> {
     }
 }
 
+/// Why a count of the stored rows may be wrong.
+pub fn hidden_rows(diagnosis: &Diagnosis<'_>) -> Option<String> {
+    let hides_rows = |finding: &&Finding| match finding.concern() {
+        Concern::Pages => !diagnosis.member.backend.is_whole(),
+        Concern::Files => diagnosis.member.files.kind != Kind::Empty,
+        concern => concern == Concern::Seal,
+    };
+    let finding = diagnosis.findings().iter().filter(|finding| finding.is_error()).find(hides_rows)?;
+    Some(format!("damage hides some of the rows: {} ({})", finding.message, finding.code.name))
+}
+
 /// A write that a crash cut short was never acknowledged, so nothing is missing for it.
-pub fn is_torn_tail(member: &Member<'_>, scan: &Scan<'_>, fault: &Fault) -> bool {
-    let is_last = member.log.scans.last().is_some_and(|last| std::ptr::eq(last.segment, scan.segment));
-    is_last && fault.resumes.is_none() && matches!(end_of(member, None), End::Torn { .. })
+pub fn is_torn_tail(member: &Member<'_>, fault: &Fault) -> bool {
+    let End::Torn { segment, offset } = member.log_end() else { return false };
+    let mut faults = member.log.scans.get(segment).into_iter().flat_map(|scan| scan.faults());
+    faults.any(|(at, other)| at >= offset && std::ptr::eq(other, fault))
 }
 
 fn lost_tail(member: &Member<'_>) -> Option<String> {
+    if member.log_end() != End::Lost {
+        return None;
+    }
     let scan = member.log.scans.last()?;
-    let (offset, fault) =
-        scan.faults().last().filter(|(_, fault)| fault.resumes.is_none() && fault.mended.is_none())?;
-    let name = scan.segment.blob.name();
-    (!is_torn_tail(member, scan, fault))
-        .then(|| format!("{name} cannot be read from byte {offset} on; later writes may be lost"))
+    let (offset, _) = scan.faults().last().filter(|(_, fault)| fault.resumes.is_none() && fault.mended.is_none())?;
+    Some(format!("{} cannot be read from byte {offset} on; later writes may be lost", scan.segment.blob.name()))
 }
 
 /// Why the log does not show everything that it once held. Purged segments are not missed.

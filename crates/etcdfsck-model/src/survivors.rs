@@ -4,16 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use etcdfsck_model::Member;
-use etcdfsck_model::cluster::{Cluster, Membership};
-use etcdfsck_model::log::{EntryId, JointLog};
-
-use super::{LogEnd, effective_cluster};
-use crate::words::{count, span};
+use crate::cluster::{Cluster, Membership};
+use crate::log::{EntryId, JointLog};
+use crate::{Member, Reach};
 
 pub struct Survivors<'a> {
     pub members: Vec<&'a Member<'a>>,
-    pub ends: Vec<LogEnd>,
+    pub ends: Vec<Reach>,
     /// The member whose log would win an election; the first of equals.
     pub longest: usize,
     /// The history up to the end of that log, from whichever copies survive.
@@ -38,7 +35,7 @@ impl<'a> Survivors<'a> {
     pub fn new(members: Vec<&'a Member<'a>>) -> Self {
         let logs: Vec<_> = members.iter().map(|member| &member.log).collect();
         let committed_log = JointLog::new(&logs, None);
-        let ends: Vec<_> = members.iter().map(|member| LogEnd::of(member, &committed_log)).collect();
+        let ends: Vec<_> = members.iter().map(|member| Reach::of(member, &committed_log)).collect();
         let best = ends.iter().enumerate().max_by_key(|(position, end)| (end.last, Reverse(*position)));
         let (longest, tip) = best.map(|(position, end)| (position, end.last)).unwrap_or_default();
         let committed = members.iter().map(|member| member.committed()).max().unwrap_or(0);
@@ -76,7 +73,7 @@ impl<'a> Survivors<'a> {
 
     /// The members as `member` would see them once it had every entry up to `index`.
     pub fn membership_of(&self, member: &Member<'_>, index: u64) -> Membership {
-        let effective = effective_cluster(member, member.committed(), &member.backend_membership());
+        let effective = member.counted_at(member.committed(), &member.backend_membership());
         let known = effective.map_or_else(|| member.membership(), |cluster| cluster.membership);
         self.advance(Cluster::from_membership(member.committed(), known), index).membership
     }
@@ -113,20 +110,5 @@ impl Coverage {
 
     pub fn is_complete(&self) -> bool {
         self.overlaps_every_majority() && self.lost.is_empty()
-    }
-
-    /// One sentence without its full stop.
-    pub fn describe(&self) -> String {
-        let Self { voters, intact, needed, lost } = self;
-        let logs = format!("intact logs of {intact} of {} are here", count(*voters, "voter"));
-        match lost.first() {
-            Some(gap) => format!(
-                "Acknowledged writes may be lost: no copy is left of {}{}",
-                span("entry", "entries", gap.start(), gap.end()),
-                if lost.len() > 1 { " and further ones" } else { "" }
-            ),
-            None if self.is_complete() => format!("No acknowledged write can be missing: {logs}"),
-            None => format!("Acknowledged writes could be missing: {logs}, and it takes {needed} to be sure"),
-        }
     }
 }

@@ -1,10 +1,9 @@
 //! Whether a log still ends where it ended when etcd stopped. If not, its member may have forgotten a promise.
 
 use etcdfsck_format::wal::LENGTH_WORD;
-use etcdfsck_model::Member;
-use etcdfsck_model::log::{EntryId, Event, Fault, JointLog};
 
-use crate::passes::log::{End, end_of};
+use super::{End, Member};
+use crate::log::{EntryId, Event, Fault, JointLog};
 
 /// No frame that holds a client's write is smaller. A hard state's is.
 const SMALLEST_WRITE: usize = 48;
@@ -13,15 +12,16 @@ const FRAME_OVER_ROW: usize = 32;
 /// An entry's frame exceeds its data by at least this much.
 const FRAME_OVER_DATA: usize = 24;
 
+/// How far one of several members has come.
 #[derive(Clone, Copy, Debug)]
-pub struct LogEnd {
+pub struct Reach {
     /// The last entry that the member is known to have had, whether or not it can still be read.
     pub last: EntryId,
     /// It acknowledged no later entry, and its term and vote are the last that it stored.
     pub is_certain: bool,
 }
 
-impl LogEnd {
+impl Reach {
     /// `committed` holds whatever any log knows to be committed.
     pub fn of(member: &Member<'_>, committed: &JointLog<'_>) -> Self {
         let log = &member.log;
@@ -31,12 +31,9 @@ impl LogEnd {
         let term = if index > readable { committed.term_at(index).unwrap_or(own_term) } else { own_term };
 
         let newest_entry = log.entries(0..=u64::MAX).next_back().and_then(|logged| log.place_of(logged.index));
-        let newest_state = log.scans.iter().enumerate().rev().find_map(|(segment, scan)| {
-            let state = scan.events.iter().rfind(|(_, event)| matches!(event, Event::State(_)));
-            state.map(|(offset, _)| (segment, *offset))
-        });
+        let newest_state = log.events().rfind(|(_, event)| matches!(event, Event::State(_))).map(|(place, _)| place);
         let is_ahead = member.backend.records.consistent_index > index;
-        let end = end_of(member, is_ahead.then(|| member.replay()).as_ref());
+        let end = member.log_end();
         let mut losses = log.losses();
         if let End::Torn { segment: torn_segment, offset: torn } = end {
             losses.retain(|(segment, offset, _)| (*segment, *offset) < (torn_segment, torn));

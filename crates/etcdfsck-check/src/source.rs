@@ -1,0 +1,162 @@
+//! Vets what is given with `--from`. Every command takes a source for what is decided here.
+
+use std::path::Path;
+
+use etcdfsck_model::{Kinship, Member, Overlap};
+use etcdfsck_source::{Files, Kind};
+
+use crate::Diagnosis;
+use crate::catalogue::Concern;
+use crate::words::shown_path;
+
+/// A backup, a peer, or an earlier copy of the member.
+pub struct Source<'a> {
+    pub diagnosis: Diagnosis<'a>,
+    pub rows: Rows,
+    pub log: LogOwner,
+    /// With the backend of the target.
+    pub overlap: Overlap,
+}
+
+/// What the rows of a source are good for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    /// They are of the target's history.
+    Related,
+    /// Too few are shared to tell. They verify nothing, but may replace a backend that is gone.
+    Unproven,
+    OtherHistory,
+    /// Its own files contradict them.
+    Damaged,
+    /// Any byte may be wrong, in its log too.
+    FailedChecksum,
+    /// It is the target.
+    Itself,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogOwner {
+    /// It has no log.
+    Nobody,
+    /// Another member of the target's cluster.
+    Peer,
+    /// An earlier copy of the target, which must not pass for a witness of how far its log went.
+    SameMember,
+    OtherCluster,
+}
+
+/// What decides [`Rows`].
+#[derive(Clone, Copy, Debug)]
+struct Facts {
+    is_target: bool,
+    fails_checksum: bool,
+    has_wrong_rows: bool,
+    kinship: Kinship,
+}
+
+impl Facts {
+    fn judge(self) -> Rows {
+        match self {
+            Self { is_target: true, .. } => Rows::Itself,
+            Self { fails_checksum: true, .. } => Rows::FailedChecksum,
+            Self { has_wrong_rows: true, .. } => Rows::Damaged,
+            Self { kinship: Kinship::Same | Kinship::Mostly, .. } => Rows::Related,
+            Self { kinship: Kinship::Unknown, .. } => Rows::Unproven,
+            Self { kinship: Kinship::Other, .. } => Rows::OtherHistory,
+        }
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn vet_all(target: &Member<'_>, all: &'a [Files]) -> Vec<Self> {
+        let own = target.log.identity;
+        // A target that has lost its log is of the cluster of the first source that has one.
+        let mut cluster_id = own.map(|identity| identity.cluster_id);
+        let mut sources = Vec::new();
+        for files in all {
+            let diagnosis = Diagnosis::of(files);
+            let copy = &diagnosis.member;
+            let log = match copy.log.identity {
+                None => LogOwner::Nobody,
+                Some(identity) if Some(identity) == own => LogOwner::SameMember,
+                Some(identity) if *cluster_id.get_or_insert(identity.cluster_id) == identity.cluster_id => {
+                    LogOwner::Peer
+                }
+                Some(_) => LogOwner::OtherCluster,
+            };
+            let overlap = Overlap::of(target.backend.history.decoded(), copy.served().keys.rows());
+            let facts = Facts {
+                is_target: target
+                    .backend_file
+                    .zip(copy.backend_file)
+                    .is_some_and(|(own, other)| own.is_same_file(other)),
+                fails_checksum: diagnosis.failed_checksum().is_some(),
+                has_wrong_rows: diagnosis.as_backup().iter().any(|it| it.is_error() && it.concern() == Concern::Rows),
+                kinship: overlap.kinship(),
+            };
+            sources.push(Self { rows: facts.judge(), log, overlap, diagnosis });
+        }
+        sources
+    }
+
+    pub fn member(&self) -> &Member<'a> {
+        &self.diagnosis.member
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.member().files.name
+    }
+
+    /// For a sentence.
+    pub fn name(&self) -> String {
+        shown_path(self.path())
+    }
+
+    pub fn has_usable_rows(&self) -> bool {
+        matches!(self.rows, Rows::Related | Rows::Unproven) && self.member().backend_file.is_some()
+    }
+
+    pub fn is_peer(&self) -> bool {
+        self.log == LogOwner::Peer && self.rows != Rows::FailedChecksum
+    }
+
+    pub fn is_of_use(&self) -> bool {
+        self.has_usable_rows() || self.is_peer()
+    }
+
+    /// Why its rows are left out, as the rest of a sentence that begins with its name.
+    pub fn flaw(&self) -> Option<String> {
+        let damage = self.diagnosis.failed_checksum().or(self.diagnosis.error_in(Concern::Rows));
+        match (self.rows, damage) {
+            (Rows::Itself, _) => Some("is this very backend".to_owned()),
+            (Rows::FailedChecksum | Rows::Damaged, Some(damage)) => Some(format!("is damaged. {}", damage.message)),
+            (Rows::OtherHistory, _) => Some("is of another history".to_owned()),
+            _ if self.member().backend_file.is_none() && self.member().files.kind != Kind::DataDir => {
+                Some("has no backend".to_owned())
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_sound_rows_of_the_same_history_count() {
+        let sound = Facts { is_target: false, fails_checksum: false, has_wrong_rows: false, kinship: Kinship::Same };
+        for (facts, rows) in [
+            (sound, Rows::Related),
+            (Facts { kinship: Kinship::Mostly, ..sound }, Rows::Related),
+            (Facts { kinship: Kinship::Unknown, ..sound }, Rows::Unproven),
+            (Facts { kinship: Kinship::Other, ..sound }, Rows::OtherHistory),
+            (Facts { has_wrong_rows: true, ..sound }, Rows::Damaged),
+            (Facts { fails_checksum: true, ..sound }, Rows::FailedChecksum),
+            (Facts { fails_checksum: true, has_wrong_rows: true, ..sound }, Rows::FailedChecksum),
+            (Facts { is_target: true, ..sound }, Rows::Itself),
+        ] {
+            assert_eq!(facts.judge(), rows, "{facts:?}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The keys, leases, alarms and users at an index.
+
+use std::ops::RangeInclusive;
+
+use etcdfsck_format::mvcc::Revision;
+use etcdfsck_source::Kind;
+
+use super::Member;
+use crate::backend::{RowFault, row_faults};
+use crate::replay::{Guide, Origin, Replay, State};
+
+/// What a restart would serve, with the rows that a damaged backend has lost taken from the log.
+pub struct Recoverable<'a> {
+    pub state: State<'a>,
+    /// The stretches of history that neither the backend nor the log holds.
+    pub holes: Vec<RangeInclusive<Revision>>,
+    /// Whether the state owes nothing to the backend.
+    pub is_from_log: bool,
+}
+
+impl Member<'_> {
+    /// The last entry that a restart would apply: a sole voter commits its whole log.
+    pub fn last_to_apply(&self) -> u64 {
+        if self.is_sole_voter() { self.log.last_index().max(self.committed()) } else { self.committed() }
+    }
+
+    /// The backend with the entries up to `index` on top, as far as the log has them without a gap.
+    pub fn state_at(&self, index: u64) -> State<'_> {
+        let mut state = State::of(&self.backend, self.version);
+        state.apply_all(self.log.entries_after(state.index, index));
+        state
+    }
+
+    /// What etcd would serve after a restart.
+    pub fn served(&self) -> State<'_> {
+        self.state_at(self.last_to_apply())
+    }
+
+    /// With the uncommitted entries too, any of which may yet be the only copy of a write.
+    pub fn logged(&self) -> State<'_> {
+        self.state_at(u64::MAX)
+    }
+
+    /// Compares the backend with the log.
+    pub fn replay(&self) -> Replay<'_> {
+        Replay::run(&self.log, Guide::of(&self.backend, self.version))
+    }
+
+    /// The backend's breaches of the rules between rows. `etcdctl migrate` copies each v2 key to the revision of its
+    /// v2 index, so nothing is missing before a first row that the v2 store also has.
+    pub fn row_faults(&self) -> Vec<RowFault> {
+        let (history, records) = (&self.backend.history, &self.backend.records);
+        let mut faults = row_faults(history, records);
+        if matches!(faults.first(), Some(RowFault::Gap { position: 0, .. })) && records.compacted() == 0 {
+            let first = history.row(0);
+            if self.cluster.store.keys().any(|(key, _)| key.as_bytes() == first.key) {
+                faults.remove(0);
+            }
+        }
+        faults
+    }
+
+    pub fn recoverable(&self) -> Recoverable<'_> {
+        let backend = &self.backend;
+        let has_backend = self.version.has_backend() && !matches!(self.files.kind, Kind::Proxy | Kind::Empty);
+        let mut holes = if has_backend { backend.holes() } else { Vec::new() };
+        if !holes.is_empty() || !backend.has_all_records() {
+            let Replay { origin, mut state, beyond, .. } = self.replay();
+            if state.index >= backend.records.consistent_index.max(1) && beyond.is_empty() {
+                match origin {
+                    Origin::Beginning => holes.clear(),
+                    Origin::Anchor { revision, .. } => holes.retain(|hole| hole.start().main <= revision),
+                }
+                state.apply_all(self.log.entries_after(state.index, self.last_to_apply()));
+                return Recoverable { state, holes, is_from_log: origin == Origin::Beginning };
+            }
+        }
+        Recoverable { state: self.served(), holes, is_from_log: false }
+    }
+}

@@ -1,0 +1,144 @@
+//! What every part of a salvage works from.
+
+use etcdfsck_check::Diagnosis;
+use etcdfsck_check::catalogue::backend::DB_BEHIND_SNAPSHOT;
+use etcdfsck_model::{End, Member};
+use etcdfsck_source::Files;
+
+use super::draft::{Arena, Draft};
+use super::sources::{self, Provenance, Source};
+use crate::loss::Loss;
+use crate::plan::Plan;
+use crate::refusal::Refusal;
+
+/// What a plan borrows besides the diagnosis, until it has run.
+pub struct Workspace {
+    /// Copies of a backend that lie in the data directory.
+    leftovers: Vec<Files>,
+    arena: Arena,
+}
+
+impl Workspace {
+    pub fn new(files: &Files) -> Self {
+        Self { leftovers: sources::leftovers(files), arena: Arena::default() }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    pub bump_revision: Option<i64>,
+    pub rewind_voter: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Case<'a> {
+    pub diagnosis: &'a Diagnosis<'a>,
+    pub member: &'a Member<'a>,
+    pub options: Options,
+    pub leftovers: &'a [Files],
+    pub arena: &'a Arena,
+    /// As far as a repair may rely on it; see [`Doubts`].
+    pub end: End,
+}
+
+/// Why a log may have lost its end although the member's files do not show it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Doubts {
+    /// Peers may count on entries that left no trace in the backend.
+    peers_may_know_more: bool,
+    /// No sound backend vouches for it, and its shape or another copy suggests more.
+    may_have_gone_on: bool,
+}
+
+impl Doubts {
+    fn apply_to(self, end: End) -> End {
+        let is_lost = if end == End::IndexTooHigh { self.peers_may_know_more } else { self.may_have_gone_on };
+        if is_lost { End::Lost } else { end }
+    }
+}
+
+impl<'a> Case<'a> {
+    pub fn open(diagnosis: &'a Diagnosis<'a>, options: Options, workspace: &'a Workspace) -> Self {
+        let (member, Workspace { leftovers, arena }) = (&diagnosis.member, workspace);
+        let end = member.log_end();
+        let case = Self { diagnosis, member, options, leftovers, arena, end };
+        let doubts = Doubts {
+            // A backend that lacks a write of the log shows that the index is not its own.
+            peers_may_know_more: end == End::IndexTooHigh
+                && !member.is_sole_voter()
+                && member.replay().first_unstored_write.is_none(),
+            may_have_gone_on: case.log_may_have_gone_on(),
+        };
+        Self { end: doubts.apply_to(end), ..case }
+    }
+
+    /// The other backends that passed their vetting, newest first.
+    pub fn sources(&self) -> Vec<Source<'a>> {
+        sources::gather(self.diagnosis, self.leftovers)
+    }
+
+    pub fn applied(&self, draft: Option<&Draft<'_>>) -> u64 {
+        draft.map_or(&self.member.backend.records, |draft| &draft.records).consistent_index
+    }
+
+    fn log_may_have_gone_on(&self) -> bool {
+        let member = self.member;
+        let is_ahead = |source: &Source<'_>| {
+            source.consistent_index > member.log.last_index()
+                && (source.origin == Provenance::OwnFile || member.is_sole_voter())
+                && sources::knows_member(source, member)
+        };
+        let has_lost_its_index = !member.backend.has_all_records() || member.backend.metas.previous().is_none();
+        let is_stale = self.diagnosis.findings().has(&DB_BEHIND_SNAPSHOT);
+        member.version.has_backend()
+            && (has_lost_its_index || is_stale)
+            && (member.log_may_have_gone_on() || self.sources().iter().any(is_ahead))
+    }
+}
+
+/// Steps, losses and sources, before they are known to become part of the plan.
+#[derive(Default)]
+pub(super) struct Account {
+    pub steps: Vec<String>,
+    pub notes: Vec<String>,
+    pub losses: Vec<Loss>,
+    /// Rows that were replaced without proof. They need consent, but leave the log and the revision as they are.
+    pub disputed: Option<Loss>,
+    pub used: Vec<std::path::PathBuf>,
+}
+
+impl Account {
+    pub fn put_into(self, plan: &mut Plan<'_>) {
+        plan.steps.extend(self.steps);
+        plan.notes.extend(self.notes);
+        plan.losses.extend(self.losses.into_iter().chain(self.disputed));
+        for path in &self.used {
+            plan.uses(path);
+        }
+    }
+}
+
+/// The ways on depend on the whole case, and are added last.
+pub(super) fn unsafe_for_voter(reason: &str) -> Refusal {
+    Refusal::unsafe_for_cluster(format!("This is, or may be, one of several voters. {reason}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubt_only_ever_makes_the_end_worse() {
+        let peers = Doubts { peers_may_know_more: true, ..Doubts::default() };
+        let gone_on = Doubts { may_have_gone_on: true, ..Doubts::default() };
+        let torn = End::Torn { segment: 0, offset: 8 };
+        for (end, expected) in [
+            (End::Clean, [End::Clean, End::Clean, End::Lost]),
+            (torn, [torn, torn, End::Lost]),
+            (End::IndexTooHigh, [End::IndexTooHigh, End::Lost, End::IndexTooHigh]),
+            (End::Lost, [End::Lost; 3]),
+        ] {
+            assert_eq!([Doubts::default(), peers, gone_on].map(|doubts| doubts.apply_to(end)), expected);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What a plan says of the sources that it was given.
+
+use etcdfsck_check::{Diagnosis, LogOwner, Rows, Source};
+use etcdfsck_model::Member;
+
+use crate::plan::{Plan, SourceUse};
+use crate::refusal::Refusal;
+
+/// The operator counts on each source, so one that fails its checksum stops the command.
+pub(crate) fn require_trusted(diagnosis: &Diagnosis<'_>) -> Result<(), Refusal> {
+    for source in &diagnosis.sources {
+        if let Some(fault) = source.diagnosis.failed_checksum() {
+            let reason = format!("{} cannot be trusted as a source. {}.", source.name(), fault.message);
+            return Err(Refusal::unrepairable(reason).instead("Use another backup, or leave it out."));
+        }
+    }
+    Ok(())
+}
+
+/// Adds each source that the plan does not use, with the reason.
+pub(crate) fn account_for(diagnosis: &Diagnosis<'_>, plan: &mut Plan<'_>) {
+    if plan.refusal.is_some() {
+        plan.sources.clear();
+    }
+    let was_needed = plan.refusal.is_some() || !plan.losses.is_empty();
+    for source in &diagnosis.sources {
+        if plan.sources.iter().all(|known| known.path != source.path()) {
+            let reason = format!("It {}.", why_unused(source, &diagnosis.member, was_needed));
+            plan.sources.push(SourceUse { path: source.path().to_owned(), used: false, reason: Some(reason) });
+        }
+    }
+}
+
+fn why_unused(source: &Source<'_>, member: &Member<'_>, was_needed: bool) -> String {
+    let (log, records) = (&member.log, &source.member().backend.records);
+    let (index, last) = (records.consistent_index, log.last_index());
+    if let Some(flaw) = source.flaw() {
+        flaw
+    } else if source.log == LogOwner::OtherCluster {
+        "is a member of another cluster".to_owned()
+    } else if source.rows == Rows::Unproven && !member.backend.history.rows().is_empty() && !source.is_peer() {
+        "shares too few rows with this member to count as its history".to_owned()
+    } else if !was_needed {
+        "was not needed".to_owned()
+    } else if source.is_peer() {
+        "is not enough".to_owned()
+    } else if index > last && records.term.is_none() {
+        format!(
+            "is at entry {index}, past the end of the log at {last}, and before 3.5 a backup lacks the term that it takes to go on from there"
+        )
+    } else if index > last {
+        format!("is at entry {index}, past the end of the log at {last}, and cannot be shown to continue it")
+    } else if log.reach_from(index) < last {
+        format!("is at entry {index}, and the log no longer holds all entries after that")
+    } else {
+        "does not hold what is missing".to_owned()
+    }
+}

@@ -1,0 +1,136 @@
+//! The report of `check`.
+
+use std::io::{self, Write};
+
+use anstyle::AnsiColor;
+use etcdfsck_check::catalogue::{Concern, backend, migration};
+use etcdfsck_check::words::{count, defuse};
+use etcdfsck_check::{Coverage, Report, Restart};
+use etcdfsck_source::Kind;
+
+use crate::output::Output;
+
+pub fn report(out: &mut Output, report: &Report) -> io::Result<()> {
+    let (colour, verdict) = verdict(report);
+    let verdict = out.paint(colour.on_default().bold(), verdict);
+    let message = match (report.restart, &report.restart_message) {
+        (Restart::Refuses, Some(message)) => format!(" (it will log \"{message}\")"),
+        (_, Some(message)) => format!(" ({message})"),
+        (_, None) => String::new(),
+    };
+    writeln!(out, "{}: {verdict}{}", defuse(&report.path.to_string_lossy()), defuse(&message))?;
+    summary(out, report)?;
+    super::findings(out, &report.findings)?;
+    writeln!(out, "\n{}Nothing was modified.", report.coverage.map(coverage).unwrap_or_default())?;
+    match report.advice() {
+        None => quorum_needed(out, report),
+        advice => super::advice(out, advice.as_ref()),
+    }
+}
+
+/// "Will start" alone would mislead the operator of a last survivor.
+fn quorum_needed(out: &mut Output, report: &Report) -> io::Result<()> {
+    let voters = report.member.as_ref().map_or(0, |member| member.voters);
+    if report.kind != Kind::DataDir || voters < 2 {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "It serves only while {} of its {voters} voters run. If too many are gone for good, see `etcdfsck member --help`.",
+        voters / 2 + 1
+    )
+}
+
+pub fn verdict(report: &Report) -> (AnsiColor, String) {
+    match verdict_on_damage(report) {
+        // A sound member that refuses writes is no all-clear.
+        (AnsiColor::Green, text) if report.findings.has(&backend::ALARM_ACTIVE) => {
+            (AnsiColor::Yellow, format!("{text}, but an ALARM is raised"))
+        }
+        verdict => verdict,
+    }
+}
+
+fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
+    let has_errors = report.findings.has_errors();
+    let series = report.assumed_version.rsplit_once('.').map_or(&*report.assumed_version, |(series, _)| series);
+    let noun = match report.kind {
+        Kind::Backup => "backup",
+        Kind::Db => "backend",
+        Kind::Endpoint => "running member",
+        Kind::Wal => "log",
+        Kind::Snap => "snapshot",
+        _ => {
+            return match report.restart {
+                Restart::Starts if is_only_misconfigured(report) => {
+                    (AnsiColor::Red, format!("no damage found, but etcd {series} is MISCONFIGURED"))
+                }
+                Restart::Starts if has_errors => {
+                    (AnsiColor::Red, format!("etcd {series} will start, but there is DAMAGE"))
+                }
+                Restart::Starts => (AnsiColor::Green, format!("no damage found; etcd {series} will start")),
+                Restart::WrongData => (AnsiColor::Red, format!("etcd {series} will start with WRONG DATA")),
+                Restart::Refuses => (AnsiColor::Red, format!("etcd {series} WILL NOT START")),
+                Restart::Unknown if has_errors => (AnsiColor::Red, "DAMAGE found".to_owned()),
+                Restart::Unknown => {
+                    (AnsiColor::Yellow, format!("no damage found; cannot say whether etcd {series} will start"))
+                }
+            };
+        }
+    };
+    if report.is_damaged() {
+        (AnsiColor::Red, format!("this {noun} is DAMAGED"))
+    } else if report.findings.has(&migration::NO_LEADER) {
+        (AnsiColor::Red, format!("no damage found, but this {noun} has NO LEADER"))
+    } else if report.findings.iter().any(|finding| finding.concern() == Concern::Version) {
+        (AnsiColor::Yellow, format!("no damage found in this {noun}; cannot say whether etcd {series} will start"))
+    } else {
+        (AnsiColor::Green, format!("no damage found in this {noun}"))
+    }
+}
+
+fn is_only_misconfigured(report: &Report) -> bool {
+    let mut errors = report.findings.iter().filter(|finding| finding.is_error());
+    report.findings.has_errors() && errors.all(|finding| finding.concern() == Concern::Setup)
+}
+
+fn summary(out: &mut Output, report: &Report) -> io::Result<()> {
+    let mut facts = Vec::new();
+    if let Some(member) = &report.member {
+        facts.push(member.name.as_ref().map_or_else(
+            || format!("member {}", member.id),
+            |name| format!("member {} ({})", defuse(name), member.id),
+        ));
+        facts.extend(match (member.sole_voter, member.voters) {
+            (true, _) => Some("sole voter".to_owned()),
+            (_, 0) => None,
+            (_, voters) => Some(format!("cluster of {}", count(voters, "voter"))),
+        });
+        facts.extend((member.v2_keys > 0).then(|| count(member.v2_keys, "v2 key")));
+    }
+    if let Some(backend) = &report.backend {
+        facts.push(format!("revision {}, {}", backend.revision, count(backend.keys, "key")));
+    }
+    if !facts.is_empty() {
+        writeln!(out, "  {}", facts.join(", "))?;
+    }
+    let Some(log) = &report.log else { return Ok(()) };
+    let applied = report.backend.map(|backend| ("applied", backend.consistent_index));
+    let mut indexes = applied.into_iter().chain([("commit", log.commit_index), ("last", log.last_index)]);
+    write!(out, "  log   snapshot {}", log.snapshot_index)?;
+    indexes.try_fold(log.snapshot_index, |before, (name, index)| {
+        write!(out, " {} {name} {index}", if before <= index { "<=" } else { ">" }).map(|()| index)
+    })?;
+    writeln!(out)
+}
+
+fn coverage(Coverage { live_values, verified, unverified }: Coverage) -> String {
+    match unverified {
+        _ if live_values == 0 => String::new(),
+        0 => format!("Verified {verified} of {} against a second copy. ", count(live_values, "live value")),
+        _ => format!(
+            "Verified {verified} of {} against a second copy; {unverified} unverified. ",
+            count(live_values, "live value")
+        ),
+    }
+}

@@ -1,0 +1,7 @@
+//! The same bytes get the same diagnosis from every command, and advice works.
+
+mod incidents;
+mod running;
+mod sources;
+mod standing;
+mod walk;
