@@ -136,7 +136,10 @@ impl<'a> Shrink<'a> {
             return Some(Refusal::because_of(context, finding, self.diagnosis));
         }
         if self.diagnosis.member.backend.meta.is_none() {
-            return Some(Refusal::unrepairable("This member has no v3 backend to shrink."));
+            return Some(
+                Refusal::unrepairable("This member has no v3 backend to shrink.")
+                    .instead("`etcdfsck space` shows what takes the room."),
+            );
         }
         (self.wants_compaction && !self.is_alone).then(|| {
             let reason = "This member is not alone in its cluster. Compacted on its own, it would refuse transactions \

@@ -1,6 +1,7 @@
 //! The backend against the log: each row as its entry wrote it, and the consistent index where the rows end.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_model::Member;
@@ -57,7 +58,7 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
             );
         }
     }
-    report_unexplained(member, &unexplained, findings);
+    report_unexplained(member, replay, &unexplained, findings);
 }
 
 fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Option<Finding> {
@@ -104,15 +105,21 @@ fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Option<Findin
     })
 }
 
-/// The rows at these positions have no entry in the log, unless in a part that etcd has cut off.
-fn report_unexplained(member: &Member<'_>, positions: &[usize], findings: &mut Findings) {
-    /// Each row costs a search of the part that was cut.
-    const MOST_SEARCHED: usize = 1000;
-    let cuts = if (1..=MOST_SEARCHED).contains(&positions.len()) { member.cuts() } else { Vec::new() };
+/// The revisions between the last write before entry `index` and the first write from there on.
+fn revisions_around(replay: &Replay<'_>, index: u64) -> Range<i64> {
+    let written = replay.state.keys.written();
+    let (before, after) = written.split_at(written.partition_point(|(_, by)| *by < index));
+    let start = before.last().map_or(0, |(row, _)| row.revision.main.saturating_add(1));
+    start..after.first().map_or(i64::MAX, |(row, _)| row.revision.main)
+}
+
+/// The rows at these positions have no entry in the log, unless they lie just where etcd has cut a part off.
+fn report_unexplained(member: &Member<'_>, replay: &Replay<'_>, positions: &[usize], findings: &mut Findings) {
+    let cuts = if positions.is_empty() { Vec::new() } else { member.cuts() };
     for &position in positions {
         let row = member.backend.history.row(position);
         let (key, revision) = (quote(row.key), row.revision);
-        findings.push(match cuts.iter().find(|cut| memchr::memmem::find(cut.bytes, row.key).is_some()) {
+        findings.push(match cuts.iter().find(|cut| revisions_around(replay, cut.first_index).contains(&revision.main)) {
             Some(cut) => {
                 let first = cut.first_index;
                 let message = format!(

@@ -25,8 +25,6 @@ pub struct Cut<'a> {
     /// The segment as it was before.
     pub copy: &'a Segment,
     pub first_index: u64,
-    /// From the damaged record on.
-    pub bytes: &'a [u8],
 }
 
 /// What the last segment with records ends in.
@@ -104,8 +102,7 @@ impl Member<'_> {
             let Some((_, offset, _)) = uncut.faults().next() else { continue };
             let first_index = uncut.last_index_before(0, offset).saturating_add(1).max(copy.name.first_index);
             if first_index <= self.backend.records.consistent_index {
-                let bytes = copy.blob.bytes().get(offset..copy.blob.data_end()).unwrap_or_default();
-                cuts.push(Cut { copy, first_index, bytes });
+                cuts.push(Cut { copy, first_index });
             }
         }
         cuts
