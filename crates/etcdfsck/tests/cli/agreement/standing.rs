@@ -13,8 +13,10 @@ use crate::codes::inputs::flip_an_old_value;
 use crate::forge;
 use crate::quick::cases::{Case, Scene};
 
+type Harm = fn(&Path) -> Result<()>;
+
 /// Trouble that `Damage` has no kind for, done to each undamaged recording.
-const FURTHER: [(&str, fn(&Path) -> Result<()>); 6] = [
+const FURTHER: [(&str, Harm); 6] = [
     ("an old value has rotted", flip_an_old_value),
     ("an entry is garbage", |dir| forge::commit(dir, &[0xff; 16])),
     ("an uncommitted entry is garbage", |dir| {
