@@ -5,8 +5,8 @@
 use etcdfsck_check::space::Space;
 use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_fuzz::{Image, Input};
-use etcdfsck_model::past::Past;
 use etcdfsck_model::Version;
+use etcdfsck_model::past::Past;
 use etcdfsck_source::Files;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
