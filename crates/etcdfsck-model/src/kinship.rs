@@ -55,7 +55,7 @@ pub enum Kinship {
 pub struct Overlap {
     pub equal: usize,
     pub differing: usize,
-    /// Up to here they are one history, whatever differs before it: histories that have forked do not meet again.
+    /// Of the rows that are equal.
     pub newest_equal: Revision,
 }
 

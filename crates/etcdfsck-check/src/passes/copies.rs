@@ -32,33 +32,39 @@ pub enum Ruling {
     Forked,
 }
 
+/// Histories that have forked can make the same few writes again, but hardly this many.
+const ROWS_TO_MEET_AGAIN: usize = 8;
+
 /// What is known of one row in dispute.
 #[derive(Clone, Copy, Debug, Default)]
 struct Testimony {
     our_log_confirms: bool,
     their_log_confirms: bool,
-    /// The sources that agree with the backend, without its own later backups, which only repeat it.
+    /// The sources that agree with the backend.
     for_us: usize,
+    /// Of those, the other members. A backup or a copy may only repeat this member's damage.
+    members_for_us: usize,
     against_us: usize,
-    /// Of those, the different members. Several backups may all come from one.
     members_against_us: usize,
     /// The source is an earlier state of this very file, under a SHA-256.
     is_own_backup: bool,
-    /// The two share an equal row that was written later.
-    meets_again: bool,
-    /// The rows in dispute with this source that come after their last equal one.
+    /// Our row is missing or differs in one byte, and the two are one history after it.
+    looks_like_decay: bool,
+    /// The rows in dispute with this source that come after the two were last one history.
     trailing: usize,
 }
 
 impl Testimony {
-    /// The dangerous decision: only [`Ruling::SourceIsRight`] lets a repair change a row without consent.
+    /// The dangerous decision: [`Ruling::SourceIsRight`] lets a repair change a row without consent, and
+    /// [`Ruling::BackendIsRight`] lets `check` pass.
     fn rule(self) -> Ruling {
-        let is_proven = self.their_log_confirms || self.is_own_backup || self.members_against_us >= 2;
-        if self.our_log_confirms || (self.for_us >= self.against_us && !self.their_log_confirms) {
+        let is_proven =
+            self.their_log_confirms || self.members_against_us >= 2 || (self.is_own_backup && self.for_us == 0);
+        if self.our_log_confirms || (self.members_for_us >= self.against_us && !self.their_log_confirms) {
             Ruling::BackendIsRight
         } else if self.trailing > 1 {
             Ruling::Forked
-        } else if is_proven && self.meets_again {
+        } else if is_proven && self.looks_like_decay {
             Ruling::SourceIsRight
         } else {
             Ruling::Undecided
@@ -74,7 +80,8 @@ struct Witness<'s> {
     equal: Bitmap,
     /// Its rows that the backend has otherwise, or should have and has not.
     claims: BTreeMap<Revision, Row<'s>>,
-    trailing: usize,
+    /// Up to here the two are one history.
+    together_until: Revision,
     is_own_backup: bool,
 }
 
@@ -143,21 +150,28 @@ impl<'s> Witness<'s> {
             position += 1;
         }
         let listed = &source.member().backend.records.membership.members;
-        let is_own_backup = source.diagnosis.seal == Seal::Valid
+        // A repair or a defragmentation counts bbolt's transactions anew, and may have mended what the backup still has.
+        let transactions = backend.meta.zip(source.member().backend.meta);
+        let is_own_backup = transactions.is_some_and(|(ours, theirs)| ours.transaction >= theirs.transaction)
+            && source.diagnosis.seal == Seal::Valid
             && source.member().files.endpoint.is_none()
             && member.id().is_some_and(|id| listed.keys().eq([&id]));
-        let trailing = claims.range(source.overlap.newest_equal..).count();
-        Self { number, source, equal, claims, trailing, is_own_backup }
+        let mut newest_equal = (0..position).rev().filter(|position| equal.contains(*position));
+        let met = newest_equal.nth(ROWS_TO_MEET_AGAIN - 1);
+        let together_until = met.map(|position| backend.history.rows()[position].revision()).unwrap_or_default();
+        Self { number, source, equal, claims, together_until, is_own_backup }
     }
 
     fn testimony(&self, member: &Member<'_>, logged: &Bitmap, all: &[Self], row: &Row<'_>) -> Testimony {
         let position = member.backend.history.position_of(row.revision);
-        let agrees_with_us = |other: &&Self| position.is_some_and(|position| other.equal.contains(position));
-        let repeats_us = |other: &&Self| other.is_own_backup && other.applied() >= self.applied();
+        let agreeing: Vec<_> = all.iter().filter(|other| position.is_some_and(|at| other.equal.contains(at))).collect();
         let against: Vec<_> = all.iter().filter(|other| other.claims.get(&row.revision) == Some(row)).collect();
-        let members: BTreeSet<u64> = against.iter().filter_map(|other| other.member_id()).collect();
         let theirs = &self.source.diagnosis;
-        let newest_equal = self.source.overlap.newest_equal;
+        let is_small = match position {
+            Some(position) => differs_in_one_byte(&member.backend.history.row(position), row),
+            // A row that we lack may have been superseded at any revision up to our compaction.
+            None => self.together_until.main >= member.backend.records.compacted(),
+        };
         Testimony {
             our_log_confirms: position.is_some_and(|position| logged.contains(position)),
             their_log_confirms: theirs
@@ -166,24 +180,32 @@ impl<'s> Witness<'s> {
                 .history
                 .position_of(row.revision)
                 .is_none_or(|at| theirs.logged.contains(at)),
-            for_us: all.iter().filter(agrees_with_us).filter(|other| !repeats_us(other)).count(),
+            for_us: agreeing.len(),
+            members_for_us: other_members(&agreeing, member),
             against_us: against.len(),
-            members_against_us: members.len(),
+            members_against_us: other_members(&against, member),
             is_own_backup: self.is_own_backup,
-            // A row that we lack may have been superseded at any revision up to our compaction.
-            meets_again: newest_equal > row.revision
-                && (position.is_some() || newest_equal.main >= member.backend.records.compacted()),
-            trailing: self.trailing,
+            looks_like_decay: is_small && self.together_until > row.revision,
+            trailing: self.claims.range(self.together_until..).count(),
         }
     }
+}
 
-    fn applied(&self) -> u64 {
-        self.source.member().backend.records.consistent_index
-    }
+/// How many different members these sources are known to be, apart from `member` itself.
+fn other_members(witnesses: &[&Witness<'_>], member: &Member<'_>) -> usize {
+    let summaries = witnesses.iter().filter_map(|witness| witness.source.diagnosis.report.member.as_ref());
+    let ids: BTreeSet<u64> = summaries.map(|summary| summary.id.0).filter(|id| Some(*id) != member.id()).collect();
+    ids.len()
+}
 
-    fn member_id(&self) -> Option<u64> {
-        self.source.diagnosis.report.member.as_ref().map(|member| member.id.0)
-    }
+/// A number that differs counts as one byte.
+fn differs_in_one_byte(ours: &Row<'_>, theirs: &Row<'_>) -> bool {
+    let bytes = ours.key.iter().zip(theirs.key).chain(ours.value.iter().zip(theirs.value));
+    let numbers = |row: &Row<'_>| [row.create_revision, row.mod_revision, row.version, row.lease];
+    let differing = bytes.filter(|(ours, theirs)| ours != theirs).count()
+        + numbers(ours).into_iter().zip(numbers(theirs)).filter(|(ours, theirs)| ours != theirs).count();
+    let shape = |row: &Row<'_>| (row.key.len(), row.value.len(), row.tombstone);
+    differing == 1 && shape(ours) == shape(theirs)
 }
 
 /// A copy shows that a row outlasted our compaction only if it reaches that far itself.
@@ -212,7 +234,7 @@ fn describe(member: &Member<'_>, source: &Source<'_>, theirs: &Row<'_>, ruling: 
         Ruling::BackendIsRight => finding
             .severity(Severity::Warning)
             .about(Concern::Source)
-            .detail("The log or another copy confirms this member, so that copy is the damaged one.")
+            .detail("The log or another member confirms this member, so that copy is the damaged one.")
             .next_step(codes::COPY_DAMAGED.next_step),
         Ruling::SourceIsRight => finding.detail("The copy is right."),
         Ruling::Undecided => finding.detail("Nothing shows which is right. A further --from may."),
@@ -227,7 +249,7 @@ mod tests {
     #[test]
     fn a_source_overrules_the_backend_only_with_proof() {
         use Ruling::*;
-        let tie = Testimony { against_us: 1, meets_again: true, ..Testimony::default() };
+        let tie = Testimony { against_us: 1, looks_like_decay: true, ..Testimony::default() };
         let backup = Testimony { is_own_backup: true, ..tie };
         for (testimony, ruling) in [
             (tie, Undecided),
@@ -235,12 +257,14 @@ mod tests {
             (Testimony { against_us: 2, members_against_us: 2, ..tie }, SourceIsRight),
             (Testimony { their_log_confirms: true, ..tie }, SourceIsRight),
             (Testimony { their_log_confirms: true, for_us: 1, ..tie }, SourceIsRight),
-            (Testimony { for_us: 1, ..tie }, BackendIsRight),
+            (Testimony { for_us: 2, ..tie }, Undecided),
+            (Testimony { for_us: 1, members_for_us: 1, ..tie }, BackendIsRight),
             (backup, SourceIsRight),
-            (Testimony { for_us: 1, ..backup }, BackendIsRight),
+            (Testimony { for_us: 1, ..backup }, Undecided),
+            (Testimony { their_log_confirms: true, looks_like_decay: false, ..tie }, Undecided),
             (Testimony { our_log_confirms: true, their_log_confirms: true, ..backup }, BackendIsRight),
-            (Testimony { meets_again: false, trailing: 1, ..backup }, Undecided),
-            (Testimony { meets_again: false, trailing: 2, ..backup }, Forked),
+            (Testimony { looks_like_decay: false, trailing: 1, ..backup }, Undecided),
+            (Testimony { looks_like_decay: false, trailing: 2, ..backup }, Forked),
             (Testimony { trailing: 2, ..backup }, Forked),
         ] {
             assert_eq!(testimony.rule(), ruling, "{testimony:?}");

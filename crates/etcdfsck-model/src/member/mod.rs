@@ -3,6 +3,7 @@
 mod log_end;
 mod members;
 mod reach;
+mod sequel;
 mod state;
 
 use std::sync::OnceLock;
@@ -14,6 +15,7 @@ use etcdfsck_source::{Blob, Files};
 pub use self::log_end::{Cut, End};
 pub use self::members::StaleRow;
 pub use self::reach::Reach;
+pub use self::sequel::Sequel;
 pub use self::state::Recoverable;
 use crate::Version;
 use crate::backend::Backend;

@@ -49,6 +49,11 @@ pub(super) fn make_do<'a>(case: &Case<'a>, corrected: Corrected<'a>, account: &m
     }));
 
     if !is_aligned {
+        if left.holes.is_empty() && case.member.log.first_index().is_some() {
+            let message = "Nothing shows that the rows reach the start of the log. Keys written in between may be gone \
+                           or have an older value.";
+            account.losses.push(Loss::new(LossKind::NewestRows, message));
+        }
         // Nothing says which entries the rows reflect. Applying them all leaves each key with its last logged value.
         draft.records.consistent_index =
             case.member.log.first_index().map_or(draft.records.consistent_index, |first| first - 1);

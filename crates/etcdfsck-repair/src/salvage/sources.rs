@@ -7,9 +7,9 @@ use std::path::Path;
 use etcdfsck_check::Diagnosis;
 use etcdfsck_format::bolt::Meta;
 use etcdfsck_format::schema::bucket;
-use etcdfsck_model::Member;
 use etcdfsck_model::backend::{Backend, Records, carve_roots};
 use etcdfsck_model::log::Log;
+use etcdfsck_model::{End, Member, Sequel};
 use etcdfsck_source::{Blob, Files, is_bolt};
 
 /// Each takes a walk of the whole file, and an older root is ever less likely to be whole.
@@ -108,6 +108,13 @@ pub(super) fn gather<'a>(diagnosis: &'a Diagnosis<'a>, leftovers: &'a [Files]) -
     let mut add = |vetted: &etcdfsck_check::Source<'a>, origin| {
         let Member { files, backend_file: Some(blob), backend, .. } = vetted.member() else { return };
         let Some(meta) = backend.meta.filter(|_| vetted.has_usable_rows()) else { return };
+        // A log that is whole does not give way to a copy that lacks its last writes.
+        let would_replace_the_log = origin != Provenance::Leader
+            && backend.records.consistent_index > member.log.last_index()
+            && member.log_end() != End::Lost;
+        if would_replace_the_log && member.sequel_in(vetted.member()) == Sequel::Doubtful {
+            return;
+        }
         let source = Source::new(vetted.name(), origin, (blob.bytes(), blob.unreadable()), meta);
         sources.extend(source.map(|source| Source { path: Some(&files.name), ..source }));
     };

@@ -3,8 +3,7 @@
 use etcdfsck_check::cluster::{Divergence, divergences};
 use etcdfsck_check::{Rows, Source};
 use etcdfsck_format::raft::Identity;
-use etcdfsck_model::replay::{Guide, Replay};
-use etcdfsck_model::{Member, Survivors};
+use etcdfsck_model::{Member, Sequel, Survivors};
 
 use crate::salvage::case::Case;
 
@@ -56,9 +55,6 @@ fn missing_identity(survivors: &Survivors<'_>) -> Option<Identity> {
 
 /// Whether `source` is a backup of this cluster from after the end of the member's log. A voter can go on from such a
 /// one, as it does from the snapshot that a leader sends.
-///
-/// IDs and indexes would also fit a history that a restore has abandoned, so the backup must hold rows that this very
-/// log wrote.
 pub(super) fn is_later_backup(source: &Source<'_>, member: &Member<'_>) -> bool {
     let (backend, log) = (&source.member().backend, &member.log);
     let is_of_this_member = member.id().is_some_and(|id| backend.records.membership.members.contains_key(&id));
@@ -69,5 +65,5 @@ pub(super) fn is_later_backup(source: &Source<'_>, member: &Member<'_>) -> bool 
         && is_of_this_member
         && backend.records.consistent_index > log.last_index()
         && backend.records.term.is_none_or(|term| Some(term) >= log.term_at(log.last_index()))
-        && Replay::run(log, Guide::of(backend, member.version)).verified.count() > 0
+        && member.sequel_in(source.member()) == Sequel::Shown
 }

@@ -1,5 +1,6 @@
 //! The same bytes get the same diagnosis from every command, and advice works.
 
+mod forks;
 mod incidents;
 mod running;
 mod sources;

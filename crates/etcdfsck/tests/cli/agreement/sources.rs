@@ -4,8 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use etcdfsck_format::schema::bucket;
-use etcdfsck_testkit::damage::edit_bucket;
 use etcdfsck_testkit::fixtures::{Fixture, Recording};
 use etcdfsck_testkit::{Damage, Member, Result, Series, Verdict, files, for_each_case};
 use serde_json::{Value, json};
@@ -17,12 +15,12 @@ use crate::{etcdfsck, etcdfsck_json, forge};
 
 const SERIES: Series = Series::V3_5;
 
-fn keys(path: &Path) -> Value {
+pub fn keys(path: &Path) -> Value {
     etcdfsck_json!("keys", path, "--values").exits(0).json()["keys"].take()
 }
 
 /// Gives a backup the SHA-256 of what it holds now, as if the member had been like that when it was saved.
-fn reseal(backup: &Path) -> Result<()> {
+pub fn reseal(backup: &Path) -> Result<()> {
     let bytes = fs::read(backup)?;
     let body = &bytes[..bytes.len() / 512 * 512];
     Ok(fs::write(backup, [body, &Sha256::digest(body)].concat())?)
@@ -73,26 +71,6 @@ fn one_word_against_another_needs_consent_and_a_third_copy_settles_it() -> Resul
     flip_an_old_value(dir)?;
     etcdfsck!("repair", dir, "--from", peers.later_backup, "--apply", "--accept-loss").exits(0);
     assert_eq!(keys(dir), right);
-    Ok(())
-}
-
-#[test]
-fn a_backup_that_forks_from_the_member_replaces_no_row() -> Result<()> {
-    let fixture = Fixture::purged_log(SERIES)?;
-    let dir = &fixture.data_dir;
-    // Without its log the member cannot show that its newest rows are right.
-    Damage::WalDirMissing.apply(dir, 0)?;
-    etcdfsck!("repair", dir, "--apply", "--accept-loss").exits(0);
-    edit_bucket(&fixture.backup, bucket::KEY, |rows| {
-        for (_, value) in rows.iter_mut().rev().take(3) {
-            value[3] ^= 1;
-        }
-    })?;
-    reseal(&fixture.backup)?;
-    let before = files::fingerprint(dir)?;
-    let run = etcdfsck_json!("repair", dir, "--from", fixture.backup, "--apply", "--accept-loss");
-    assert_eq!(files::fingerprint(dir)?, before, "{run}");
-    assert_eq!(run.json()["sources"][0]["used"], false);
     Ok(())
 }
 
