@@ -1,6 +1,6 @@
 //! What a plan says of the sources that it was given.
 
-use etcdfsck_check::{Diagnosis, LogOwner, Rows, Source};
+use etcdfsck_check::{Diagnosis, LogOwner, Rows, Ruling, Source};
 use etcdfsck_model::Member;
 
 use crate::plan::{Plan, SourceUse};
@@ -23,9 +23,15 @@ pub(crate) fn account_for(diagnosis: &Diagnosis<'_>, plan: &mut Plan<'_>) {
         plan.sources.clear();
     }
     let was_needed = plan.refusal.is_some() || !plan.losses.is_empty();
-    for source in &diagnosis.sources {
+    for (number, source) in diagnosis.sources.iter().enumerate() {
         if plan.sources.iter().all(|known| known.path != source.path()) {
-            let reason = format!("It {}.", why_unused(source, &diagnosis.member, was_needed));
+            let fork = diagnosis.disputes.iter().find(|it| it.source == number && it.ruling == Ruling::Forked);
+            let reason = match fork {
+                Some(fork) => {
+                    format!("It differs in several of its last rows, from revision {} on.", fork.revision.main)
+                }
+                None => format!("It {}.", why_unused(source, &diagnosis.member, was_needed)),
+            };
             plan.sources.push(SourceUse { path: source.path().to_owned(), used: false, reason: Some(reason) });
         }
     }

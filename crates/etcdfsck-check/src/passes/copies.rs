@@ -172,6 +172,8 @@ impl<'s> Witness<'s> {
             // A row that we lack may have been superseded at any revision up to our compaction.
             None => self.together_until.main >= member.backend.records.compacted(),
         };
+        // Members that were restored from one backup all have its damage.
+        let may_be_inherited = member.log.is_born_from_restore() && peers(&against, member) == 0;
         Testimony {
             our_log_confirms: position.is_some_and(|position| logged.contains(position)),
             their_log_confirms: theirs
@@ -181,9 +183,9 @@ impl<'s> Witness<'s> {
                 .position_of(row.revision)
                 .is_none_or(|at| theirs.logged.contains(at)),
             for_us: agreeing.len(),
-            members_for_us: other_members(&agreeing, member),
+            members_for_us: if may_be_inherited { 0 } else { peers(&agreeing, member) },
             against_us: against.len(),
-            members_against_us: other_members(&against, member),
+            members_against_us: peers(&against, member),
             is_own_backup: self.is_own_backup,
             looks_like_decay: is_small && self.together_until > row.revision,
             trailing: self.claims.range(self.together_until..).count(),
@@ -191,10 +193,12 @@ impl<'s> Witness<'s> {
     }
 }
 
-/// How many different members these sources are known to be, apart from `member` itself.
-fn other_members(witnesses: &[&Witness<'_>], member: &Member<'_>) -> usize {
+/// How many other members of its cluster these sources are known to be.
+fn peers(witnesses: &[&Witness<'_>], member: &Member<'_>) -> usize {
     let summaries = witnesses.iter().filter_map(|witness| witness.source.diagnosis.report.member.as_ref());
-    let ids: BTreeSet<u64> = summaries.map(|summary| summary.id.0).filter(|id| Some(*id) != member.id()).collect();
+    let cluster_id = member.log.identity.map(|identity| identity.cluster_id);
+    let of_cluster = summaries.filter(|summary| cluster_id.is_none_or(|id| summary.cluster_id.0 == id));
+    let ids: BTreeSet<u64> = of_cluster.map(|summary| summary.id.0).filter(|id| Some(*id) != member.id()).collect();
     ids.len()
 }
 

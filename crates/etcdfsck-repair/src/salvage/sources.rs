@@ -108,8 +108,9 @@ pub(super) fn gather<'a>(diagnosis: &'a Diagnosis<'a>, leftovers: &'a [Files]) -
     let mut add = |vetted: &etcdfsck_check::Source<'a>, origin| {
         let Member { files, backend_file: Some(blob), backend, .. } = vetted.member() else { return };
         let Some(meta) = backend.meta.filter(|_| vetted.has_usable_rows()) else { return };
-        // A log that is whole does not give way to a copy that lacks its last writes.
+        // Where no rows tie the two, a whole log does not give way to a copy that lacks its last writes.
         let would_replace_the_log = origin != Provenance::Leader
+            && vetted.rows == etcdfsck_check::Rows::Unproven
             && backend.records.consistent_index > member.log.last_index()
             && member.log_end() != End::Lost;
         if would_replace_the_log && member.sequel_in(vetted.member()) == Sequel::Doubtful {

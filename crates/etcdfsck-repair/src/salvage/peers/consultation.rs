@@ -65,5 +65,12 @@ pub(super) fn is_later_backup(source: &Source<'_>, member: &Member<'_>) -> bool 
         && is_of_this_member
         && backend.records.consistent_index > log.last_index()
         && backend.records.term.is_none_or(|term| Some(term) >= log.term_at(log.last_index()))
-        && member.sequel_in(source.member()) == Sequel::Shown
+        && member.sequel_in(source.member()) != Sequel::Doubtful
+}
+
+/// Whether a later backup is surely of this member's history. A running peer speaks for the cluster that it will join.
+pub(super) fn is_proven_sequel(source: &Source<'_>, member: &Member<'_>) -> bool {
+    let running = source.member().files.endpoint.as_ref().zip(member.log.identity);
+    running.is_some_and(|(endpoint, identity)| endpoint.cluster_id == identity.cluster_id)
+        || member.sequel_in(source.member()) == Sequel::Shown
 }

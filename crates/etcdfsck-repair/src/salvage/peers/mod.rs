@@ -13,7 +13,7 @@ use etcdfsck_check::cluster::{Divergence, Support};
 use etcdfsck_check::words::{count, span};
 use etcdfsck_model::Survivors;
 
-use self::consultation::{Consultation, is_later_backup};
+use self::consultation::{Consultation, is_later_backup, is_proven_sequel};
 use self::goal::Goal;
 use super::case::{Case, unsafe_for_voter};
 use crate::loss::{Loss, LossKind, LostKey};
@@ -73,6 +73,7 @@ impl<'a> Consultation<'_, 'a> {
                         self.peers.iter().chain(donor).for_each(|source| plan.uses(source.path()));
                         if let Some(donor) = donor {
                             self.account_for_backend(&donor.name(), &mut plan);
+                            plan.losses.extend(self.doubt_about(donor));
                         }
                         return Ok(plan);
                     }
@@ -126,6 +127,18 @@ impl<'a> Consultation<'_, 'a> {
             let keys = difference.keys.iter().map(|key| LostKey::new(key, None));
             plan.losses.push(Loss::new(LossKind::DisputedKeys, message).with_keys(keys));
         }
+    }
+
+    fn doubt_about(&self, donor: &Source<'_>) -> Option<Loss> {
+        if donor.is_peer() || is_proven_sequel(donor, self.case.member) {
+            return None;
+        }
+        let message = format!(
+            "Nothing shows that {} has this member's last writes. If it is of a cluster that was restored from a backup, \
+             this member will differ from its peers. A peer's directory or endpoint would settle that.",
+            donor.name()
+        );
+        Some(Loss::new(LossKind::NewestRows, message))
     }
 
     fn lost_entries(&self) -> Vec<Loss> {

@@ -131,7 +131,7 @@ fn a_whole_log_does_not_give_way_to_a_fork_that_has_run_further() -> Result<()> 
 }
 
 #[test]
-fn a_voter_goes_on_only_from_a_backup_that_has_its_last_write() -> Result<()> {
+fn a_voter_takes_no_backup_unasked_that_may_lack_its_last_write() -> Result<()> {
     for is_forked in [false, true] {
         let fixture = Fixture::one_of_three(SERIES)?;
         let backup = &fixture.peers.as_ref().context("no peers")?.later_backup;
@@ -148,7 +148,22 @@ fn a_voter_goes_on_only_from_a_backup_that_has_its_last_write() -> Result<()> {
         }
         fs::remove_file(files::db(&fixture.data_dir))?;
         let plan = etcdfsck_json!("repair", fixture.data_dir, "--from", backup).json();
-        assert_eq!(plan["sources"][0]["used"], !is_forked, "{plan}");
+        // Without a backend, nothing gives the last write a revision to be found by.
+        assert_eq!(plan["refusal"], if is_forked { "unsafe-for-cluster" } else { "needs-accept-loss" }, "{plan}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_restored_member_is_not_cleared_by_the_directory_that_its_damage_came_from() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let fixture = backed_up_while_damaged()?;
+    let member = Member::new(SERIES, fixture.beside("restored"))?;
+    member.restore(&fixture.backup, &[])?;
+    member.start()?.stop()?;
+    let check = etcdfsck_json!("check", member.data_dir, "--from", fixture.earlier_backup, "--from", fixture.data_dir);
+    assert_eq!(check.exits(1).codes("error"), ["copy-differs"]);
     Ok(())
 }
