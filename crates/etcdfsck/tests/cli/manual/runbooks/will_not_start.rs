@@ -60,7 +60,7 @@ fn a_wrong_setting(book: &Runbook) -> Result<()> {
     book.step(scene, "2")?.exits(1).says_quoted("dir-empty");
     book.step(scene, "3")?.exits(1).says_quoted("There is no member here");
     scene.run(1, "etcdfsck repair /var/lib/etcd --allow-empty")?.exits(0);
-    scene.run(1, "etcdfsck repair /etc/etcd/etcd.conf")?.exits(2).says("`etcdfsck restore`");
+    scene.run(1, "etcdfsck repair /etc/etcd/etcd.conf")?.exits(2).says("not an etcd data directory");
     Ok(())
 }
 
@@ -75,6 +75,7 @@ fn a_lost_backend(book: &Runbook) -> Result<()> {
     scene.run(1, "systemctl start etcd")?;
     scene.write_orders(31..=35)?;
     scene.client(1).save_backup(&scene.path(1, BACKUP))?;
+    scene.run(1, &format!("etcdfsck repair {BACKUP}"))?.exits(2).says("`etcdfsck restore`");
     scene.write_orders(36..=70)?;
     let served = scene.served()?;
     book.step(scene, "1")?.exits(0);
