@@ -63,20 +63,16 @@ impl Overlap {
     pub fn of<'a>(ours: impl Iterator<Item = Row<'a>>, theirs: impl Iterator<Item = Row<'a>>) -> Self {
         let mut overlap = Self::default();
         for pair in pair_rows(ours, theirs) {
-            overlap.count(&pair);
+            match pair {
+                Pair::Equal(row) => {
+                    overlap.equal += 1;
+                    overlap.newest_equal = row.revision;
+                }
+                Pair::Differing { .. } => overlap.differing += 1,
+                Pair::OnlyOurs(_) | Pair::OnlyTheirs(_) => {}
+            }
         }
         overlap
-    }
-
-    pub fn count(&mut self, pair: &Pair<'_>) {
-        match pair {
-            Pair::Equal(row) => {
-                self.equal += 1;
-                self.newest_equal = row.revision;
-            }
-            Pair::Differing { .. } => self.differing += 1,
-            Pair::OnlyOurs(_) | Pair::OnlyTheirs(_) => {}
-        }
     }
 
     pub fn kinship(&self) -> Kinship {
