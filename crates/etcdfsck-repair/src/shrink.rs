@@ -10,7 +10,7 @@ use etcdfsck_format::schema::Alarm;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::build::{Contents, Rebase};
+use crate::build::{Contents, Rebase, mark_break};
 use crate::layout::Place;
 use crate::plan::{Plan, Voters};
 use crate::refusal::Refusal;
@@ -94,7 +94,7 @@ impl<'a> Shrink<'a> {
         })
     }
 
-    pub fn plan(self, quota: u64) -> Plan<'a> {
+    pub fn plan(mut self, quota: u64) -> Plan<'a> {
         if let Some(refusal) = self.refusal() {
             return Plan::refused(refusal);
         }
@@ -117,11 +117,12 @@ impl<'a> Shrink<'a> {
         plan.notes = self.notes(quota);
         if changes_content {
             let index = self.contents.records.consistent_index;
-            let Some(rebase) = Rebase::at(&self.diagnosis.member, index) else {
+            let Some(mut rebase) = Rebase::at(&self.diagnosis.member, index) else {
                 let reason = format!("Its files do not show the membership at entry {index}.");
                 return Plan::refused(Refusal::unrepairable(reason).instead("Compact and defragment it with etcdctl."));
             };
             plan.step(format!("Start the log anew at entry {index}, keeping the member's IDs, term and vote."));
+            plan.steps.extend(mark_break(&mut rebase, &mut self.contents.records));
             rebase.put_into(&mut plan, Some(self.diagnosis.member.files));
         }
         if !plan.steps.is_empty() {

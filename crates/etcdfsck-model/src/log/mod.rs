@@ -18,6 +18,9 @@ pub use joint::{EntryId, Fork, JointLog};
 use rayon::prelude::*;
 pub use scan::{Cause, Event, Fault, Scan, Span};
 
+/// A log that etcdfsck has renumbered, to mark a change outside the log, begins at a multiple of this.
+pub const MARK_STEP: u64 = 1_000_000;
+
 /// Everything that could be read or mended, also behind damage where etcd would stop.
 #[derive(Default)]
 pub struct Log<'a> {
@@ -189,6 +192,20 @@ impl<'a> Log<'a> {
     /// A restore logs one addition for each member and a snapshot of exactly those, in term 1.
     pub fn is_born_from_restore(&self) -> bool {
         self.marks.iter().any(|mark| mark.term == 1 && mark.index > 0)
+    }
+
+    /// The index at which etcdfsck began this log anew, for as long as that first segment is there. etcd itself only
+    /// ever gives the number 0 to a segment that begins at index 0.
+    pub fn begun_anew_at(&self) -> Option<u64> {
+        let name = self.scans.first()?.segment.name;
+        (name.sequence == 0 && name.first_index > 0).then_some(name.first_index)
+    }
+
+    /// Whether a copy at `index` may be from before a change that no entry shows, although the log goes on from there.
+    ///
+    /// That is so where the log was begun anew and not renumbered: on one of several voters, and by earlier releases.
+    pub fn may_hide_edit_at(&self, index: u64) -> bool {
+        self.begun_anew_at() == Some(index) && !index.is_multiple_of(MARK_STEP)
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&Scan<'a>, usize, &Fault)> {

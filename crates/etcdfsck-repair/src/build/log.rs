@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 
 use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity, SnapshotMark};
 use etcdfsck_format::wal::{Encoder, SEGMENT_SIZE, SegmentName};
-use etcdfsck_model::cluster::Cluster;
+use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::Files;
 
@@ -54,6 +54,17 @@ impl<'a> Rebase<'a> {
         let (identity, cluster) = (log.identity?, member.cluster_at(index)?);
         let rebase = Self { identity, cluster, term, state: log.state, entries, version: member.version };
         (log.reach_from(index) >= log.last_index()).then_some(rebase)
+    }
+
+    /// The members once every kept entry is applied. `stored` are the backend's; see [`Cluster::apply`].
+    pub fn outcome(&self, stored: &Membership) -> Cluster {
+        let Cluster { index, membership, conf_state, .. } = &self.cluster;
+        let mut cluster =
+            Cluster { conf_state: conf_state.clone(), ..Cluster::from_membership(*index, membership.clone()) };
+        for KeptEntry { kind, term, index, data } in &self.entries {
+            cluster.apply(&Entry { kind: *kind, term: *term, index: *index, data }, stored);
+        }
+        cluster
     }
 
     /// Adds the new files to a plan, and takes away the log and the snapshots of `old`, if there are any.

@@ -2,7 +2,9 @@
 
 mod backend;
 mod log;
+mod mark;
 
 pub use backend::Contents;
 pub(crate) use log::reserve_room;
 pub use log::{KeptEntry, Rebase};
+pub use mark::mark_break;

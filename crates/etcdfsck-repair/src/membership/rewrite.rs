@@ -2,12 +2,11 @@
 
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::words::{count, shown_path};
-use etcdfsck_format::raft::Entry;
 use etcdfsck_model::Member;
-use etcdfsck_model::cluster::{Cluster, Membership};
+use etcdfsck_model::cluster::Membership;
 
 use super::reconcile;
-use crate::build::{KeptEntry, Rebase};
+use crate::build::{Rebase, mark_break};
 use crate::plan::{Plan, Voters};
 use crate::refusal::Refusal;
 use crate::salvage::Draft;
@@ -79,16 +78,7 @@ impl<'a> Rewrite<'a> {
 
     /// The members once every kept entry is applied.
     pub fn outcome(&self) -> Membership {
-        let Cluster { index, membership, conf_state, .. } = &self.log.cluster;
-        let mut cluster =
-            Cluster { conf_state: conf_state.clone(), ..Cluster::from_membership(*index, membership.clone()) };
-        for KeptEntry { kind, term, index, data } in &self.log.entries {
-            cluster.apply(
-                &Entry { kind: *kind, term: *term, index: *index, data },
-                &self.member.backend.records.membership,
-            );
-        }
-        cluster.membership
+        self.log.outcome(&self.member.backend.records.membership).membership
     }
 
     pub fn last_index(&self) -> u64 {
@@ -96,9 +86,10 @@ impl<'a> Rewrite<'a> {
     }
 
     pub fn put_into(self, plan: &mut Plan<'a>) {
-        let is_alone = self.outcome().voters().eq([self.log.identity.member_id]);
-        plan.voters = if is_alone { Voters::Sole } else { Voters::Several };
-        let Self { member, log, backend } = self;
+        let outcome = self.outcome();
+        let is_sole = outcome.voters().eq([self.log.identity.member_id]);
+        plan.voters = if is_sole { Voters::Sole } else { Voters::Several };
+        let Self { member, mut log, backend } = self;
         let kept = match log.entries.len() {
             0 => String::new(),
             entries => format!(", with the {} after it", count(entries, "entry")),
@@ -110,6 +101,10 @@ impl<'a> Rewrite<'a> {
         if member.version.has_backend() {
             let mut backend = backend.unwrap_or_else(|| Draft::of(&member.backend));
             reconcile::store(&log.cluster, &mut backend.records);
+            // A learner gets the same edit on its own host, and has to keep the same indexes.
+            if is_sole && outcome.members.len() == 1 {
+                plan.steps.extend(mark_break(&mut log, &mut backend.records));
+            }
             backend.put_into(plan, member);
         }
         log.put_into(plan, Some(member.files));

@@ -82,9 +82,10 @@ impl Succession {
         })?;
         if heir.digest != digest(member) {
             let last = self.entries.last().map(|entry| entry.index).filter(|_| heir.keeps.is_some());
+            let end = member.log.last_index();
+            let is_renumbered = self.members.len() == 1 && member.log.begun_anew_at() > last;
             let is_done = (identity.cluster_id, member.log.state.term) == (self.cluster_id, self.term)
-                && last
-                    .is_none_or(|last| last == member.log.last_index() && member.log.term_at(last) == Some(self.term))
+                && last.is_none_or(|last| (last == end || is_renumbered) && member.log.term_at(end) == Some(self.term))
                 && self.is_reached_by(&rewrite.outcome());
             return is_done.then_some(()).ok_or_else(|| {
                 Refusal::unsafe_for_cluster("This directory has changed since the plan was made.")

@@ -11,7 +11,7 @@ use etcdfsck_check::catalogue::{Concern, Remedy};
 use etcdfsck_model::cluster::V2Store;
 use etcdfsck_model::{Member, Version};
 
-use crate::build::{Contents, Rebase};
+use crate::build::{Contents, Rebase, mark_break};
 use crate::plan::{Plan, Voters};
 use crate::refusal::Refusal;
 
@@ -57,6 +57,9 @@ pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Pla
     }
     if !plan.steps.is_empty() {
         plan.step(format!("Write a new backend, and begin the log at a snapshot of entry {}.", rebase.cluster.index));
+        if member.is_alone() {
+            plan.steps.extend(mark_break(&mut rebase, &mut contents.records));
+        }
         contents.put_into(&mut plan);
         rebase.put_into(&mut plan, Some(member.files));
     }

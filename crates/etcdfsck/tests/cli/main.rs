@@ -16,6 +16,7 @@ mod explain;
 mod forge;
 mod hostile;
 mod layers;
+mod lineage;
 mod look;
 mod manual;
 mod mutations;
