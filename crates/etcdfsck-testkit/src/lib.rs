@@ -28,6 +28,7 @@ pub mod scenario;
 mod series;
 mod served;
 mod server;
+pub mod simulator;
 mod sweep;
 mod workload;
 

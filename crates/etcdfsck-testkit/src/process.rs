@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
@@ -38,6 +39,19 @@ impl Process {
     /// `None` while it runs.
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.child.try_wait()?)
+    }
+
+    /// Returns once every thread has stopped, so that its files hold still.
+    pub fn pause(&self) -> Result<()> {
+        let pid = Pid::from_raw(self.id().try_into()?);
+        kill(pid, Signal::SIGSTOP)?;
+        let status = waitpid(pid, Some(WaitPidFlag::WUNTRACED))?;
+        ensure!(matches!(status, WaitStatus::Stopped(..)), "the process has ended: {status:?}");
+        Ok(())
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.id().try_into()?), Signal::SIGCONT)?)
     }
 
     /// Sends SIGTERM and waits for the exit.

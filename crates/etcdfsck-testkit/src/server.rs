@@ -81,6 +81,15 @@ impl Server {
         &mut self.process
     }
 
+    /// Freezes it with SIGSTOP: its files are then as a kill would leave them.
+    pub fn pause(&self) -> Result<()> {
+        self.process.pause()
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        self.process.resume()
+    }
+
     pub fn log(&self) -> String {
         self.process.log()
     }

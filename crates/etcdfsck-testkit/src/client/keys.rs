@@ -106,11 +106,22 @@ impl Client {
     /// Makes etcd begin a new log segment without growing the backend: 64 MB go into branches that are not taken.
     /// That also works under an alarm or auth, since etcd logs a request before it refuses it.
     pub fn fill_segment(&self) -> Result<()> {
+        self.fill_segment_until(|| Ok(false))
+    }
+
+    /// As [`Self::fill_segment`], but stops once `is_cut` holds, so that no filler gets into the new segment.
+    pub fn fill_segment_until(&self, is_cut: impl Fn() -> Result<bool>) -> Result<()> {
         const VALUE_BYTES: usize = 1_425_000;
         let never = json!({"key": encode("/never-written"), "target": "VERSION", "result": "GREATER", "version": 0});
         let put = json!({"request_put": {"key": encode("/filler"), "value": encode(vec![b'x'; VALUE_BYTES])}});
         let request = json!({"compare": [never], "success": [put]}).to_string();
-        (0..SEGMENT_BYTES.div_ceil(VALUE_BYTES)).try_for_each(|_| tolerate(self.call_raw("kv/txn", &request)).map(drop))
+        for _ in 0..SEGMENT_BYTES.div_ceil(VALUE_BYTES) {
+            tolerate(self.call_raw("kv/txn", &request))?;
+            if is_cut()? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Fails unless a new write is applied and can be read back. It leaves the key `/write-probe`.

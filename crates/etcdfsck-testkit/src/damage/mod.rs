@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 
 pub use buckets::{Bucket, edit_bucket};
-pub use survey::{BackendSurvey, LoggedRecord, StoredRow, survey_backend, survey_log};
+pub use survey::{BackendSurvey, LoggedRecord, StoredRow, survey_backend, survey_log, survey_pages};
 
 use crate::files;
 

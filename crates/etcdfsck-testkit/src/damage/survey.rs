@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use etcdfsck_format::bolt::{BucketValue, LeafElement, Meta, Metas, Page, PageKind};
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::{bucket, name};
@@ -44,6 +44,8 @@ pub struct BackendSurvey {
     pub reachable: Vec<u64>,
     pub consistent_index: u64,
     pub consistent_index_at: u64,
+    /// The revision of the last compaction that was begun, or 0.
+    pub compacted: i64,
 }
 
 /// Every record of the log, in order.
@@ -70,8 +72,12 @@ pub fn survey_log(data_dir: &Path) -> Result<Vec<LoggedRecord>> {
 }
 
 pub fn survey_backend(db: &Path) -> Result<BackendSurvey> {
-    let file = fs::read(db)?;
-    let metas = Metas::decode(&file);
+    survey_pages(&fs::read(db)?)
+}
+
+/// As [`survey_backend`], on the file's bytes. It fails if the current tree cannot be walked.
+pub fn survey_pages(file: &[u8]) -> Result<BackendSurvey> {
+    let metas = Metas::decode(file);
     let meta = metas.current().context("no valid meta page")?;
     let mut survey = BackendSurvey {
         meta,
@@ -81,21 +87,22 @@ pub fn survey_backend(db: &Path) -> Result<BackendSurvey> {
         reachable: Vec::new(),
         consistent_index: 0,
         consistent_index_at: 0,
+        compacted: 0,
     };
     let mut buckets = Vec::new();
-    survey.walk(&file, Page::at(meta.geometry, &file, meta.root)?, &mut buckets)?;
+    survey.walk(file, Page::at(meta.geometry, file, meta.root)?, &mut buckets)?;
     for (_, bucket) in buckets {
         let root = match BucketValue::decode(meta.geometry, bucket.value)? {
-            BucketValue::Root(id) => Page::at(meta.geometry, &file, id)?,
+            BucketValue::Root(id) => Page::at(meta.geometry, file, id)?,
             BucketValue::Inline(page) => page,
         };
         let mut elements = Vec::new();
-        survey.walk(&file, root, &mut elements)?;
+        survey.walk(file, root, &mut elements)?;
         for (page, element) in elements {
             if bucket.key == bucket::KEY {
                 let (revision, tombstone) = Revision::decode(element.key).context("a row has no revision")?;
                 let row = Row::decode(revision, tombstone, element.value)?;
-                let (key_bytes, value_bytes) = (place(&file, row.key), place(&file, row.value));
+                let (key_bytes, value_bytes) = (place(file, row.key), place(file, row.value));
                 survey.rows.push(StoredRow {
                     key: row.key.to_vec(),
                     revision: revision.main,
@@ -105,7 +112,9 @@ pub fn survey_backend(db: &Path) -> Result<BackendSurvey> {
                 });
             } else if (bucket.key, element.key) == (bucket::META, name::CONSISTENT_INDEX) {
                 survey.consistent_index = u64::from_be_bytes(element.value.try_into()?);
-                survey.consistent_index_at = place(&file, element.value).start;
+                survey.consistent_index_at = place(file, element.value).start;
+            } else if (bucket.key, element.key) == (bucket::META, name::SCHEDULED_COMPACTION) {
+                survey.compacted = Revision::decode(element.value).map_or(0, |(revision, _)| revision.main);
             }
         }
     }
@@ -122,6 +131,7 @@ impl BackendSurvey {
 
     fn walk<'a>(&mut self, file: &'a [u8], page: Page<'a>, found: &mut Vec<(u64, LeafElement<'a>)>) -> Result<()> {
         let id = page.header.id;
+        ensure!((self.reachable.len() as u64) < self.meta.high_water, "the tree has a cycle");
         if id != 0 {
             self.reachable.extend(id..=id + u64::from(page.header.overflow));
         }
