@@ -118,7 +118,7 @@ impl Trial<'_> {
             plan = self.tool.apply(&["repair", "--accept-loss"], dir, sources)?;
         }
         // A hole in the log may hide a second voter. The operator knows that there is none.
-        if plan.refusal.as_deref() == Some("unsafe-for-cluster") && self.case.life.members() == 1 {
+        if plan.refusal.is_some() && self.case.life.members() == 1 {
             plan = self.tool.apply(&["member", "solo", "--accept-loss"], dir, sources)?;
         }
         Ok(plan)
