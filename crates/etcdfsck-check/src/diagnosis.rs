@@ -6,7 +6,7 @@ use etcdfsck_source::Files;
 use crate::catalogue::{Concern, Remedy, Tool, backend, log, store};
 use crate::examine::{Examined, declared_version, examine};
 use crate::passes::backup::BackgroundHash;
-use crate::{Dispute, Finding, Findings, Report, Restart, Seal, Severity, Source};
+use crate::{Dispute, Finding, Findings, Report, Restart, Seal, Severity, Source, Split};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -32,6 +32,8 @@ pub struct Diagnosis<'a> {
     pub disputes: Vec<Dispute>,
     /// The entries that hold no request.
     pub undecodable: Vec<u64>,
+    /// Set if its own log and backend are two histories, of which neither may correct the other.
+    pub split: Option<Split>,
     /// The rows of the backend that its own log confirms.
     pub(crate) logged: Bitmap,
 }
@@ -51,7 +53,8 @@ impl<'a> Diagnosis<'a> {
             let member = Member::read_assuming(files, assumed);
             let version = declared.unwrap_or(member.version);
             let sources = Source::vet_all(&member, options.sources);
-            let Examined { mut report, logged, disputes, undecodable } = examine(&member, &sources, version, options);
+            let Examined { mut report, logged, disputes, undecodable, split } =
+                examine(&member, &sources, version, options);
 
             let (seal, finding) = hash.finish(report.is_damaged());
             if finding.as_ref().is_some_and(Finding::is_error) {
@@ -59,7 +62,7 @@ impl<'a> Diagnosis<'a> {
                 report.restart_message = matches!(seal, Seal::Wrong | Seal::Blank).then(|| "expected sha256".into());
             }
             report.add(finding);
-            Self { member, version, report, seal, sources, disputes, undecodable, logged }
+            Self { member, version, report, seal, sources, disputes, undecodable, split, logged }
         })
     }
 

@@ -12,7 +12,7 @@ use crate::catalogue::migration::MANAGER_STATE;
 use crate::outline::{PageMap, Timeline};
 use crate::passes::copies::Dispute;
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
-use crate::{Finding, Findings, Options, Report, Restart, Source, Subject, passes};
+use crate::{Finding, Findings, Options, Report, Restart, Source, Split, Subject, passes};
 
 pub(crate) struct Examined {
     pub report: Report,
@@ -20,6 +20,7 @@ pub(crate) struct Examined {
     pub logged: Bitmap,
     pub disputes: Vec<Dispute>,
     pub undecodable: Vec<u64>,
+    pub split: Option<Split>,
 }
 
 /// Everything but a backup's SHA-256. `version` is the etcd that will start.
@@ -47,7 +48,9 @@ pub(crate) fn examine(
 
     let mut findings = Findings::default();
     passes::container::check(files, &mut findings);
-    passes::directory::check(member, version, options.allow_empty, &mut findings);
+    let split = replay.as_ref().and_then(|replay| passes::split::find(member, replay));
+    findings.extend(split.map(|split| passes::split::describe(member, split)));
+    passes::directory::check(member, version, options.allow_empty, split, &mut findings);
     passes::log::check(member, &mut findings);
     let undecodable = passes::log::check_entries(member, replay.as_ref(), &mut findings);
     passes::snaps::check(member, version, &mut findings);
@@ -63,14 +66,16 @@ pub(crate) fn examine(
     let mut content = Findings::default();
     passes::backend::check(member, replay.as_ref(), &row_faults, &mut content);
     passes::rows::check(member, &row_faults, &mut content);
-    if let Some(replay) = &replay {
+    // A restore's backend is not wrong for differing from the log before it.
+    if let Some(replay) = replay.as_ref().filter(|_| !matches!(split, Some(Split::Restore { .. }))) {
         passes::replay::check(member, replay, &mut content);
     }
     let (verified, disputes) = passes::copies::check(member, &logged, sources, &mut content);
 
     let facts = boot::Facts {
         member,
-        serves_wrong_data: content.iter().any(|finding| finding.is_error() && finding.concern() != Concern::Log),
+        serves_wrong_data: split.is_some()
+            || content.iter().any(|finding| finding.is_error() && finding.concern() != Concern::Log),
         undecodable: &undecodable,
         is_removed: sources.iter().any(|source| member.is_removed_by(source.member())),
         allow_empty: options.allow_empty && !findings.has(&MANAGER_STATE),
@@ -114,7 +119,7 @@ pub(crate) fn examine(
         subject,
     };
     report.add(findings.into_iter().map(|finding| fit_to_target(finding, files)));
-    Examined { report, logged, disputes, undecodable }
+    Examined { report, logged, disputes, undecodable, split }
 }
 
 /// The release that the operator, a running member or etcd-manager names.

@@ -27,5 +27,6 @@ pub use passes::backup::Seal;
 pub use passes::copies::{Dispute, Ruling};
 pub use passes::kubernetes_move::unleased;
 pub use passes::manager::against_volume;
+pub use passes::split::Split;
 pub use report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Report, Restart};
 pub use source::{LogOwner, Rows, Source};

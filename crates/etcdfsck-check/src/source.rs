@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use etcdfsck_model::{Kinship, Member, Overlap};
+use etcdfsck_model::{Kinship, Member, Overlap, Tie};
 use etcdfsck_source::{Files, Kind};
 
 use crate::Diagnosis;
@@ -14,6 +14,8 @@ pub struct Source<'a> {
     pub diagnosis: Diagnosis<'a>,
     pub rows: Rows,
     pub log: LogOwner,
+    /// Of a member of the target's cluster ID: whether it is of its history too.
+    pub tie: Option<Tie>,
     /// With the backend of the target.
     pub overlap: Overlap,
 }
@@ -40,6 +42,8 @@ pub enum LogOwner {
     Nobody,
     /// Another member of the target's cluster.
     Peer,
+    /// It has a peer's IDs, but has run as another cluster, or cannot be shown not to have.
+    Namesake,
     /// An earlier copy of the target, which must not pass for a witness of how far its log went.
     SameMember,
     OtherCluster,
@@ -94,7 +98,19 @@ impl<'a> Source<'a> {
                 has_wrong_rows: diagnosis.as_backup().iter().any(|it| it.is_error() && it.concern() == Concern::Rows),
                 kinship: overlap.kinship(),
             };
-            sources.push(Self { rows: facts.judge(), log, overlap, diagnosis });
+            let tie = matches!(log, LogOwner::Peer | LogOwner::SameMember).then(|| target.tie_to(copy));
+            sources.push(Self { rows: facts.judge(), log, tie, overlap, diagnosis });
+        }
+        tie_through_peers(&mut sources);
+        for source in &mut sources {
+            if source.log == LogOwner::Peer && is_namesake(source.tie, target.is_blank()) {
+                source.log = LogOwner::Namesake;
+            }
+            // The member's own directory from before a restore stays good for the rows that it is seen to share.
+            let is_shared = source.log == LogOwner::SameMember && source.rows == Rows::Related;
+            if source.tie == Some(Tie::Broken) && matches!(source.rows, Rows::Related | Rows::Unproven) && !is_shared {
+                source.rows = Rows::OtherHistory;
+            }
         }
         sources
     }
@@ -113,7 +129,9 @@ impl<'a> Source<'a> {
     }
 
     pub fn has_usable_rows(&self) -> bool {
-        matches!(self.rows, Rows::Related | Rows::Unproven) && self.member().backend_file.is_some()
+        // A peer's own directory would be tied to the member, so one that is not stands in for no backend.
+        let may_stand_in = self.rows == Rows::Unproven && self.log != LogOwner::Namesake;
+        (self.rows == Rows::Related || may_stand_in) && self.member().backend_file.is_some()
     }
 
     pub fn is_peer(&self) -> bool {
@@ -139,9 +157,39 @@ impl<'a> Source<'a> {
     }
 }
 
+/// A peer that is too far from the target to be tied to it may be tied to another that is.
+fn tie_through_peers(sources: &mut [Source<'_>]) {
+    let mut tied: Vec<usize> = (0..sources.len()).filter(|at| sources[*at].tie == Some(Tie::Shown)).collect();
+    while let Some(known) = tied.pop() {
+        for other in 0..sources.len() {
+            if sources[other].tie == Some(Tie::Unproven)
+                && sources[known].log == LogOwner::Peer
+                && sources[known].member().tie_to(sources[other].member()) == Tie::Shown
+            {
+                sources[other].tie = Some(Tie::Shown);
+                tied.push(other);
+            }
+        }
+    }
+}
+
+/// A blank target has nothing that a peer could replace, and nothing by which one could ever be tied to it.
+fn is_namesake(tie: Option<Tie>, is_target_blank: bool) -> bool {
+    tie == Some(Tie::Broken) || (tie == Some(Tie::Unproven) && !is_target_blank)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_peer_must_be_tied_to_a_target_that_holds_anything() {
+        for (tie, of_a_blank_target, of_another) in
+            [(Tie::Shown, false, false), (Tie::Unproven, false, true), (Tie::Broken, true, true)]
+        {
+            assert_eq!([true, false].map(|is_blank| is_namesake(Some(tie), is_blank)), [of_a_blank_target, of_another]);
+        }
+    }
 
     #[test]
     fn only_sound_rows_of_the_same_history_count() {

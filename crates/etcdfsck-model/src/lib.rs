@@ -20,6 +20,6 @@ mod version;
 pub use auth::Auth;
 pub use bitmap::Bitmap;
 pub use kinship::{Kinship, Overlap, Pair, pair_rows};
-pub use member::{Assumed, Cut, End, Member, Reach, Recoverable, Sequel, SnapFile, StaleRow};
+pub use member::{Assumed, Cut, End, Member, Reach, Recoverable, Sequel, SnapFile, StaleRow, Tie};
 pub use survivors::{Coverage, Survivors};
 pub use version::{SnapshotRule, Version};

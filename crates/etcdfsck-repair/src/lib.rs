@@ -33,12 +33,15 @@ pub mod prune;
 pub mod restore;
 mod salvage;
 pub mod shrink;
+mod split;
 
 mod backup;
 pub mod membership;
 
+mod learners;
 mod migrate;
 
+pub mod nearby;
 pub mod repair;
 
 pub use backup::backup;

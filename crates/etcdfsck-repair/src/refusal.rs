@@ -1,6 +1,6 @@
 //! Why nothing is changed, and how to get further.
 
-use etcdfsck_check::{Advice, Command, Diagnosis, Finding};
+use etcdfsck_check::{Advice, Command, Diagnosis, Finding, Source};
 use serde::Serialize;
 
 #[derive(Clone, Debug)]
@@ -38,6 +38,19 @@ impl Refusal {
     pub(crate) fn because_of(context: &str, finding: &Finding, diagnosis: &Diagnosis<'_>) -> Self {
         let reason = format!("{context} {} ({}).", finding.message, finding.code.name);
         Self::unrepairable(reason).advising(diagnosis.report.subject.advice_for(finding))
+    }
+
+    /// Because `other` has the member's cluster ID and another history.
+    pub(crate) fn of_two_histories(diagnosis: &Diagnosis<'_>, other: &Source<'_>) -> Self {
+        let name = other.name();
+        let diff = Command::new(["diff"]).with_path(other.path()).with_path(&diagnosis.report.path);
+        Self::unsafe_for_cluster(format!(
+            "This member and {name} are two histories under the same IDs, as after a restore. Each may hold writes \
+             that the other lacks, so neither can stand in for the other."
+        ))
+        .offering("To see how they differ:", diff)
+        .instead(format!("To keep this member's history, leave out {name}, and give --from only its present peers."))
+        .instead(format!("To keep the other, run `etcdfsck member solo` on {name}, and add the other members anew."))
     }
 
     pub(crate) fn advising(mut self, advice: Advice) -> Self {

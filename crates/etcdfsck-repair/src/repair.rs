@@ -7,7 +7,7 @@ use etcdfsck_model::Version;
 use crate::plan::Plan;
 use crate::refusal::Refusal;
 use crate::salvage::{self, Workspace};
-use crate::{migrate, sources};
+use crate::{learners, migrate, sources, split};
 
 #[derive(Clone, Copy, Default)]
 pub struct Order {
@@ -33,6 +33,7 @@ pub fn plan<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Works
         plan.note(format!("This leaves {}: {}.", left.code.name, left.message));
         plan.afterwards = Some(diagnosis.report.subject.check());
     }
+    learners::warn(&diagnosis.member, &mut plan);
     sources::account_for(diagnosis, &mut plan);
     plan
 }
@@ -42,8 +43,15 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
     if let Some(finding) = diagnosis.error_in(Concern::Identity) {
         return Err(Refusal::because_of("This is no damage to the files.", finding, diagnosis));
     }
+    if let Some(split) = diagnosis.split.filter(|_| !split::is_settled_by_peers(diagnosis)) {
+        if order.upgrade_to.is_some() || order.reattach_leases {
+            return Err(needs_sound_directory(diagnosis));
+        }
+        return split::plan(diagnosis, split, order.bump_revision);
+    }
     let options = salvage::Options { bump_revision: order.bump_revision, rewind_voter: order.rewind_voter };
     let mut plan = salvage::plan(diagnosis, options, workspace);
+    plan.losses.extend(diagnosis.split.map(|_| split::loss_of_backend(diagnosis)));
     // After a loss, the salvage raises the revision itself.
     let bump_revision = order.bump_revision.filter(|by| *by > 0 && plan.losses.is_empty());
     let has_edits = order.upgrade_to.is_some() || order.reattach_leases || bump_revision.is_some();
@@ -51,8 +59,7 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
         return Ok(plan);
     }
     if has_edits && !plan.changes.is_empty() {
-        let refusal = Refusal::unrepairable("The directory is damaged, and these flags need a sound one.");
-        return Err(refusal.advising(Advice::Run(diagnosis.report.subject.command(Tool::Repair))));
+        return Err(needs_sound_directory(diagnosis));
     }
     if has_edits && diagnosis.damage().is_none() {
         let Order { upgrade_to, reattach_leases, .. } = order;
@@ -62,6 +69,11 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
         Some(finding) if finding.is_error() && plan.changes.is_empty() => Err(unmendable(finding, diagnosis, order)),
         _ => Ok(plan),
     }
+}
+
+fn needs_sound_directory(diagnosis: &Diagnosis<'_>) -> Refusal {
+    Refusal::unrepairable("The directory is damaged, and these flags need a sound one.")
+        .advising(Advice::Run(diagnosis.report.subject.command(Tool::Repair)))
 }
 
 /// Never advises the command that has just found no way.

@@ -138,6 +138,19 @@ impl Session {
         self.directory.layout()
     }
 
+    /// The call as it can be typed again.
+    pub(crate) fn command_line(&self) -> &Command {
+        &self.call.command_line
+    }
+
+    pub(crate) fn command(&self) -> &str {
+        &self.call.request.command
+    }
+
+    pub(crate) fn accepts_loss(&self) -> bool {
+        self.call.accept_loss
+    }
+
     /// Where undo records are looked for.
     pub fn undo_dir(&self) -> PathBuf {
         self.call.undo_dir.clone().unwrap_or_else(|| self.layout().default_undo_dir())

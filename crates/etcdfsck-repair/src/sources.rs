@@ -44,6 +44,8 @@ fn why_unused(source: &Source<'_>, member: &Member<'_>, was_needed: bool) -> Str
         flaw
     } else if source.log == LogOwner::OtherCluster {
         "is a member of another cluster".to_owned()
+    } else if source.log == LogOwner::Namesake {
+        "has the IDs of a peer, but no entry or recent row shows that it is of this member's history".to_owned()
     } else if source.rows == Rows::Unproven && !member.backend.history.rows().is_empty() && !source.is_peer() {
         "shares too few rows with this member to count as its history".to_owned()
     } else if !was_needed {

@@ -5,8 +5,8 @@ codes! { "Members side by side":
         "Their logs carry different cluster IDs, so they refuse each other's traffic with `cluster ID mismatch`. One was \
          restored, made solo, or started on an empty directory as a new cluster. Their indexes and revisions say nothing \
          about each other.", "Run `etcdfsck diff` to see whose data you want. Empty the other and add it as a new member.";
-    HISTORY_FORKED = "history-forked", Error, Cluster, Operator, "Members of one cluster ID have committed different entries",
-        "Raft never commits two entries at one index, so these members have run as two clusters: one was restored with the \
+    HISTORY_FORKED = "history-forked", Error, Cluster, Operator, "Members of one cluster ID are two histories",
+        "Their entries, terms or rows cannot be of one history, so they have run as two clusters: one was restored with the \
          old flags, or started with `--force-new-cluster` while the others went on. Each side may have acknowledged \
          writes that the other lacks, and nothing can merge them.",
         "Do not start them together. Run `etcdfsck diff`, keep one side, and add the others to it as new members.";

@@ -42,6 +42,16 @@ codes! { "The log and its snapshots":
     WAL_ENTRIES_CUT = "wal-entries-cut", Error, Log, Run(Repair), "etcd has cut applied entries from its log",
         "At a start etcd took a damaged record for a torn write, cut the log there and used those indexes again. The \
          backend still has the writes, so the data is right, but the log no longer leads to it.", REPAIR;
+    TWO_HISTORIES = "two-histories", Error, Rows, Run(Repair), "The log and the backend are two histories",
+        "The backend holds a run of well-formed rows that no entry of this log wrote. etcd was started without its log and \
+         began a new one, or the backend or the log came from elsewhere. etcd skips every entry up to the backend's index, \
+         so those writes time out. Neither of the two can correct the other.",
+        "Run `etcdfsck repair`: its plan keeps the backend, and names the keys that only the log wrote.";
+    WAL_BEFORE_RESTORE = "wal-before-restore", Error, Rows, Offer(Repair), "The log is from before the backend was restored",
+        "A restore writes a backend and a log that belong together. Here the old log is still in use, usually because the \
+         restore had no `--wal-dir` and etcd has one. etcd would apply it to the restored data, and so repeat whatever the \
+         restore was meant to take back.",
+        "Do not start etcd like this. Choose between the restore and the old log; `etcdfsck repair` shows both ways.";
     SNAP_DAMAGED = "snap-damaged", Warning, Snapshots, Run(Repair), "A .snap file does not load",
         "A `.snap` file holds the membership and the v2 keys at one raft index, and no v3 keys. etcd renames a bad one to \
          `.broken` and starts from an older one, which works while the log reaches back that far.", REPAIR;

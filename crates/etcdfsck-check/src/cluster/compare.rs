@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::raft::EntryType;
-use etcdfsck_model::{Coverage, Member, Survivors};
+use etcdfsck_model::{Coverage, Member, Survivors, Tie};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -128,6 +128,26 @@ fn by_cluster(standings: &[Standing]) -> Vec<Vec<usize>> {
     clusters
 }
 
+/// For each pair. A backup is only a witness for its rows, so it is tied to none.
+fn ties(members: &[&Member<'_>]) -> Vec<Vec<Tie>> {
+    let mut ties = vec![vec![Tie::Unproven; members.len()]; members.len()];
+    for (first, one) in members.iter().enumerate() {
+        for (second, other) in members.iter().enumerate().take(first) {
+            if one.id().is_some() && other.id().is_some() {
+                let tie = one.tie_to(other);
+                (ties[first][second], ties[second][first]) = (tie, tie);
+            }
+        }
+    }
+    ties
+}
+
+/// Directly, or through a third.
+fn is_tied(ties: &[Vec<Tie>], one: usize, other: usize) -> bool {
+    let is_shown = |from: usize, to: usize| from == to || ties[from][to] == Tie::Shown;
+    (0..ties.len()).any(|third| is_shown(one, third) && is_shown(third, other))
+}
+
 /// The members of one cluster, named by their position among its survivors.
 struct Group<'g, 'a> {
     contenders: &'a [Diagnosis<'a>],
@@ -146,11 +166,16 @@ impl Group<'_, '_> {
             }
             return;
         }
+        let ties = ties(&self.survivors.members);
+        if self.report_two_histories(&ties) {
+            return;
+        }
         let divergences = divergences(&self.survivors);
         for member in 0..self.positions.len() {
             self.name_sources(member, &divergences);
             if !self.report_removal(member) {
-                self.report_lag(member, divergences.iter().any(|divergence| divergence.suspects(member)));
+                let is_suspect = divergences.iter().any(|divergence| divergence.suspects(member));
+                self.report_lag(member, is_suspect, is_tied(&ties, member, self.survivors.longest));
             }
         }
         divergences.iter().for_each(|divergence| self.report_divergence(divergence));
@@ -181,6 +206,20 @@ impl Group<'_, '_> {
     fn report(&mut self, member: usize, finding: Finding) {
         let finding = fit_to_target(finding, self.contender(member).member.files);
         self.comparison.reports[self.positions[member]].add([finding]);
+    }
+
+    /// Whether some of them have run as two clusters, although their logs no longer overlap.
+    fn report_two_histories(&mut self, ties: &[Vec<Tie>]) -> bool {
+        let mut has_two = false;
+        for (member, own) in ties.iter().enumerate() {
+            let is_apart = |other: &usize| own[*other] == Tie::Broken && !is_tied(ties, member, *other);
+            if let Some(other) = (0..own.len()).find(is_apart) {
+                let message = format!("Its log and rows are of another history than those of {}", self.name(other));
+                self.report(member, Finding::new(&codes::HISTORY_FORKED, message));
+                has_two = true;
+            }
+        }
+        has_two
     }
 
     /// The others become the sources of its next command, unless they would be refused or are known to be wrong.
@@ -271,19 +310,21 @@ impl Group<'_, '_> {
         }
     }
 
-    fn report_lag(&mut self, member: usize, is_suspect: bool) {
+    fn report_lag(&mut self, member: usize, is_suspect: bool, is_tied_to_best: bool) {
         let (own, survivors) = (self.survivors.members[member], &self.survivors);
         let (end, best) = (survivors.ends[member].last, survivors.ends[survivors.longest].last);
         let obstacle = if !own.backend.is_whole() {
             own.version.has_backend().then_some("Its backend is damaged, so its data was not compared")
         } else if own.id().is_none() {
             Some("It has no log, so only the revisions that it shares with the others were compared")
+        } else if !is_tied_to_best && !own.is_blank() {
+            Some("It shares no entry or recent row with the best one, so it is far behind or of another history")
         } else {
             let message =
                 "No log leads from its backend to the best one, so only the rows that both still have were compared";
             (!can_catch_up(own, survivors)).then_some(message)
         };
-        if own.id().is_some() && end < best && !is_suspect {
+        if own.id().is_some() && end < best && !is_suspect && (is_tied_to_best || own.is_blank()) {
             let mut finding = Finding::new(
                 &codes::MEMBER_LAGS,
                 format!(

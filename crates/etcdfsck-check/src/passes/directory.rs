@@ -10,7 +10,7 @@ use etcdfsck_source::{Blob, Files, Kind};
 use super::in_blob;
 use crate::catalogue::directory as codes;
 use crate::words::size;
-use crate::{Finding, Findings, Severity};
+use crate::{Finding, Findings, Severity, Split};
 
 /// What distributions and etcd's self-made certificates keep in the data directory.
 const EXPECTED_AT_THE_TOP: [&str; 14] = [
@@ -30,7 +30,13 @@ const EXPECTED_AT_THE_TOP: [&str; 14] = [
     "etcd.etcd",
 ];
 
-pub(crate) fn check(member: &Member<'_>, version: Version, allow_empty: bool, findings: &mut Findings) {
+pub(crate) fn check(
+    member: &Member<'_>,
+    version: Version,
+    allow_empty: bool,
+    split: Option<Split>,
+    findings: &mut Findings,
+) {
     let files = member.files;
     let received = member.backend_file.filter(|blob| files.snap_dbs.iter().any(|own| own.is_same_file(blob)));
     for (blob, range) in
@@ -64,7 +70,10 @@ pub(crate) fn check(member: &Member<'_>, version: Version, allow_empty: bool, fi
                 );
             }
             check_access(files, version, findings);
-            for path in files.others.iter().filter(|path| !is_expected(member, path)) {
+            let has_own_log = split == Some(Split::Restore { has_own_log: true });
+            let own_log = has_own_log.then(|| files.snap_dir.with_file_name("wal"));
+            for path in files.others.iter().filter(|path| !is_expected(member, path) && Some(*path) != own_log.as_ref())
+            {
                 let message = if files.broken.iter().any(|copy| copy.blob.path() == path) {
                     "etcd kept this copy when it cut its log at a bad record; it does not stop etcd"
                 } else {

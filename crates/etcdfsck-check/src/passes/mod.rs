@@ -13,6 +13,7 @@ pub(crate) mod membership;
 pub(crate) mod replay;
 pub(crate) mod rows;
 pub(crate) mod snaps;
+pub(crate) mod split;
 pub(crate) mod state;
 
 use etcdfsck_model::Member;

@@ -11,7 +11,7 @@ pub use assemble::{Breach, Irregularity};
 use etcdfsck_format::Message;
 use etcdfsck_format::proto::Malformed;
 use etcdfsck_format::raft::{ConfChange, Entry, EntryType, HardState, Identity, SnapshotMark};
-use etcdfsck_format::request::{Envelope, Request, Topic};
+use etcdfsck_format::request::{Envelope, Operation, Put, Request, Topic};
 use etcdfsck_format::wal::Frame;
 use etcdfsck_source::Segment;
 pub use joint::{EntryId, Fork, JointLog};
@@ -62,6 +62,19 @@ impl<'a> Logged<'a> {
     pub fn writes_v2_key(&self) -> bool {
         self.topic == Topic::V2
             && matches!(self.request().unwrap_or_default().request, Request::V2(request) if request.path.starts_with(b"/1/"))
+    }
+
+    /// The puts that it asks for, in both branches of a transaction.
+    pub fn puts(&self) -> Vec<Put<'a>> {
+        let mut puts = Vec::new();
+        if self.topic == Topic::Keys {
+            self.request().unwrap_or_default().request.for_each_operation(|operation| {
+                if let Operation::Put(put) = operation {
+                    puts.push(*put);
+                }
+            });
+        }
+        puts
     }
 
     /// Whether it holds a request that some etcd knows.

@@ -5,6 +5,7 @@ mod members;
 mod reach;
 mod sequel;
 mod state;
+mod tie;
 
 use std::sync::OnceLock;
 
@@ -17,6 +18,7 @@ pub use self::members::StaleRow;
 pub use self::reach::Reach;
 pub use self::sequel::Sequel;
 pub use self::state::Recoverable;
+pub use self::tie::Tie;
 use crate::Version;
 use crate::backend::Backend;
 use crate::cluster::Cluster;

@@ -29,6 +29,6 @@ impl Edit {
 }
 
 /// A member in a sentence.
-pub(super) fn label(member: &MemberRecord) -> String {
+pub(crate) fn label(member: &MemberRecord) -> String {
     if member.name.is_empty() { format!("{:x}", member.id) } else { format!("{} ({:x})", member.name, member.id) }
 }

@@ -19,10 +19,12 @@ use std::path::Path;
 use etcdfsck_check::catalogue::Tool;
 use etcdfsck_check::cluster::fingerprint;
 use etcdfsck_check::words::shell_path;
-use etcdfsck_check::{Advice, Diagnosis, LogOwner, Rows, Source};
+use etcdfsck_check::{Advice, Diagnosis, LogOwner, Rows, Ruling, Source};
+use etcdfsck_model::Tie;
 
 pub use self::address::{AddressMap, Rename};
 pub use self::edit::Edit;
+pub(crate) use self::edit::label;
 pub(crate) use self::reconcile::reconcile_records;
 use self::rewrite::Rewrite;
 pub use self::saved::SavedPlan;
@@ -30,8 +32,8 @@ use self::succession::Succession;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::refusal::Refusal;
-use crate::salvage::{self, Workspace};
-use crate::sources;
+use crate::salvage::{self, Draft, Workspace};
+use crate::{sources, split};
 
 pub struct Planned<'a> {
     pub plan: Plan<'a>,
@@ -88,6 +90,7 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, edit: &Edit, workspace: &'a Workspa
         return Err(Refusal::unsafe_for_cluster(format!("{} has no log of this cluster.", foreign.name()))
             .instead("Give --from only this cluster's members and backups; `etcdfsck compare` tells them apart."));
     }
+    require_one_history(diagnosis)?;
     if matches!(edit, Edit::Solo { .. }) && diagnosis.damage().is_some() {
         return solo_from_remains(diagnosis, edit, workspace);
     }
@@ -107,6 +110,25 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, edit: &Edit, workspace: &'a Workspa
         planned.plan.uses(peer.path());
     }
     Ok(planned)
+}
+
+/// An edit takes entries from its sources, and makes members of them.
+fn require_one_history(diagnosis: &Diagnosis<'_>) -> Result<(), Refusal> {
+    let next = diagnosis.member.log.last_index().saturating_add(1);
+    for (number, source) in diagnosis.sources.iter().enumerate() {
+        let is_forked = diagnosis.disputes.iter().any(|it| it.source == number && it.ruling == Ruling::Forked);
+        if source.tie == Some(Tie::Broken) || (is_forked && source.tie != Some(Tie::Shown)) {
+            return Err(Refusal::of_two_histories(diagnosis, source));
+        }
+        // Across a gap no entry is taken from it.
+        if source.log == LogOwner::Namesake && source.member().log.entry(next).is_some() {
+            let name = source.name();
+            let reason = format!("No entry or recent row shows that {name} is of this member's history.");
+            return Err(Refusal::unsafe_for_cluster(reason)
+                .instead(format!("Leave out {name}, or run `etcdfsck member solo` on it instead.")));
+        }
+    }
+    Ok(())
 }
 
 fn with_logs<'a>(diagnosis: &'a Diagnosis<'a>) -> Vec<&'a Source<'a>> {
@@ -152,7 +174,12 @@ fn solo_from_remains<'a>(
             .instead("Or make the sound member the sole one."));
     }
     let mut plan = Plan::default();
-    let (rebase, backend) = salvage::as_last_survivor(diagnosis, workspace, &mut plan)?;
+    let (rebase, backend) = if let Some(split) = diagnosis.split {
+        let mut backend = Draft::of(&diagnosis.member.backend);
+        (split::set_log_aside(diagnosis, split, &mut backend.records, &mut plan)?, Some(backend))
+    } else {
+        salvage::as_last_survivor(diagnosis, workspace, &mut plan)?
+    };
     let mut rewrite = Rewrite::from_parts(&diagnosis.member, rebase, backend);
     let before = rewrite.outcome();
     let succession = reconfigure::plan_for_remains(&rewrite, edit, &witnesses(diagnosis))?;

@@ -1,10 +1,11 @@
 //! What a leftover takes on disk and what etcd data it holds.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use etcdfsck_check::catalogue::backend::DB_ROW_DIFFERS;
 use etcdfsck_check::{Diagnosis, Hex};
 use etcdfsck_source::{Files, SourceError};
 use schemars::JsonSchema;
@@ -33,9 +34,20 @@ pub struct Data {
     #[serde(rename = "keys_only_here", serialize_with = "as_count")]
     #[schemars(with = "usize")]
     pub missing_keys: Vec<Vec<u8>>,
+    /// The keys whose last write in the copy the member neither has nor is shown to have superseded.
+    #[serde(skip)]
+    pub(super) unsuperseded: Vec<Vec<u8>>,
     /// Whether it belongs to another member that is still in the cluster.
     #[serde(skip)]
     pub(super) is_of_peer: bool,
+}
+
+impl Data {
+    /// What goes with the copy. Of an earlier state, that is not the keys which clients have deleted since.
+    pub(super) fn keys_at_stake(&self) -> BTreeSet<&Vec<u8>> {
+        let missing = self.missing_keys.iter().filter(|_| self.lineage != Lineage::Older);
+        missing.chain(&self.unsuperseded).collect()
+    }
 }
 
 fn as_count<S: Serializer>(keys: &[Vec<u8>], serializer: S) -> Result<S::Ok, S::Error> {
@@ -82,6 +94,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
     if contents.obstacle.is_some() {
         return contents;
     }
+    let mut unsuperseded = BTreeSet::new();
     for source in sources {
         match Files::open(&source, None) {
             Ok(files) => {
@@ -94,6 +107,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
                     contents.obstacle = Some(format!("{name} holds more than one member's files."));
                 }
                 let found = examine(&files, live);
+                unsuperseded.extend(found.unsuperseded.iter().cloned());
                 contents.data = contents
                     .data
                     .into_iter()
@@ -111,6 +125,9 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
             Err(SourceError::InUse(_)) => contents.obstacle = Some("It is in use by a running etcd.".to_owned()),
             Err(error) => contents.obstacle = Some(format!("It cannot be read: {error}.")),
         }
+    }
+    if let Some(data) = &mut contents.data {
+        data.unsuperseded = unsuperseded.into_iter().collect();
     }
     contents
 }
@@ -151,7 +168,13 @@ fn examine(files: &Files, live: &Holdings) -> Data {
         live.member.log.identity.is_some_and(|live| live.cluster_id == own.cluster_id.0 && live.member_id != own.id.0)
             && live.member.membership().members.contains_key(&own.id.0)
     });
+    // A name that the copy's own log contradicts is damage, and no client's write.
+    let garbled = diagnosis.findings().iter().filter(|finding| finding.code == &DB_ROW_DIFFERS);
+    let garbled: BTreeSet<_> = garbled.filter_map(|finding| finding.evidence.keys.first()).map(|key| &key.0).collect();
+    let mut unsuperseded = copy.keys_not_superseded_in(live);
+    unsuperseded.retain(|key| diagnosis.split.is_some() || !garbled.contains(key));
     Data {
+        unsuperseded,
         cluster_id: member.map(|member| member.cluster_id),
         revision: backend.map(|backend| backend.revision),
         keys: backend.map_or(0, |backend| backend.keys) + member.map_or(0, |member| member.v2_keys),

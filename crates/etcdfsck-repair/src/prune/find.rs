@@ -21,7 +21,7 @@ pub enum Nature {
     Unrecognised,
 }
 
-pub(super) struct Found {
+pub(crate) struct Found {
     pub path: PathBuf,
     pub nature: Nature,
     /// Who made it and why, as a noun phrase.
@@ -121,7 +121,7 @@ fn matches(pattern: &str, name: &str) -> bool {
     }
 }
 
-fn name_of(path: &Path) -> &str {
+pub(crate) fn name_of(path: &Path) -> &str {
     files::name(path).to_str().unwrap_or_default()
 }
 
@@ -138,7 +138,7 @@ pub(super) fn belongs_in_data_dir(relative: &Path) -> bool {
         || is_named_as_copy(name_of(relative), "db")
 }
 
-fn is_named_as_copy(name: &str, original: &str) -> bool {
+pub(crate) fn is_named_as_copy(name: &str, original: &str) -> bool {
     let Some(mark) = name.strip_prefix(original).and_then(|rest| rest.strip_prefix(['.', '-', '_'])) else {
         return false;
     };
@@ -154,7 +154,7 @@ struct Search<'l> {
     found: Vec<Found>,
 }
 
-pub(super) fn leftovers(layout: &Layout, undo_dir: &Path) -> Result<Vec<Found>> {
+pub(crate) fn leftovers(layout: &Layout, undo_dir: &Path) -> Result<Vec<Found>> {
     let mut search = Search { layout, found: Vec::new() };
     search.inside()?;
     search.beside()?;
@@ -298,12 +298,12 @@ fn mounts(manifest: &Path, relative: &Path) -> bool {
 }
 
 /// The entries of `dir`, unless a link leads there or it is not ours to read.
-fn entries(dir: &Path) -> Vec<PathBuf> {
+pub(crate) fn entries(dir: &Path) -> Vec<PathBuf> {
     let is_direct = files::resolve(dir).is_ok_and(|real| real == dir);
     is_direct.then(|| files::children(dir).ok()).flatten().unwrap_or_default()
 }
 
-fn holds_member(dir: &Path) -> bool {
+pub(crate) fn holds_member(dir: &Path) -> bool {
     let holds = |relative| dir.join(relative).symlink_metadata().is_ok();
     !dir.is_symlink()
         && (holds("member/snap") || holds("member/wal") || holds("snap/db") || (holds("snap") && holds("wal")))

@@ -1,8 +1,12 @@
 //! Is a copy an earlier state of the live member? Rows decide, since IDs are made up by backups and reused by restores.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
 use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::request::{Operation, Request};
 use etcdfsck_model::replay::{Keyspace, State};
-use etcdfsck_model::{Member, Pair, pair_rows};
+use etcdfsck_model::{Member, Overlap, Pair, Tie, pair_rows};
 
 /// From the least to the most reason to keep a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, schemars::JsonSchema)]
@@ -37,6 +41,32 @@ impl<'a> Holdings<'a> {
         let mut keys: Vec<_> = v3.chain(v2.map(|(path, _)| path.as_bytes())).map(<[u8]>::to_vec).collect();
         keys.sort_unstable();
         keys
+    }
+
+    /// The current keys whose last write `live` neither has nor is shown to have superseded.
+    ///
+    /// That a key is absent shows nothing: a restore or a lossy repair drops keys as silently as a compacted delete.
+    pub fn keys_not_superseded_in(&self, live: &Holdings) -> Vec<Vec<u8>> {
+        let (own, theirs) = (&self.state.keys, &live.state.keys);
+        if self.member.backend.file.is_empty() {
+            return Vec::new();
+        }
+        // In another history a later revision is no later version.
+        let is_forked = self.member.tie_to(live.member) == Tie::Broken;
+        let fork = is_forked.then(|| Overlap::of(own.rows(), theirs.rows()).newest_equal);
+        let mut open = BTreeMap::new();
+        for row in own.live() {
+            let newest = theirs.versions(row.key).pop();
+            let has_same_value = newest.is_some_and(|newest| !newest.tombstone && newest.value == row.value);
+            let is_after_fork = fork.is_some_and(|fork| row.revision > fork);
+            if !has_same_value && (is_after_fork || newest.is_none_or(|newest| newest.revision < row.revision)) {
+                open.insert(row.key, row.lease);
+            }
+        }
+        if !open.is_empty() {
+            drop_deleted(&mut open, live.member);
+        }
+        open.into_keys().map(<[u8]>::to_vec).collect()
     }
 
     pub fn lineage(&self, live: &Holdings) -> Lineage {
@@ -143,6 +173,26 @@ impl Signs {
             }
         }
     }
+}
+
+/// Takes out of these keys, each with its lease, those that a request in the member's log deletes.
+fn drop_deleted(keys: &mut BTreeMap<&[u8], i64>, member: &Member) {
+    let mut revoked = BTreeSet::new();
+    for logged in member.log.entries(1..=member.last_to_apply()).filter(|logged| logged.topic.may_write_rows()) {
+        let request = logged.request().unwrap_or_default().request;
+        if let Request::LeaseRevoke(lease) = request {
+            revoked.insert(lease);
+        }
+        request.for_each_operation(|operation| {
+            let Operation::Delete(delete) = operation else { return };
+            let from = keys.range::<[u8], _>((Bound::Included(delete.range.key), Bound::Unbounded));
+            let deleted: Vec<_> = from.map(|(key, _)| *key).take_while(|key| delete.range.contains(key)).collect();
+            for key in deleted {
+                keys.remove(key);
+            }
+        });
+    }
+    keys.retain(|_, lease| *lease == 0 || !revoked.contains(lease));
 }
 
 /// A restore that bumps the revision leaps over the writes it has lost, which then look compacted.

@@ -1,7 +1,7 @@
 //! `prune`: which leftovers there are, and why each goes or stays.
 
 mod contents;
-mod find;
+pub(crate) mod find;
 mod lineage;
 
 use std::cmp::Reverse;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::catalogue::Concern;
-use etcdfsck_check::words::{count, duration, size};
+use etcdfsck_check::words::{count, duration, quote, size};
 use etcdfsck_format::schema::Alarm;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -161,7 +161,7 @@ impl Survey {
                 (false, Fate::Goes) => leftover.decide(Fate::Retained, "It is not named by --only."),
                 (true, Fate::Unique) => {
                     leftover.fate = Fate::Goes;
-                    let missing = leftover.data.iter().flat_map(|data| &data.missing_keys);
+                    let missing = leftover.data.iter().flat_map(Data::keys_at_stake);
                     let loss =
                         Loss::new(LossKind::PrunedCopy, format!("{} goes. {}", leftover.path.display(), leftover.why));
                     self.losses.push(loss.with_keys(missing.map(|key| LostKey::new(key, None))));
@@ -299,8 +299,44 @@ fn judge(nature: Nature, data: &Data) -> (Fate, String) {
         (Lineage::Unknown, Nature::Debris) if !data.sound || data.keys == 0 => (Fate::Goes, "It holds nothing usable."),
         (Lineage::Unknown, _) => (Fate::Unique, "It cannot be shown to be an earlier state of this member."),
     };
+    if let Some(first) = data.unsuperseded.first().filter(|_| fate == Fate::Goes) {
+        let (keys, first) = (count(data.unsuperseded.len(), "key"), quote(first));
+        let why = format!("Nothing shows that the member has superseded its last write of {keys}, such as {first}.");
+        return (Fate::Unique, why);
+    }
     match data.missing_keys.len() {
         0 => (fate, why.to_owned()),
         missing => (fate, format!("{why} It has {} that the member lacks.", count(missing, "key"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_goes_unasked_that_holds_a_write_which_was_not_superseded() {
+        for (nature, lineage, sound, fate) in [
+            (Nature::Copy, Lineage::Older, true, Fate::Goes),
+            (Nature::UndoRecord, Lineage::Older, true, Fate::Goes),
+            (Nature::UndoRecord, Lineage::OtherHistory, false, Fate::Goes),
+            (Nature::Debris, Lineage::Unknown, false, Fate::Goes),
+            (Nature::Copy, Lineage::Unknown, true, Fate::Unique),
+            (Nature::Copy, Lineage::Newer, true, Fate::Unique),
+        ] {
+            let mut data = Data {
+                cluster_id: None,
+                revision: None,
+                keys: 1,
+                sound,
+                lineage,
+                missing_keys: vec![b"deleted".to_vec()],
+                unsuperseded: Vec::new(),
+                is_of_peer: false,
+            };
+            assert_eq!(judge(nature, &data).0, fate, "{data:?}");
+            data.unsuperseded.push(b"lost".to_vec());
+            assert_eq!(judge(nature, &data).0, Fate::Unique, "{data:?}");
+        }
     }
 }

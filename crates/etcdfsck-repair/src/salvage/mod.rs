@@ -26,7 +26,7 @@ pub use self::case::Workspace;
 use self::case::{Account, Case, unsafe_for_voter};
 pub(crate) use self::draft::Draft;
 pub use self::sources::with_uncut_log;
-use crate::build::Rebase;
+use crate::build::{Rebase, mark_break};
 use crate::loss::{Loss, LossKind};
 use crate::plan::{Plan, Voters};
 use crate::refusal::{Refusal, RefusalKind};
@@ -106,6 +106,13 @@ fn fill<'a>(case: &Case<'a>, plan: &mut Plan<'a>) -> Result<(), Refusal> {
         let bumped = backend::bump(case, draft.take(), by, &mut account);
         treatment = log::treat(case, bumped.records.consistent_index, true, &mut Account::default())?;
         draft = Some(bumped);
+    }
+    // Across a gap in the log, a learner has to take the whole backend.
+    if let log::Treatment::Rebase(rebase) = &mut treatment
+        && !account.losses.is_empty()
+        && !member.is_alone()
+    {
+        account.steps.extend(mark_break(rebase, &mut draft.get_or_insert_with(|| Draft::of(&member.backend)).records));
     }
     // A rebase takes the leader's backend away, so that has to be installed first.
     let is_installing = member.backend_file.is_some_and(|blob| blob.name() != "db");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_model::Version;
 use etcdfsck_repair::repair::{self, Order};
-use etcdfsck_repair::{Workspace, with_uncut_log};
+use etcdfsck_repair::{Workspace, nearby, with_uncut_log};
 
 use crate::commands::Exit;
 use crate::documents::fix::OwnFields;
@@ -63,6 +63,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let diagnosis = with_progress(|| Diagnosis::new(&files, &options));
     let order = Order { upgrade_to, reattach_leases, bump_revision, rewind_voter };
     let workspace = Workspace::new(&files);
-    let plan = with_progress(|| repair::plan(&diagnosis, order, &workspace));
+    let mut plan = with_progress(|| repair::plan(&diagnosis, order, &workspace));
+    with_progress(|| nearby::offer(&session, &diagnosis, &mut plan));
     fix::finish(session, plan, &OwnFields::default(), &args.fix, out)
 }

@@ -9,7 +9,7 @@ use etcdfsck_model::cluster::Cluster;
 
 use super::consultation::{Consultation, OWN};
 use super::goal::Goal;
-use crate::build::Rebase;
+use crate::build::{KeptEntry, Rebase};
 use crate::loss::Loss;
 use crate::plan::Plan;
 use crate::refusal::Refusal;
@@ -66,8 +66,9 @@ pub(super) fn plan<'a>(
         "Write a new log and .snap file that begin at entry {index}, with the {} after it.",
         count(entries.len(), "entry")
     ));
-    if term > goal.state.term {
-        plan.step(format!("Go on in term {term}, which the cluster had reached by then."));
+    let last_term = entries.last().map_or(term, |entry: &KeptEntry<'_>| entry.term);
+    if last_term > goal.state.term {
+        plan.step(format!("Go on in term {last_term}, which the cluster had reached by then."));
     } else {
         plan.step(goal.step.clone());
     }

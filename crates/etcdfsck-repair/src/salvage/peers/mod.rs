@@ -8,10 +8,10 @@ mod assemble;
 mod consultation;
 mod goal;
 
-use etcdfsck_check::Source;
 use etcdfsck_check::cluster::{Divergence, Support};
 use etcdfsck_check::words::{count, span};
-use etcdfsck_model::Survivors;
+use etcdfsck_check::{LogOwner, Source};
+use etcdfsck_model::{Survivors, Tie};
 
 use self::consultation::{Consultation, is_later_backup, is_proven_sequel};
 use self::goal::Goal;
@@ -24,6 +24,9 @@ use crate::refusal::Refusal;
 pub(super) fn improve_on<'a>(case: &Case<'a>, mut alone: Plan<'a>) -> Plan<'a> {
     let (member, is_refused) = (case.member, alone.refusal.is_some());
     let sources = &case.diagnosis.sources;
+    if let Some(fork) = sources.iter().find(|it| it.log == LogOwner::Namesake && it.tie == Some(Tie::Broken)) {
+        return Plan::refused(Refusal::of_two_histories(case.diagnosis, fork));
+    }
     let peers: Vec<_> = sources.iter().filter(|source| source.is_peer()).collect();
     let backups: Vec<_> = sources.iter().filter(|source| is_refused && is_later_backup(source, member)).collect();
     if peers.is_empty() && backups.is_empty() && !(is_refused && case.options.rewind_voter) {
@@ -75,6 +78,7 @@ impl<'a> Consultation<'_, 'a> {
                             self.account_for_backend(&donor.name(), &mut plan);
                             plan.losses.extend(self.doubt_about(donor));
                         }
+                        plan.losses.extend(self.doubt_about_peers());
                         return Ok(plan);
                     }
                     Ok(None) => {}
@@ -139,6 +143,19 @@ impl<'a> Consultation<'_, 'a> {
             donor.name()
         );
         Some(Loss::new(LossKind::NewestRows, message))
+    }
+
+    /// Only a blank member consults peers that are not tied to it. All that it can still show is where its log ended.
+    fn doubt_about_peers(&self) -> Option<Loss> {
+        let own = &self.case.member.log;
+        let end = own.term_at(own.last_index()).filter(|term| *term > 1);
+        let has_same_end = |peer: &&Source<'_>| end.is_some() && peer.member().log.term_at(own.last_index()) == end;
+        if self.peers.iter().all(|peer| peer.tie == Some(Tie::Shown)) || self.peers.iter().any(has_same_end) {
+            return None;
+        }
+        let message = "Nothing is left in this member to show that the peers' directories are of its history. If they \
+            are from before a restore, it will win an election and overwrite the others with their data.";
+        Some(Loss::new(LossKind::Unproven, message))
     }
 
     fn lost_entries(&self) -> Vec<Loss> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_repair::membership::{self, AddressMap, Edit, Planned, Rename, SavedPlan};
-use etcdfsck_repair::{Workspace, with_uncut_log};
+use etcdfsck_repair::{Workspace, nearby, with_uncut_log};
 
 use crate::commands::Exit;
 use crate::documents::fix::OwnFields;
@@ -124,10 +124,13 @@ fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyho
         Options { sources: &sources, is_last_survivor: matches!(edit, Edit::Solo { .. }), ..Options::default() };
     let diagnosis = with_progress(|| Diagnosis::new(&files, &options));
     let workspace = Workspace::new(&files);
-    let Planned { plan, saved } = with_progress(|| match &followed {
+    let Planned { mut plan, saved } = with_progress(|| match &followed {
         Some(followed) => Ok(membership::follow(&diagnosis, followed)),
         None => membership::plan(&diagnosis, &edit, &workspace, args.save_plan.as_deref()),
     })?;
+    if options.is_last_survivor && followed.is_none() {
+        with_progress(|| nearby::offer(&session, &diagnosis, &mut plan));
+    }
     let own = OwnFields { fingerprint: Some(saved.map(|saved| saved.fingerprint)), ..OwnFields::default() };
     fix::finish(session, plan, &own, &args.fix, out)
 }

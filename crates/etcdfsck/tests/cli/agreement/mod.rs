@@ -3,6 +3,6 @@
 mod forks;
 mod incidents;
 mod running;
-mod sources;
+pub mod sources;
 mod standing;
 mod walk;

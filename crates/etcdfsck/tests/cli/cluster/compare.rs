@@ -82,7 +82,7 @@ fn a_forced_new_cluster_is_another_history() -> Result<()> {
         let [forced, other] = dirs(&cluster);
         let run = etcdfsck_json!("compare", forced, other).exits(1);
         assert_eq!((run.codes("error"), run.json()["best"].is_null()), (vec!["history-forked".to_owned(); 2], true));
-        etcdfsck!("member", "solo", other, "--from", forced, "--apply").exits(1).says("different entries");
+        etcdfsck!("member", "solo", other, "--from", forced, "--apply").exits(1).says("two histories");
         Ok(())
     })
 }

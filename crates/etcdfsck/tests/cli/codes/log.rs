@@ -5,7 +5,7 @@ use std::path::Path;
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Damage, Result, Series, files};
 
-use super::inputs::{check_after, check_damaged};
+use super::inputs::{check_after, check_damaged, incident};
 use super::{Row, row};
 use crate::run::Run;
 use crate::{etcdfsck_json, forge};
@@ -21,8 +21,11 @@ pub const ROWS: &[Row] = &[
     row("wal-raft-rule", || check_after(forge::append_earlier_term)),
     row("wal-entries-lost", || check_damaged(Damage::WalLostTail)),
     row("wal-entry-undecodable", || check_after(|dir| forge::commit(dir, &[0xff; 16]))),
-    row("wal-entries-cut", || {
-        Ok(crate::etcdfsck_json!("check", super::inputs::incident("log-cut-by-etcd")?.path().join("a")))
+    row("wal-entries-cut", || Ok(etcdfsck_json!("check", incident("log-cut-by-etcd")?.path().join("a")))),
+    row("two-histories", || Ok(etcdfsck_json!("check", incident("new-log-over-old-backend")?.path().join("a")))),
+    row("wal-before-restore", || {
+        let root = incident("restore-beside-old-wal-dir")?;
+        Ok(etcdfsck_json!("check", root.path().join("a"), "--wal-dir", root.path().join("w")))
     }),
     row("snap-damaged", || check_damaged(Damage::SnapFlip)),
     row("snap-missing", || check_damaged(Damage::SnapMissing)),

@@ -138,8 +138,8 @@ fn earlier_states_are_recognised_across_compaction_in_every_series() -> Result<(
     for series in Series::ALL {
         let fixture = Fixture::purged_log(series)?;
         let data = &fixture.data_dir;
-        files::sparse_copy(&fixture.earlier_backup, &data.join("member/snap/db.bak"))?;
         files::sparse_copy(&data.join("member"), &fixture.beside("data.old/member"))?;
+        files::sparse_copy(&fixture.earlier_backup, &data.join("member/snap/db.bak"))?;
         let other = Fixture::whole_log(if series == Series::V3_2 { Series::V3_3 } else { Series::V3_2 })?;
         copy_from_backup(&other.backup, &data.join("member.other"))?;
         for is_compacted in [false, true] {
@@ -147,8 +147,12 @@ fn earlier_states_are_recognised_across_compaction_in_every_series() -> Result<(
                 etcdfsck!("shrink", data, "--apply", "--no-undo").exits(0);
             }
             let plan = etcdfsck_json!("prune", data, "--keep", "0").exits(0).json();
-            let fates = ["db.bak", "data.old", "member.other"].map(|name| leftover(&plan, name)["fate"].take());
-            assert_eq!(fates, ["goes", "goes", "unique"], "{series}: {plan:#}");
+            let copies = ["db.bak", "data.old", "member.other"].map(|name| leftover(&plan, name));
+            let lineages = copies.each_ref().map(|copy| &copy["data"]["lineage"]);
+            assert_eq!(lineages, ["older", "older", "other-history"], "{series}: {plan:#}");
+            // With the tombstones and the log goes all that shows the earlier backup's keys to be deleted.
+            let earlier = if is_compacted { "unique" } else { "goes" };
+            assert_eq!(copies.each_ref().map(|copy| &copy["fate"]), [earlier, "goes", "unique"], "{series}: {plan:#}");
         }
     }
     Ok(())

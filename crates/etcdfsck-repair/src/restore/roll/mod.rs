@@ -1,14 +1,19 @@
 //! Rolling a backup forward through the log of a member that has outlived it.
 
+mod doubts;
+
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::catalogue::Concern;
 use etcdfsck_check::words::{count, span};
+use etcdfsck_model::log::MARK_STEP;
 use etcdfsck_model::replay::{Guide, Refusal as Denial, Replay, State};
 use etcdfsck_model::{End, Kinship, Member, Overlap};
 
+use self::doubts::Doubts;
 use super::words::{refuse, stops_short, uncommitted_note};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Plan;
+use crate::refusal::Refusal;
 
 /// A few entries may all have been refused, and so have left no row to recognise.
 const ENOUGH_WRITES: usize = 4;
@@ -23,14 +28,19 @@ pub(super) fn forward<'a>(
 ) -> Result<()> {
     let old = &diagnosis.member;
     let (log, start, first_revision) = (&old.log, state.index, state.keys.revision());
-    if let Some(reason) = other_history(backup, old) {
-        return Err(refuse(format!("The log is of another history than the backup: {reason}.")));
-    }
+    let is_tied = tie_to_log(backup, old)
+        .map_err(|reason| refuse(format!("The log is of another history than the backup: {reason}.")))?;
     if log.last_index() < start {
         let last = log.last_index();
         return Err(refuse(format!("The log ends at entry {last}, before the backup's {start}. Leave out --replay.")));
     }
     if log.reach_from(start) == start && log.last_index() > start {
+        if log.begun_anew_at().is_some_and(|index| index > start && index.is_multiple_of(MARK_STEP)) {
+            return Err(refuse(
+                "There is a gap between the backup and the log: the member was changed outside its log after this \
+                 backup, as by `shrink`, `repair` or `member`. Use a newer backup.",
+            ));
+        }
         let next = log.entries(start..=u64::MAX).find(|logged| logged.index > start);
         let missing = span("entry", "entries", start + 1, next.map_or(log.last_index(), |next| next.index - 1));
         return Err(refuse(format!(
@@ -41,18 +51,17 @@ pub(super) fn forward<'a>(
 
     let last = old.last_to_apply().min(log.reach_from(start));
     let is_there = |state: &State<'_>| revision.is_some_and(|revision| state.keys.revision() >= revision);
-    let mut under_alarm = 0_usize;
+    let mut doubts = Doubts::new(old, start, is_tied);
     for logged in log.entries(start.saturating_add(1)..=last) {
         if is_there(state) {
             break;
         }
-        match state.apply(&logged).refusal {
-            Some(Denial::Undecodable) => {
-                return Err(stops_short(format!("Entry {} does not decode.", logged.index), state.keys.revision()));
-            }
-            Some(Denial::NoSpace | Denial::Corrupt) => under_alarm += 1,
-            _ => {}
+        let before = state.keys.revision();
+        let effect = state.apply(&logged);
+        if effect.refusal == Some(Denial::Undecodable) {
+            return Err(stops_short(format!("Entry {} does not decode.", logged.index), before));
         }
+        doubts.observe(&logged, &effect, before);
     }
     // The backup's own rows would outvote the replayed ones.
     if [0, first_revision].into_iter().any(|after| contradicts_backend(state, old, after)) {
@@ -72,12 +81,18 @@ pub(super) fn forward<'a>(
         }
         plan.notes.extend(uncommitted_note(old));
     }
-    if under_alarm > 0 {
-        plan.note(format!(
-            "Replay refused {} because an alarm was raised. If `shrink` cleared that after the backup, etcd took \
-             them, and they are missing here: use a newer backup.",
-            count(under_alarm, "request")
-        ));
+    doubts.settle(state)?;
+    let has_added = state.keys.revision() > first_revision;
+    if let Some(reason) = lack_of_proof(backup, old, is_tied)
+        && has_added
+        && !is_confirmed(state, old, first_revision)
+    {
+        // Naming the revision is how the operator accepts this.
+        if revision.is_none() {
+            let advice = format!("To replay it all the same, use --rev {}.", state.keys.revision());
+            return Err(Error::Refused(Refusal::unrepairable(reason).instead("Use a newer backup.").instead(advice)));
+        }
+        plan.note(reason);
     }
     if state.index > start {
         let (entries, reached) = (span("entry", "entries", start + 1, state.index), state.keys.revision());
@@ -93,28 +108,55 @@ pub(super) fn forward<'a>(
 }
 
 /// A backend does not name its cluster, and a restore can give the same IDs to a new history. So this compares content.
-fn other_history(backup: &Member<'_>, old: &Member<'_>) -> Option<String> {
+///
+/// Whether the log's entries wrote rows of the backup, or else what shows that they are two histories.
+fn tie_to_log(backup: &Member<'_>, old: &Member<'_>) -> Result<bool, String> {
     let (backend, log) = (&backup.backend, &old.log);
     let (index, theirs) = (backend.records.consistent_index, &old.cluster.membership);
     let knows = |id: &u64| old.id() == Some(*id) || theirs.members.contains_key(id) || theirs.removed.contains(id);
     let ours = &backend.records.membership.members;
     if !ours.is_empty() && !theirs.members.is_empty() && !ours.keys().any(knows) {
-        return Some("they have no member in common".into());
+        return Err("they have no member in common".into());
     }
     if let Some((ours, theirs)) = backend.records.term.filter(|term| *term > 0).zip(log.term_at(index))
         && ours != theirs
     {
-        return Some(format!("entry {index} is of term {ours} in the backup and of term {theirs} in the log"));
+        return Err(format!("entry {index} is of term {ours} in the backup and of term {theirs} in the log"));
     }
-    let run = log.runs().into_iter().find(|run| run.contains(&index))?;
+    let Some(run) = log.runs().into_iter().find(|run| run.contains(&index)) else { return Ok(false) };
     let replay = Replay::run(log, Guide::of(backend, backup.version));
     if !replay.discrepancies.is_empty() || !replay.beyond.is_empty() || !replay.fits_index(index) {
-        return Some(format!("its entries up to {index} do not give the backup's rows"));
+        return Err(format!("its entries up to {index} do not give the backup's rows"));
     }
     let writes = log.entries(*run.start()..=index).filter(|logged| logged.topic.may_write_rows());
     let is_recognisable = backend.revision() > backend.records.compacted().max(1);
-    (is_recognisable && replay.last_stored_write.is_none() && writes.take(ENOUGH_WRITES).count() == ENOUGH_WRITES)
-        .then(|| format!("none of its entries up to {index} wrote the backup's revision {}", backend.revision()))
+    if is_recognisable && replay.last_stored_write.is_none() && writes.take(ENOUGH_WRITES).count() == ENOUGH_WRITES {
+        return Err(format!("none of its entries up to {index} wrote the backup's revision {}", backend.revision()));
+    }
+    Ok(replay.verified.count() > 0)
+}
+
+/// Why the backup and the log may be two histories, although nothing shows that they are.
+fn lack_of_proof(backup: &Member<'_>, old: &Member<'_>, is_tied: bool) -> Option<String> {
+    let (log, start) = (&old.log, backup.backend.records.consistent_index);
+    if log.may_hide_edit_at(start) {
+        return Some(format!(
+            "etcdfsck began this log anew at entry {start}, which is the backup's. If it changed the data there, as \
+             `shrink` or a bump does, and the backup is from before, replay gives other data than etcd had."
+        ));
+    }
+    let is_empty = backup.backend.revision() <= 1 && log.first_index() == Some(1) && !log.is_born_from_restore();
+    (!is_tied && !is_empty).then(|| {
+        "No entry of the log wrote a row of the backup, and no old backend confirms the replay. If the member was \
+         restored or changed outside its log after this backup, replay gives other data than etcd had."
+            .to_owned()
+    })
+}
+
+/// Whether the old backend has rows that the replay wrote, and none otherwise.
+fn is_confirmed(state: &State<'_>, old: &Member<'_>, after: i64) -> bool {
+    let replayed = state.keys.rows().filter(|row| row.revision.main > after);
+    Overlap::of(replayed, old.backend.history.decoded()).kinship() == Kinship::Same
 }
 
 /// The old backend is often why there is a restore, so a few wrong rows in it prove nothing.
