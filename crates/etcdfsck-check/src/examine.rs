@@ -66,8 +66,8 @@ pub(crate) fn examine(
     let mut content = Findings::default();
     passes::backend::check(member, replay.as_ref(), &row_faults, &mut content);
     passes::rows::check(member, &row_faults, &mut content);
-    // A restore's backend is not wrong for differing from the log before it.
-    if let Some(replay) = replay.as_ref().filter(|_| !matches!(split, Some(Split::Restore { .. }))) {
+    // A row is not wrong for differing from the log of another history.
+    if let Some(replay) = replay.as_ref().filter(|_| split.is_none()) {
         passes::replay::check(member, replay, &mut content);
     }
     let (verified, disputes) = passes::copies::check(member, &logged, sources, &mut content);

@@ -40,13 +40,15 @@ struct Signs {
     foreign_in_a_row: usize,
     /// The log has puts that the backend should have applied, and the backend has another term or other members.
     has_other_records: bool,
+    /// The backend lacks the log's last puts, and the log the backend's. That shows where a replay finds no anchor.
+    ends_differ: bool,
 }
 
 impl Signs {
     /// The dangerous decision: if not, a repair corrects the backend from the log.
     fn show_two_histories(self) -> bool {
         self.foreign_in_a_row >= FOREIGN_IN_A_ROW
-            || (self.confirmed == 0 && (self.foreign > 1 || self.has_other_records))
+            || (self.confirmed == 0 && (self.foreign > 1 || self.has_other_records || self.ends_differ))
     }
 }
 
@@ -122,6 +124,7 @@ fn weigh(member: &Member<'_>, replay: &Replay<'_>) -> Signs {
     let mut signs = Signs { confirmed: replay.verified.count(), ..Signs::default() };
     if signs.confirmed == 0 {
         signs.has_other_records = has_other_records(member) && replay.unmatched_puts(log) > 0;
+        signs.ends_differ = member.has_applied_other_puts_than(member);
         if replay.origin == Origin::Beginning {
             signs.foreign = foreign_creations(member);
         }
@@ -137,8 +140,16 @@ fn weigh(member: &Member<'_>, replay: &Replay<'_>) -> Signs {
         unlogged.remove(&(put.key, put.value));
         keeps_value.extend(put.ignore_value.then_some(put.key));
     }
+    // With rows missing, a replay may anchor too early, and take rows from before the log for ones that it should have
+    // written. Those after a confirmed row are surely its own.
+    let is_anchor_sure =
+        replay.origin == Origin::Beginning || (member.backend.is_whole() && member.row_faults().is_empty());
+    let mut positions = 0..history.rows().len();
+    if !is_anchor_sure {
+        positions.start = positions.clone().rfind(|at| replay.verified.contains(*at)).unwrap_or(positions.end);
+    }
     let mut in_a_row = 0;
-    for position in 0..history.rows().len() {
+    for position in positions {
         if replay.verified.contains(position) {
             in_a_row = 0;
         } else if suspects.contains(&position) {
@@ -169,9 +180,13 @@ fn suspects(member: &Member<'_>, replay: &Replay<'_>) -> BTreeSet<usize> {
             _ => {}
         }
     }
-    // Rows beyond a log that is whole. After a power cut, newer pages can lie under an older index.
+    // Rows beyond a log that is whole. If it wrote those before, they are only newer pages under an older index.
     let is_covered = applied <= replay.state.index && member.log_end() == End::Clean;
-    if is_covered && member.backend.is_whole() && replay.state.index == member.log.last_index() {
+    if is_covered
+        && replay.verified.count() == 0
+        && member.backend.is_whole()
+        && replay.state.index == member.log.last_index()
+    {
         suspects.extend(replay.beyond.clone());
     }
     suspects.retain(|position| !history.rows()[*position].is_tombstone() && !flipped.contains(position));
@@ -226,8 +241,9 @@ mod tests {
             (50, 3, 3, false, true),
             (50, 0, 0, true, false),
         ] {
-            let signs = Signs { confirmed, foreign, foreign_in_a_row, has_other_records };
+            let signs = Signs { confirmed, foreign, foreign_in_a_row, has_other_records, ends_differ: false };
             assert_eq!(signs.show_two_histories(), is_split, "{signs:?}");
+            assert_eq!(Signs { ends_differ: true, ..signs }.show_two_histories(), is_split || confirmed == 0);
         }
     }
 }

@@ -65,13 +65,36 @@ impl Member<'_> {
                 || was_restored_without(other, self)
                 || revisions_contradict(behind, ahead)
                 || last_rows_differ(&ours.keys, &theirs.keys)
-                || has_applied_other_puts(&ours, other)
-                || has_applied_other_puts(&theirs, self);
+                || self.has_applied_other_puts_than(other)
+                || other.has_applied_other_puts_than(self);
             signs.share_last_writes = has_last_row(ahead, behind)
                 || has_logged_last_row(ahead.member, behind.member)
                 || has_last_puts(ahead, behind.member);
         }
         signs.judge()
+    }
+
+    /// Whether its backend shows none of the last puts that it should have applied from the log of `logger`, and has a
+    /// newest row that this log never put. `logger` needs no backend, and may be the member itself.
+    pub fn has_applied_other_puts_than(&self, logger: &Member<'_>) -> bool {
+        let (backend, records) = (&self.backend, &self.backend.records);
+        let Some(newest) = backend.history.rows().iter().rfind(|row| !row.is_tombstone()) else { return false };
+        let (newest, applied) = (newest.row(), records.consistent_index);
+        // Compaction may have taken the puts of a log that ends earlier, and left a newest row of any age.
+        let is_in_log = applied <= logger.committed() && logger.log.entry(applied).is_some();
+        let would_show = records.compacted() <= 0 || (is_in_log && newest.revision.main > records.compacted());
+        // Under an alarm etcd refuses every put.
+        if !would_show || !backend.is_whole() || !records.alarms.is_empty() {
+            return false;
+        }
+        let may_be_newest = |put: Put<'_>| put.key == newest.key && (put.ignore_value || put.value == newest.value);
+        if logger.log.entries(1..=u64::MAX).rev().flat_map(|logged| logged.puts()).any(may_be_newest) {
+            return false;
+        }
+        let entries = last_puts(logger, applied.min(logger.committed()));
+        let keys = Keyspace::new(&backend.history, backend.revision(), records.compacted());
+        let is_stored = |put: &Put<'_>| keys.versions(put.key).iter().any(|row| wrote(put, row));
+        entries.len() >= PUTS_NEEDED && !entries.iter().flatten().any(is_stored) && self.row_faults().is_empty()
     }
 
     /// Whether it has no request and no row, by which it could be tied to anything.
@@ -167,26 +190,6 @@ fn last_rows_differ(ours: &Keyspace<'_>, theirs: &Keyspace<'_>) -> bool {
         }
     }
     differing > 1
-}
-
-/// Whether a backend stands at an entry of the log of `logger`, yet shows none of that log's last puts up to there, and
-/// has a newest row that the log never put. This needs no backend of `logger`.
-fn has_applied_other_puts(applier: &Side<'_>, logger: &Member<'_>) -> bool {
-    let backend = &applier.member.backend;
-    let applied = backend.records.consistent_index;
-    let Some(newest) = backend.history.rows().last().map(|row| row.row()) else { return false };
-    // Under an alarm etcd refuses every put, and below the compaction point the newest row may be of any age.
-    let is_recent = !newest.tombstone && newest.revision.main > backend.records.compacted();
-    let is_telling = backend.is_whole() && backend.records.alarms.is_empty() && is_recent;
-    if !is_telling || applied > logger.committed() || logger.log.entry(applied).is_none() {
-        return false;
-    }
-    let entries = last_puts(logger, applied);
-    let is_stored = |put: &Put<'_>| applier.keys.versions(put.key).iter().any(|row| wrote(put, row));
-    let mut all_puts = logger.log.entries(1..=u64::MAX).flat_map(|logged| logged.puts());
-    entries.len() >= PUTS_NEEDED
-        && !entries.iter().flatten().any(is_stored)
-        && !all_puts.any(|put| put.key == newest.key && (put.ignore_value || put.value == newest.value))
 }
 
 fn has_last_row(ahead: &Side<'_>, behind: &Side<'_>) -> bool {

@@ -116,7 +116,9 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, edit: &Edit, workspace: &'a Workspa
 fn require_one_history(diagnosis: &Diagnosis<'_>) -> Result<(), Refusal> {
     let next = diagnosis.member.log.last_index().saturating_add(1);
     for (number, source) in diagnosis.sources.iter().enumerate() {
-        let is_forked = diagnosis.disputes.iter().any(|it| it.source == number && it.ruling == Ruling::Forked);
+        // Rows that the member merely lacks are damage.
+        let is_forked = source.overlap.differing > 1
+            && diagnosis.disputes.iter().any(|it| it.source == number && it.ruling == Ruling::Forked);
         if source.tie == Some(Tie::Broken) || (is_forked && source.tie != Some(Tie::Shown)) {
             return Err(Refusal::of_two_histories(diagnosis, source));
         }

@@ -52,6 +52,67 @@ fn restored(root: &Path, fork: &Fork) -> Result<(Cluster, Served)> {
 }
 
 #[test]
+fn a_voter_with_the_abandoned_backend_goes_by_its_peers_or_on_alone() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    for_each_case(&FORKS[1..], |fork| {
+        let root = scratch()?;
+        let (mut cluster, served) = restored(root.path(), fork)?;
+        let [own, second, third] = [0, 1, 2].map(|index| cluster.members[index].data_dir.clone());
+        fs::copy(files::db(&abandoned(&cluster, 0)), files::db(&own))?;
+        let check = etcdfsck_json!("check", own).exits(1);
+        assert!(check.codes("error").contains(&"two-histories".to_owned()), "{check}");
+        let refusal = etcdfsck_json!("repair", own, "--apply", "--accept-loss").exits(1).json();
+        assert_eq!(refusal["refusal"], "unsafe-for-cluster");
+
+        let alone = cluster.members[0].in_dir(root.path().join("alone"));
+        files::sparse_copy(&own, &alone.data_dir)?;
+        etcdfsck!("member", "solo", alone.data_dir, "--apply").exits(1).says("/new/0");
+        etcdfsck!("member", "solo", alone.data_dir, "--apply", "--accept-loss").exits(0);
+        let server = alone.start()?;
+        assert_eq!(server.client().keys_at(0)?.len(), 20 + fork.abandoned_writes);
+        server.client().probe_write()?;
+        server.stop()?;
+
+        etcdfsck!("repair", own, "--from", second, "--from", third, "--apply").exits(1).says("/abandoned/0");
+        etcdfsck!("repair", own, "--from", second, "--from", third, "--apply", "--accept-loss").exits(0);
+        cluster.start_all()?;
+        assert_eq!(Served::read(cluster.client(0))?.differences(&served), [""; 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_member_that_is_only_far_behind_is_not_called_a_fork() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let root = scratch()?;
+    let mut cluster = Cluster::new(SERIES, root.path(), 3, &[])?;
+    cluster.start_all()?;
+    put_many(cluster.client(0), "k", 10, "early")?;
+    cluster.settle()?;
+    cluster.stop(2)?;
+    let leader = cluster.client(cluster.leader()?);
+    put_many(leader, "k", 10, "late")?;
+    leader.compact(leader.revision()?)?;
+    cluster.settle()?;
+    cluster.stop_all()?;
+    let [first, second, behind] = [0, 1, 2].map(|index| cluster.members[index].data_dir.clone());
+    for data in [&first, &second, &behind] {
+        etcdfsck!("member", "readdress", data, "--rename=member-0=x", "--apply", "--no-undo").exits(0);
+    }
+    etcdfsck!("compare", first, second, behind).exits(0);
+    etcdfsck!("member", "solo", first, "--from", second, "--from", behind).exits(0);
+    fs::remove_file(files::db(&behind))?;
+    etcdfsck!("repair", behind, "--from", first, "--from", second, "--apply", "--accept-loss").exits(0);
+    cluster.start_all()?;
+    assert_eq!(Served::read(cluster.client(2))?.differences(&Served::read(cluster.client(0))?), [""; 0]);
+    Ok(())
+}
+
+#[test]
 fn no_command_takes_a_directory_from_before_the_restore_for_a_peer() -> Result<()> {
     if !SERIES.available() {
         return Ok(());

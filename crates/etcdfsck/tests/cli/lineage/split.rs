@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use etcdfsck_testkit::damage::survey_backend;
 use etcdfsck_testkit::{Member, Result, Series, Served, files, for_each_case, scratch};
 
 use super::{SERIES, put_many};
@@ -14,7 +15,8 @@ use crate::{etcdfsck, etcdfsck_json};
 fn a_new_log_deletes_no_key_of_the_old_backend() -> Result<()> {
     let root = incident("new-log-over-old-backend")?;
     let data = root.path().join("a");
-    assert!(etcdfsck_json!("check", data).exits(1).codes("error").contains(&"two-histories".to_owned()));
+    let errors = etcdfsck_json!("check", data).exits(1).codes("error");
+    assert!(errors.contains(&"two-histories".to_owned()) && !errors.contains(&"db-row-differs".to_owned()));
     let plan = etcdfsck_json!("repair", data, "--apply").exits(1).json();
     assert_eq!(key_of(&plan["losses"][0]["keys"][0]), b"/heartbeat");
     etcdfsck!("repair", data, "--apply", "--accept-loss").exits(0);
@@ -59,6 +61,39 @@ fn either_history_can_be_kept_whole_whichever_is_longer() -> Result<()> {
         }
         Ok(())
     })
+}
+
+#[test]
+fn lost_leaves_beside_a_short_log_are_damage() -> Result<()> {
+    let root = incident("leaves-lost-after-bump")?;
+    let errors = etcdfsck_json!("check", root.path().join("data")).exits(1).codes("error");
+    assert!(!errors.contains(&"two-histories".to_owned()), "{errors:?}");
+    Ok(())
+}
+
+/// As in a copy of a running member, whose log and meta page were read first.
+#[test]
+fn pages_that_are_newer_than_the_log_are_damage() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let root = scratch()?;
+    let (member, copy) = (Member::new(SERIES, root.path().join("data"))?, root.path().join("copy"));
+    let server = member.start()?;
+    put_many(server.client(), "early", 10, "v")?;
+    server.stop()?;
+    files::sparse_copy(&member.data_dir, &copy)?;
+    let server = member.start()?;
+    put_many(server.client(), "late", 10, "v")?;
+    server.stop()?;
+
+    let db = files::db(&copy);
+    let index = survey_backend(&db)?.consistent_index;
+    fs::copy(files::db(&member.data_dir), &db)?;
+    files::overwrite(&db, survey_backend(&db)?.consistent_index_at, &index.to_be_bytes())?;
+    let check = etcdfsck_json!("check", copy).exits(1);
+    assert!(!check.codes("error").contains(&"two-histories".to_owned()), "{check}");
+    Ok(())
 }
 
 #[test]
