@@ -189,6 +189,10 @@ fn suspects(member: &Member<'_>, replay: &Replay<'_>) -> BTreeSet<usize> {
     {
         suspects.extend(replay.beyond.clone());
     }
+    // An old page can bring back a row from before the log.
+    if let Origin::Anchor { revision, .. } = replay.origin {
+        suspects = suspects.split_off(&history.end_of(revision));
+    }
     suspects.retain(|position| !history.rows()[*position].is_tombstone() && !flipped.contains(position));
     suspects
 }

@@ -64,10 +64,12 @@ fn either_history_can_be_kept_whole_whichever_is_longer() -> Result<()> {
 }
 
 #[test]
-fn lost_leaves_beside_a_short_log_are_damage() -> Result<()> {
-    let root = incident("leaves-lost-after-bump")?;
-    let errors = etcdfsck_json!("check", root.path().join("data")).exits(1).codes("error");
-    assert!(!errors.contains(&"two-histories".to_owned()), "{errors:?}");
+fn lost_and_old_pages_beside_a_short_log_are_damage() -> Result<()> {
+    for name in ["leaves-lost-after-bump", "old-page-as-root"] {
+        let root = incident(name)?;
+        let errors = etcdfsck_json!("check", root.path().join("data")).exits(1).codes("error");
+        assert!(!errors.contains(&"two-histories".to_owned()), "{name}: {errors:?}");
+    }
     Ok(())
 }
 
