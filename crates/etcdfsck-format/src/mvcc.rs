@@ -90,6 +90,22 @@ impl<'a> Row<'a> {
         Ok(row)
     }
 
+    /// What precedes the value of the message that begins at `bytes`, and the length of the whole message, found
+    /// without being told where it ends. That is `usize::MAX` if the rest is cut off or does not decode.
+    pub fn measure(revision: Revision, tombstone: bool, bytes: &'a [u8]) -> Result<(Self, usize), Malformed> {
+        let (mut head, mut fields) = (Self { revision, tombstone, ..Self::default() }, Fields::new(bytes));
+        head.key = fields.bytes_if_next(1)?;
+        if !tombstone {
+            head.create_revision = fields.int_if_next(2)?;
+            head.mod_revision = fields.int_if_next(3)?;
+            head.version = fields.int_if_next(4)?;
+            if fields.bytes_if_next(5).and_then(|_| fields.int_if_next(6)).is_err() {
+                return Ok((head, usize::MAX));
+            }
+        }
+        Ok((head, bytes.len() - fields.rest().len()))
+    }
+
     /// The key alone, which etcd always writes first.
     #[inline]
     pub fn key_of(stored: &'a [u8]) -> &'a [u8] {

@@ -14,6 +14,7 @@ pub mod log;
 mod member;
 pub mod past;
 pub mod replay;
+pub mod salvage;
 mod survivors;
 mod version;
 

@@ -14,6 +14,8 @@ pub struct Loss {
     pub message: String,
     /// The keys that are known to be affected.
     pub keys: Vec<LostKey>,
+    /// Keys whose value and last revision are right, and whose version and creation revision are estimates.
+    pub recounted_keys: Vec<Key>,
     /// Revisions whose keys can no longer be named.
     pub revisions: Vec<RevisionRange>,
     /// Log entries whose writes can no longer be named.
@@ -30,7 +32,7 @@ pub enum LossKind {
     Entries,
     /// The rows of `revisions`.
     Rows,
-    /// The same, and any number of rows after them.
+    /// The same, where the last range has no end and is given as the largest number.
     NewestRows,
     /// Leases, alarms, users and roles.
     Records,
@@ -40,8 +42,12 @@ pub enum LossKind {
     RevivedKeys,
     /// `keys` take another copy's value, which nothing proves right.
     DisputedKeys,
-    /// Entries were applied to another state than they first met.
+    /// `keys` keep changes that came after lost writes.
     InexactReplay,
+    /// `keys` are otherwise than a page or an entry has them, for no known reason.
+    UnaccountedKeys,
+    /// The version and creation revision of `recounted_keys`.
+    Counters,
     /// Old versions of keys.
     History,
     /// Keys of the v2 API.
@@ -58,7 +64,14 @@ pub enum LossKind {
 
 impl Loss {
     pub fn new(kind: LossKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), keys: Vec::new(), revisions: Vec::new(), entries: Vec::new() }
+        Self {
+            kind,
+            message: message.into(),
+            keys: Vec::new(),
+            recounted_keys: Vec::new(),
+            revisions: Vec::new(),
+            entries: Vec::new(),
+        }
     }
 
     pub fn with_keys(self, keys: impl IntoIterator<Item = LostKey>) -> Self {

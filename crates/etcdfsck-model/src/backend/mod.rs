@@ -1,5 +1,6 @@
 //! The bbolt backend, read as far as it can be.
 
+mod arena;
 mod carve;
 mod history;
 mod links;
@@ -10,6 +11,7 @@ mod tree;
 
 use std::ops::RangeInclusive;
 
+pub use arena::Arena;
 pub use carve::{CarvedLeaf, carve_leaves, carve_roots, guess_geometry};
 use etcdfsck_format::bolt::{BucketValue, Geometry, Meta, Metas, PageError, PageKind};
 use etcdfsck_format::crc::Crc;
@@ -37,6 +39,8 @@ pub struct Backend<'a> {
     /// Has an empty entry for `key`, if that bucket exists.
     pub buckets: Buckets<'a>,
     pub records: Records,
+    /// The top page of the `key` bucket, unless that is small enough to lie within the root.
+    pub key_root: Option<u64>,
     /// The pages that the tree and the freelist take.
     pub used: Bitmap,
     /// The stored freelist, if there is one and it can be read.
@@ -86,6 +90,7 @@ impl<'a> Backend<'a> {
             history,
             buckets,
             records,
+            key_root: None,
             used,
             free_pages: None,
             page_faults,
@@ -176,6 +181,9 @@ impl<'a> Backend<'a> {
         found.sort_by_key(|(name, ..)| *name == bucket::KEY);
         for (name, value, holder) in found {
             let rows = backend.buckets.entry(name).or_default();
+            if let (bucket::KEY, BucketValue::Root(page)) = (name, value) {
+                backend.key_root = Some(page);
+            }
             if name != bucket::KEY {
                 for leaf in walker.leaves(name, value, holder) {
                     let problem = leaf.for_each_element(|_, key, value| rows.push((key, value)));

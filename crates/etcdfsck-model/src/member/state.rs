@@ -41,6 +41,13 @@ impl Member<'_> {
         self.state_at(u64::MAX)
     }
 
+    /// etcd makes a blank backend where there is none. That is the true start only of a log that begins with nothing.
+    pub fn has_blank_backend(&self) -> bool {
+        self.backend.history.rows().is_empty()
+            && self.backend.records.consistent_index == 0
+            && (self.log.is_born_from_restore() || self.log.first_index() != Some(1))
+    }
+
     /// Compares the backend with the log.
     pub fn replay(&self) -> Replay<'_> {
         Replay::run(&self.log, Guide::of(&self.backend, self.version))

@@ -17,7 +17,7 @@ const PATIENCE: usize = 12;
 
 /// A revision, and the entry that seems to have written it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Anchor {
+pub(crate) struct Anchor {
     pub index: u64,
     pub revision: i64,
 }
@@ -55,7 +55,7 @@ pub(super) fn is_distinctive(history: &History<'_>, anchor: Anchor) -> bool {
 }
 
 /// Whether some outcome of `request` writes the row at `position`.
-pub(super) fn could_write(request: &Request<'_>, history: &History<'_>, position: usize) -> bool {
+pub(crate) fn could_write(request: &Request<'_>, history: &History<'_>, position: usize) -> bool {
     let row = history.row(position);
     let deletes = |range: etcdfsck_format::mvcc::KeyRange<'_>| row.tombstone && range.contains(row.key);
     match request {
@@ -78,7 +78,7 @@ pub(super) fn could_write(request: &Request<'_>, history: &History<'_>, position
 }
 
 #[inline]
-pub(super) fn could_put(put: &Put<'_>, row: &Row<'_>) -> bool {
+pub(crate) fn could_put(put: &Put<'_>, row: &Row<'_>) -> bool {
     !row.tombstone
         && put.key == row.key
         && (put.ignore_lease || put.lease == row.lease)
@@ -86,7 +86,7 @@ pub(super) fn could_put(put: &Put<'_>, row: &Row<'_>) -> bool {
 }
 
 /// The state just before an anchor: the backend's, with each later change to a lease, alarm or user taken back.
-pub(super) fn state_before<'a>(log: &'a Log<'a>, guide: &Guide<'a>, anchor: Anchor) -> State<'a> {
+pub(crate) fn state_before<'a>(log: &'a Log<'a>, guide: &Guide<'a>, anchor: Anchor) -> State<'a> {
     let mut state = State::at(guide.history, guide.records, anchor.revision - 1, guide.version);
     state.index = anchor.index - 1;
     // Up to 3.4 these buckets can be ahead of the consistent index; later changes cannot be in them otherwise.

@@ -53,6 +53,13 @@ pub enum Refusal {
     NoTrace,
 }
 
+impl Refusal {
+    /// Whether etcd refuses before it looks at any key.
+    pub(crate) fn is_at_the_door(self) -> bool {
+        matches!(self, Self::Corrupt | Self::NoSpace | Self::Denied)
+    }
+}
+
 impl Effect<'_> {
     pub(super) fn refused(refusal: Refusal, doubt: Doubt) -> Self {
         Self { refusal: Some(refusal), doubt, ..Self::default() }
@@ -60,13 +67,33 @@ impl Effect<'_> {
 }
 
 impl<'a> State<'a> {
-    pub(super) fn evaluate(&self, envelope: &Envelope<'a>, is_awaited: bool) -> Effect<'a> {
+    pub(crate) fn evaluate(&self, envelope: &Envelope<'a>, is_awaited: bool) -> Effect<'a> {
         let mut run = Run { state: self, envelope, is_awaited, effect: Effect::default(), has_deleted: false };
         match run.pass_alarms().and_then(|()| run.pass_auth()).and_then(|()| run.execute()) {
             Ok(()) => run.effect,
             // Up to 3.4 a restart applies refused entries again, by when the obstacle may be gone.
             Err(refusal) => Effect::refused(refusal, run.effect.doubt.max(Doubt::Slight)),
         }
+    }
+
+    pub(crate) fn holds(&self, compare: &Compare<'_>) -> bool {
+        let test = |row: Row<'_>| {
+            let order = match compare.operand {
+                Operand::Version(version) => row.version.cmp(&version),
+                Operand::CreateRevision(revision) => row.create_revision.cmp(&revision),
+                Operand::ModRevision(revision) => row.mod_revision.cmp(&revision),
+                Operand::Lease(lease) => row.lease.cmp(&lease),
+                Operand::Value(value) => row.value.cmp(value),
+                Operand::Unknown => std::cmp::Ordering::Equal,
+            };
+            compare.relation.admits(order)
+        };
+        let absent = || !matches!(compare.operand, Operand::Value(_)) && test(Row::default());
+        if compare.range.end.is_empty() {
+            return self.keys.get_for_write(compare.range.key, 0).map_or_else(absent, test);
+        }
+        let mut rows = self.keys.range(compare.range).peekable();
+        if rows.peek().is_none() { absent() } else { rows.all(test) }
     }
 }
 
@@ -221,7 +248,7 @@ impl<'r, 'a> Run<'r, 'a> {
 
     /// Compares see the state before the outermost transaction; operations see the writes before them.
     fn txn(&mut self, txn: &Txn<'a>, is_outermost: bool) -> Result<bool, Refusal> {
-        let succeeded = txn.compares.iter().all(|compare| self.holds(compare));
+        let succeeded = txn.compares.iter().all(|compare| self.state.holds(compare));
         for operation in if succeeded { &txn.success } else { &txn.failure } {
             match operation {
                 Operation::Put(put) => self.put(put)?,
@@ -238,26 +265,6 @@ impl<'r, 'a> Run<'r, 'a> {
             }
         }
         Ok(succeeded)
-    }
-
-    fn holds(&self, compare: &Compare<'_>) -> bool {
-        let test = |row: Row<'_>| {
-            let order = match compare.operand {
-                Operand::Version(version) => row.version.cmp(&version),
-                Operand::CreateRevision(revision) => row.create_revision.cmp(&revision),
-                Operand::ModRevision(revision) => row.mod_revision.cmp(&revision),
-                Operand::Lease(lease) => row.lease.cmp(&lease),
-                Operand::Value(value) => row.value.cmp(value),
-                Operand::Unknown => std::cmp::Ordering::Equal,
-            };
-            compare.relation.admits(order)
-        };
-        let absent = || !matches!(compare.operand, Operand::Value(_)) && test(Row::default());
-        if compare.range.end.is_empty() {
-            return self.state.keys.get_for_write(compare.range.key, 0).map_or_else(absent, test);
-        }
-        let mut rows = self.state.keys.range(compare.range).peekable();
-        if rows.peek().is_none() { absent() } else { rows.all(test) }
     }
 
     fn next_revision(&self) -> Revision {

@@ -124,8 +124,7 @@ impl<'a> Keyspace<'a> {
 
     /// The `key` bucket as etcd would hold it once compaction has finished.
     pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
-        let stored = (0..self.cursor).filter(|position| !self.rejected.contains(position));
-        let stored = stored.map(|at| (self.base.row(at), Some(at)));
+        let stored = self.adopted().map(|at| (self.base.row(at), Some(at)));
         let written = self.written.iter().map(|(row, _)| (*row, None));
         let all = merge(stored, written, |(row, _)| row.revision);
         all.filter(|(row, position)| self.survives(row, *position)).map(|(row, _)| row)
@@ -196,12 +195,12 @@ impl<'a> Keyspace<'a> {
 
     /// The base's rows of the next revision.
     #[inline]
-    pub(super) fn ahead(&self) -> Range<usize> {
+    pub(crate) fn ahead(&self) -> Range<usize> {
         let rows = self.base.rows()[self.cursor..].iter();
         self.cursor..self.cursor + rows.take_while(|row| Some(row.main()) == self.revision.checked_add(1)).count()
     }
 
-    pub(super) fn cursor(&self) -> usize {
+    pub(crate) fn cursor(&self) -> usize {
         self.cursor
     }
 
@@ -211,11 +210,16 @@ impl<'a> Keyspace<'a> {
         self.revision = self.revision.max(revision);
     }
 
-    pub(super) fn reject(&mut self, position: usize) {
+    /// The positions of the base's rows that count.
+    pub(crate) fn adopted(&self) -> impl Iterator<Item = usize> {
+        (0..self.cursor).filter(|position| !self.rejected.contains(position))
+    }
+
+    pub(crate) fn reject(&mut self, position: usize) {
         self.rejected.insert(position);
     }
 
-    pub(super) fn add(&mut self, row: Row<'a>, index: u64) {
+    pub(crate) fn add(&mut self, row: Row<'a>, index: u64) {
         self.written_by_key.entry(row.key).or_default().push(self.written.len());
         if row.lease != 0 {
             self.written_by_lease.insert((row.lease, row.key));

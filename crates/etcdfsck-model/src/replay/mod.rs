@@ -3,7 +3,7 @@
 //! [`State`] runs entries forward. [`Replay`] runs them beside a backend that has applied them already, which either
 //! proves its rows or shows where they differ.
 
-mod align;
+pub(crate) mod align;
 mod attest;
 mod evaluate;
 mod keyspace;

@@ -95,7 +95,7 @@ impl<'a> State<'a> {
     }
 
     /// At the consistent index the backend knows what had to be guessed before it.
-    pub(super) fn replace_guesses(&mut self, records: &Records) {
+    pub(crate) fn replace_guesses(&mut self, records: &Records) {
         (self.auth, self.guessed.auth) = (records.auth.clone(), false);
         if self.guessed.grants {
             self.leases = records.leases.clone();
@@ -105,7 +105,7 @@ impl<'a> State<'a> {
     }
 
     /// Makes the changes of an entry other than its rows.
-    pub(super) fn settle(&mut self, index: u64, envelope: &Envelope<'a>, effect: &mut Effect<'a>) {
+    pub(crate) fn settle(&mut self, index: u64, envelope: &Envelope<'a>, effect: &mut Effect<'a>) {
         self.index = index;
         if let (Request::LeaseGrant(Lease { id, .. }) | Request::LeaseRevoke(id), Doubt::Unknown) =
             (&envelope.request, effect.doubt)

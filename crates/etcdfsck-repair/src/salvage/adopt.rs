@@ -53,6 +53,7 @@ pub(super) fn take_rows<'a>(
             if dispute.ruling == Ruling::Undecided {
                 unproven.extend([replaced, row.key()]);
             }
+            account.ruled_on.extend([replaced.to_vec(), row.key().to_vec()]);
             keys.push(quote(row.key()));
         }
         if !keys.is_empty() {

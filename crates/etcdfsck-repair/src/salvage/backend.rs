@@ -1,27 +1,27 @@
-//! Chooses how to get the backend back, trying the ways that can be proven first:
+//! Chooses how to get the backend back. A result counts as proven only if the audit finds nothing against it.
 //!
-//! 1. its own rows, corrected and completed from the log;
-//! 2. a whole copy, with the log replayed on top;
-//! 3. a patchwork of every row that survives anywhere.
+//! 1. Its own rows, corrected and completed from the log.
+//! 2. A sound copy, with the log replayed on top.
+//! 3. A rebuild from every row that survives anywhere, which names whatever it cannot prove.
 
 use etcdfsck_check::catalogue::Concern;
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::backend::{Backend, History, RowFault, is_schedule_wrong, merge_holes, row_faults};
+use etcdfsck_model::salvage::{Candidate, Evidence, OtherBackend, unaccounted};
 use etcdfsck_model::{End, Kinship, Overlap};
 
 use super::case::{Account, Case};
 use super::correct::{Corrected, Damaged, correct};
 use super::draft::Draft;
-use super::sources::{self, Provenance, Source};
-use super::{adopt, guess, patchwork, remains};
+use super::sources::{Provenance, Source};
+use super::{adopt, rebuild};
 
 /// `None`: the file stays as it is.
 pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'a>> {
     let member = case.member;
-    let could_be_newer = case.end == End::Lost
-        && member.is_sole_voter()
-        && !(case.diagnosis.sources.is_empty() && case.leftovers.is_empty());
+    // Freed pages or another copy may hold writes that the log has lost.
+    let could_be_newer = case.end == End::Lost && member.is_sole_voter();
     let disputes = adopt::disputes(case);
     let is_sound = case.diagnosis.has_sound_backend()
         && disputes.is_empty()
@@ -30,66 +30,104 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
         return None;
     }
     let mut own = assess(case, &member.backend);
+    let mut adopted = Account::default();
     if !disputes.is_empty() {
-        own.draft = adopt::take_rows(case, &disputes, &own.draft, account);
+        own.draft = adopt::take_rows(case, &disputes, &own.draft, &mut adopted);
     }
+    let (sources, others) = read_sources(case);
+    let evidence = Evidence::gather(member, &others, case.arena);
     let first = correct(case, own.clone());
-    // Without its newer meta page, the file may hold a later commit than the log can make up for.
-    let may_hide_more = could_be_newer || (case.end == End::Lost && member.backend.metas.previous().is_none());
-    if is_complete(case, &first) && !may_hide_more {
-        return Some(accept(case, "its sound rows and the log", first, account));
-    }
+    let is_first_proven = is_complete(case, &first)
+        && (first.is_from_log || !evidence.has_stale_pages(member))
+        && passes_audit(case, &evidence, &first.draft, None, &adopted);
 
-    let sources = case.sources();
-    let floor = is_complete(case, &first).then_some(first.left.draft.records.consistent_index);
-    let mut relatives = Vec::new();
-    for source in sources.iter().filter(|source| floor.is_none_or(|floor| source.consistent_index > floor)) {
-        let backend = source.read();
-        let shared = overlap(&own.draft.history, &backend.history);
-        let is_related = source.origin == Provenance::OwnFile || shared.is_related();
-        if backend.page_faults.is_empty()
-            && backend.is_whole()
-            && shared.kinship() != Kinship::Other
-            && fits_the_log(case, source, &backend)
+    let floor = is_first_proven.then_some(first.draft.records.consistent_index);
+    for (source, other) in sources.iter().zip(&others) {
+        let is_worth_trying = floor.is_none_or(|floor| could_be_newer && source.records.consistent_index > floor);
+        if is_worth_trying
+            && let Some(candidate) = build_on(case, source, other, &own.draft, &first.draft)
+            && passes_audit(case, &evidence, &candidate.draft, Some(&other.backend), &Account::default())
         {
-            let candidate = correct(case, assess(case, &backend));
-            // Where the log has lost entries that our backend applied, their rows may lie cut off from its tree.
-            let is_newest = candidate.left.draft.revision() >= own.draft.revision()
-                && (case.end != End::Lost
-                    || candidate.left.draft.records.consistent_index >= member.backend.records.consistent_index);
-            let agrees = shared.differing == 0
-                || overlap(&first.left.draft.history, &candidate.left.draft.history).differing == 0;
-            if is_complete(case, &candidate)
-                && is_newest
-                && agrees
-                && (is_related || candidate.confirmed > 0 || is_vouched_for(case, source))
-            {
-                account.used.extend(source.path.map(Into::into));
-                return Some(accept(case, &source.name, candidate, account));
-            }
-        }
-        if is_related || (own.draft.history.rows().is_empty() && is_vouched_for(case, source)) {
-            relatives.push((source, backend));
+            account.used.push(source.path.into());
+            return Some(accept(case, &source.name, candidate, account));
         }
     }
-    match floor {
-        Some(_) if is_sound => None,
-        Some(_) => Some(accept(case, "its sound rows and the log", first, account)),
-        None => Some(patch_together(case, own, relatives, account)),
+    if is_first_proven {
+        account.merge(adopted);
+        return (!is_sound).then(|| accept(case, "its sound rows and the log", first, account));
     }
+    announce(case, "all that survives", account);
+    Some(rebuild::from_evidence(case, evidence, sources, others, account))
 }
 
 pub(super) fn bump<'a>(case: &Case<'a>, draft: Option<Draft<'a>>, by: i64, account: &mut Account) -> Draft<'a> {
+    let (member, draft) = (case.member, draft.unwrap_or_else(|| Draft::of(&case.member.backend)));
     // The unapplied entries compare against today's revisions, so they go first.
-    let draft = guess::roll_to_the_end(case, draft.unwrap_or_else(|| Draft::of(&case.member.backend)), account);
+    let last = match case.end {
+        End::Torn { .. } => member.log.reach_from(member.committed()),
+        _ => member.last_to_apply(),
+    };
+    let mut state = draft.state(member.version);
+    state.apply_all(member.log.entries_after(state.index, last));
     let mut contents = draft.contents();
+    contents.advance_to(state, member);
+    let before = contents.keys.revision();
     contents.bump_revision(by);
     account.steps.push(format!(
-        "Raise the revision from {} to {} and compact there, so that clients such as the Kubernetes API server drop their caches.",
-        draft.revision(),
+        "Raise the revision from {before} to {} and compact there, so that clients such as the Kubernetes API server drop their caches.",
         contents.keys.revision()
     ));
     draft.replaced_by(contents, case.arena)
+}
+
+/// The sources whose every page and row is sound, newest first, and their backends.
+fn read_sources<'a>(case: &Case<'a>) -> (Vec<Source<'a>>, Vec<OtherBackend<'a>>) {
+    let (mut sources, mut others) = (Vec::new(), Vec::new());
+    for source in case.sources() {
+        let backend = source.read();
+        if backend.page_faults.is_empty() && backend.is_whole() {
+            let shares_log = fits_the_log(case, &source) && source.knows(case.member);
+            others.push(OtherBackend { backend, shares_log, is_vouched_for: source.origin != Provenance::Found });
+            sources.push(source);
+        }
+    }
+    (sources, others)
+}
+
+/// A source with the log on top, if that is of the member's history and no older than its own rows.
+fn build_on<'a>(
+    case: &Case<'a>,
+    source: &Source<'_>,
+    other: &OtherBackend<'a>,
+    own: &Draft<'a>,
+    own_corrected: &Draft<'a>,
+) -> Option<Corrected<'a>> {
+    let shared = overlap(&own.history, &other.backend.history);
+    if shared.kinship() == Kinship::Other || !fits_the_log(case, source) {
+        return None;
+    }
+    let candidate = correct(case, assess(case, &other.backend));
+    let draft = &candidate.draft;
+    // Where the log has lost entries that our backend applied, their rows may lie cut off from its tree.
+    let is_newest = draft.revision() >= own.revision()
+        && (case.end != End::Lost || draft.records.consistent_index >= case.member.backend.records.consistent_index);
+    let agrees = shared.differing == 0 || overlap(&own_corrected.history, &draft.history).differing == 0;
+    // With no row to compare, a copy counts as this member's if the operator says so and it knows the member.
+    let is_related = shared.is_related() || candidate.confirmed > 0 || (other.is_vouched_for && other.shares_log);
+    (is_complete(case, &candidate) && is_newest && agrees && is_related).then_some(candidate)
+}
+
+fn passes_audit(
+    case: &Case<'_>,
+    evidence: &Evidence<'_>,
+    draft: &Draft<'_>,
+    foundation: Option<&Backend<'_>>,
+    adopted: &Account,
+) -> bool {
+    let foundation = foundation.map(|backend| (&backend.history, backend.revision()));
+    let candidate = Candidate { history: &draft.history, records: &draft.records, foundation };
+    let keys = unaccounted(&case.member.log, evidence, candidate);
+    keys.iter().all(|key| adopted.ruled_on.contains(key))
 }
 
 fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
@@ -100,10 +138,7 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
         _ => None,
     }));
     let (log, is_own) = (&case.member.log, std::ptr::eq(backend.file, case.member.backend.file));
-    // etcd makes a blank backend where there is none. That is the true start only of a log that begins with nothing.
-    let is_blank = backend.history.rows().is_empty()
-        && backend.records.consistent_index == 0
-        && (log.is_born_from_restore() || log.first_index() != Some(1));
+    let is_blank = is_own && case.member.has_blank_backend();
     if is_own && is_schedule_wrong(&case.member.backend, log) {
         draft.records.scheduled_compaction = draft.records.finished_compaction;
     }
@@ -121,7 +156,7 @@ fn assess<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Damaged<'a> {
         // It will have been about as far as the log.
         draft.records.consistent_index = case.member.committed();
     }
-    Damaged { draft, holes: merge_holes(holes), has_records, is_own, is_last_resort: false }
+    Damaged { draft, holes: merge_holes(holes), has_records, is_own }
 }
 
 fn overlap<'a>(ours: &History<'a>, theirs: &History<'a>) -> Overlap {
@@ -136,91 +171,27 @@ fn reaches_the_end(case: &Case<'_>, index: u64) -> bool {
 }
 
 fn is_complete(case: &Case<'_>, corrected: &Corrected<'_>) -> bool {
-    let draft = &corrected.left.draft;
-    corrected.is_proven()
+    let draft = &corrected.draft;
+    corrected.is_proven
         && reaches_the_end(case, draft.records.consistent_index)
         && row_faults(&draft.history, &draft.records).is_empty()
 }
 
 /// A copy may be ahead of the log only on a sole voter, where no peer counts on the log.
-fn fits_the_log(case: &Case<'_>, source: &Source<'_>, backend: &Backend<'_>) -> bool {
-    let (member, index) = (case.member, source.consistent_index);
-    let same_term = backend.records.term.zip(member.log.term_at(index)).is_none_or(|(stored, logged)| stored == logged);
+fn fits_the_log(case: &Case<'_>, source: &Source<'_>) -> bool {
+    let (member, index) = (case.member, source.records.consistent_index);
+    let same_term = source.records.term.zip(member.log.term_at(index)).is_none_or(|(stored, logged)| stored == logged);
     same_term && (index <= member.log.last_index() || (member.is_sole_voter() && case.end == End::Lost))
-}
-
-/// With no row to compare, a copy counts as this member's if the operator says so and it knows the member.
-fn is_vouched_for(case: &Case<'_>, source: &Source<'_>) -> bool {
-    matches!(source.origin, Provenance::Named | Provenance::Leader) && sources::knows_member(source, case.member)
 }
 
 fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {
     announce(case, from, account);
     account.steps.extend(corrected.steps);
-    corrected.left.draft
+    corrected.draft
 }
 
 fn announce(case: &Case<'_>, from: &str, account: &mut Account) {
     let cause = case.diagnosis.backend_faults().next().or(case.diagnosis.error_in(Concern::Copies));
     let cause = cause.map(|finding| format!(" It mends {}: {}.", finding.code.name, finding.message));
     account.steps.push(format!("Write a new backend from {from}.{}", cause.unwrap_or_default()));
-}
-
-fn patch_together<'a>(
-    case: &Case<'a>,
-    own: Damaged<'a>,
-    relatives: Vec<(&Source<'a>, Backend<'a>)>,
-    account: &mut Account,
-) -> Draft<'a> {
-    let (mut damaged, mut steps) = (own, Vec::new());
-    let applied = damaged.draft.records.consistent_index;
-    let fits = |(source, backend): &&(&Source<'a>, Backend<'a>)| fits_the_log(case, source, backend);
-    // The newest copy becomes the base if ours has lost its list of buckets, or is older.
-    if let Some((source, backend)) = relatives.iter().find(fits)
-        && (!damaged.has_records && damaged.draft.history.rows().is_empty()
-            || !case.member.backend.buckets.contains_key(bucket::META)
-            || source.consistent_index > applied)
-    {
-        steps.push(format!("Take leases, users, members and what rows it has from {}.", source.name));
-        account.used.extend(source.path.map(Into::into));
-        damaged = assess(case, backend);
-    }
-    let mut others = vec![];
-    for (source, backend) in relatives {
-        let shared = overlap(&damaged.draft.history, &backend.history);
-        // A copy from before a restore shares the early rows and then goes another way. One that has our newest row
-        // has our history up to there, wherever it has gone since.
-        let has_our_newest =
-            damaged.draft.history.rows().last().is_some_and(|row| row.revision() == shared.newest_equal);
-        if !fits_the_log(case, source, &backend) && source.origin != Provenance::OwnFile && !has_our_newest {
-            continue;
-        }
-        if backend.is_whole()
-            && backend.page_faults.is_empty()
-            && shared.differing == 0
-            && row_faults(&backend.history, &backend.records).is_empty()
-            && patchwork::fill_from(&mut damaged, &backend, &source.name, &mut steps)
-        {
-            account.used.extend(source.path.map(Into::into));
-        }
-        if !damaged.has_records && backend.records.auth.users.len() > damaged.draft.records.auth.users.len() {
-            damaged.draft.records.auth = backend.records.auth.clone();
-        }
-        others.push(backend);
-    }
-    let mut maybe_deleted = Vec::new();
-    if !damaged.holes.is_empty() {
-        others.push(Backend::read(case.member.backend.file).without(case.member.backend.unreadable));
-        maybe_deleted = remains::fill_from_remains(case, &mut damaged, &others, &mut steps);
-    }
-    let mut corrected = correct(case, Damaged { is_last_resort: true, ..damaged });
-    corrected.steps.splice(..0, steps);
-    if is_complete(case, &corrected) {
-        return accept(case, "all that survives", corrected, account);
-    }
-    announce(case, "all that survives", account);
-    account.steps.append(&mut corrected.steps);
-    let draft = guess::make_do(case, corrected, account);
-    account.losses.extend(guess::name_revived(case, &draft, &maybe_deleted));
-    draft
 }

@@ -1,12 +1,16 @@
 //! What every part of a salvage works from.
 
+use std::collections::BTreeSet;
+
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::catalogue::backend::DB_BEHIND_SNAPSHOT;
+use etcdfsck_model::backend::Arena;
+use etcdfsck_model::salvage::highest_stored_index;
 use etcdfsck_model::{End, Member};
 use etcdfsck_source::Files;
 
-use super::draft::{Arena, Draft};
-use super::sources::{self, Provenance, Source};
+use super::draft::Draft;
+use super::sources::{self, Source};
 use crate::loss::Loss;
 use crate::plan::Plan;
 use crate::refusal::Refusal;
@@ -83,16 +87,15 @@ impl<'a> Case<'a> {
 
     fn log_may_have_gone_on(&self) -> bool {
         let member = self.member;
-        let is_ahead = |source: &Source<'_>| {
-            source.consistent_index > member.log.last_index()
-                && (source.origin == Provenance::OwnFile || member.is_sole_voter())
-                && sources::knows_member(source, member)
-        };
+        let last = member.log.last_index();
+        let is_ahead = |source: &Source<'_>| source.records.consistent_index > last && source.knows(member);
+        let has_later_copy =
+            || highest_stored_index(member) > last || (member.is_sole_voter() && self.sources().iter().any(is_ahead));
         let has_lost_its_index = !member.backend.has_all_records() || member.backend.metas.previous().is_none();
         let is_stale = self.diagnosis.findings().has(&DB_BEHIND_SNAPSHOT);
         member.version.has_backend()
             && (has_lost_its_index || is_stale)
-            && (member.log_may_have_gone_on() || self.sources().iter().any(is_ahead))
+            && (member.log_may_have_gone_on() || has_later_copy())
     }
 }
 
@@ -104,10 +107,20 @@ pub(super) struct Account {
     pub losses: Vec<Loss>,
     /// Rows that were replaced without proof. They need consent, but leave the log and the revision as they are.
     pub disputed: Option<Loss>,
+    /// The keys for which a source's row was taken over the backend's own.
+    pub ruled_on: BTreeSet<Vec<u8>>,
     pub used: Vec<std::path::PathBuf>,
 }
 
 impl Account {
+    pub fn merge(&mut self, other: Self) {
+        self.steps.extend(other.steps);
+        self.notes.extend(other.notes);
+        self.losses.extend(other.losses);
+        self.disputed = other.disputed.or(self.disputed.take());
+        self.used.extend(other.used);
+    }
+
     pub fn put_into(self, plan: &mut Plan<'_>) {
         plan.steps.extend(self.steps);
         plan.notes.extend(self.notes);

@@ -2,8 +2,9 @@
 
 use etcdfsck_format::bolt::Geometry;
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_model::backend::{Backend, Buckets, History, Records, StoredRow};
+use etcdfsck_model::backend::{Arena, Backend, Buckets, History, Records, StoredRow};
 use etcdfsck_model::replay::{Keyspace, State};
+use etcdfsck_model::salvage::{BaseOrigin, Salvaged};
 use etcdfsck_model::{Member, Version};
 
 use crate::build::Contents;
@@ -36,6 +37,35 @@ impl<'a> Draft<'a> {
             geometry: backend.geometry(),
             carried,
         }
+    }
+
+    /// What was rebuilt from the evidence, with the members of its last entry.
+    pub fn of_salvaged(salvaged: &Salvaged<'a>, member: &Member<'_>) -> Self {
+        let Salvaged { history, base, records, .. } = salvaged;
+        let (geometry, carried) = (member.backend.geometry(), base.buckets.clone());
+        let mut draft = Self { history: history.clone(), records: base.records.clone(), geometry, carried };
+        let mut contents = draft.contents();
+        contents.advance_to(salvaged.state(member.version), member);
+        draft.records = contents.records;
+        draft.compacted_at(records.compacted());
+        if matches!(base.origin, BaseOrigin::Beginning | BaseOrigin::Remains) {
+            draft.take_cluster_from(member);
+        }
+        draft
+    }
+
+    /// Fills in the members and versions that a backend keeps, from the `.snap` file and the log.
+    pub fn take_cluster_from(&mut self, member: &Member<'_>) {
+        let records = &mut self.records;
+        let index = records.consistent_index;
+        let cluster = member.cluster_at(index).unwrap_or_else(|| member.cluster.clone());
+        if member.version.stores_term() {
+            records.term = Some(member.log.term_at(index).or(records.term).unwrap_or(member.log.state.term));
+            records.conf_state = Some(cluster.conf_state);
+        }
+        records.storage_version =
+            records.storage_version.or(cluster.membership.cluster_version.filter(|version| !version.has_v2_store()));
+        records.membership = cluster.membership;
     }
 
     pub fn revision(&self) -> i64 {
@@ -92,18 +122,5 @@ impl<'a> Draft<'a> {
         // Left in place, a leader's backend could be installed over the new one.
         member.files.snap_dbs.iter().for_each(|blob| plan.remove(Place::snap(blob.name())));
         plan.put(Place::db(), self.contents().size(), move |file| self.contents().write(file));
-    }
-}
-
-/// Holds the rows that a repair makes up from the log, until the plan has run.
-#[derive(Default)]
-pub(crate) struct Arena(bumpalo::Bump);
-
-impl Arena {
-    pub(super) fn store(&self, row: &Row<'_>) -> Option<StoredRow<'_>> {
-        let (mut key, mut value) = (Vec::new(), Vec::new());
-        row.encode_key(&mut key);
-        row.encode_value(&mut value);
-        StoredRow::new(&key, self.0.alloc_slice_copy(&value)).ok()
     }
 }

@@ -8,11 +8,9 @@ mod backend;
 mod case;
 mod correct;
 mod draft;
-mod guess;
 mod log;
-mod patchwork;
 mod peers;
-mod remains;
+mod rebuild;
 mod snaps;
 mod sources;
 

@@ -1,0 +1,126 @@
+//! What the log's requests say about revisions, without running them.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use etcdfsck_format::request::{Compare, Operand, Relation, Request};
+
+use crate::backend::Backend;
+use crate::log::Logged;
+use crate::{End, Member};
+
+/// The least that a disk loses.
+const SECTOR: usize = 512;
+
+/// A client's belief that a key was last written at a revision, as the guard of a transaction states it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Citation<'a> {
+    pub key: &'a [u8],
+    pub revision: i64,
+}
+
+impl<'a> Citation<'a> {
+    pub fn of(compare: &Compare<'a>) -> Option<Self> {
+        match (compare.relation, compare.operand, compare.range.end) {
+            (Relation::Equal, Operand::ModRevision(revision @ 1..), []) => {
+                Some(Self { key: compare.range.key, revision })
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Requests<'a> {
+    /// The stretches of entries that can be believed, in order.
+    pub runs: Vec<RangeInclusive<u64>>,
+    /// The last entry that is known to have been applied, or that a restart would apply.
+    pub last: u64,
+    /// The entries among `runs` that can take a revision.
+    writes: Vec<u64>,
+    citations: BTreeSet<Citation<'a>>,
+    pub last_compaction: Option<i64>,
+}
+
+impl<'a> Requests<'a> {
+    pub fn of(member: &'a Member<'a>) -> Self {
+        let log = &member.log;
+        let last = match member.log_end() {
+            End::Torn { .. } => log.reach_from(member.committed()).min(member.last_to_apply()),
+            _ => member.last_to_apply(),
+        };
+        let mut requests =
+            Self { runs: Vec::new(), last, writes: Vec::new(), citations: BTreeSet::new(), last_compaction: None };
+        let mut previous = None;
+        for logged in log.entries(1..=last) {
+            let follows_damage = previous.replace(logged.index).is_some_and(|previous| previous + 1 != logged.index);
+            if logged.is_decodable() && !(follows_damage && has_lost_a_sector(&logged)) {
+                requests.add(&logged);
+            }
+        }
+        requests
+    }
+
+    fn add(&mut self, logged: &Logged<'a>) {
+        match self.runs.last_mut() {
+            Some(run) if *run.end() + 1 == logged.index => *run = *run.start()..=logged.index,
+            _ => self.runs.push(logged.index..=logged.index),
+        }
+        if logged.topic.may_write_rows() {
+            self.writes.push(logged.index);
+        }
+        match logged.request().unwrap_or_default().request {
+            Request::Txn(txn) => self.citations.extend(txn.compares.iter().filter_map(Citation::of)),
+            Request::Compact(revision) => self.last_compaction = self.last_compaction.max(Some(revision)),
+            _ => {}
+        }
+    }
+
+    /// How many known entries from `first` up to `end`, which is left out, can take a revision.
+    pub fn writes_between(&self, first: u64, end: u64) -> i64 {
+        let before = |index: u64| self.writes.partition_point(|write| *write < index);
+        before(end).saturating_sub(before(first)) as i64
+    }
+
+    /// The stretches of entries among these that are missing or cannot be believed.
+    pub fn gaps(&self, indexes: RangeInclusive<u64>) -> Vec<RangeInclusive<u64>> {
+        let (mut next, last, mut gaps) = (*indexes.start(), *indexes.end(), Vec::new());
+        for run in self.runs.iter().filter(|run| *run.start() <= last) {
+            if *run.start() > next {
+                gaps.push(next..=*run.start() - 1);
+            }
+            next = next.max(run.end().saturating_add(1));
+        }
+        gaps.extend((next <= last).then_some(next..=last));
+        gaps
+    }
+
+    pub fn cites(&self, key: &[u8], revision: i64) -> bool {
+        self.cites_any(key, revision..=revision)
+    }
+
+    pub fn cites_any(&self, key: &[u8], revisions: RangeInclusive<i64>) -> bool {
+        let citations: &BTreeSet<Citation<'_>> = &self.citations;
+        let first = citations.range(Citation { key, revision: *revisions.start() }..).next();
+        first.is_some_and(|first| first.key == key && first.revision <= *revisions.end())
+    }
+
+    /// Whether clients mostly cite other keys at the revisions that a backend has whole.
+    pub fn contradict(&self, backend: &Backend<'_>) -> bool {
+        let (history, mut equal, mut other) = (&backend.history, 0_usize, 0_usize);
+        let whole = backend.records.compacted().saturating_add(1)..=backend.revision();
+        for citation in self.citations.iter().filter(|citation| whole.contains(&citation.revision)) {
+            if history.positions_of(citation.revision).any(|at| history.rows()[at].key() == citation.key) {
+                equal += 1;
+            } else {
+                other += 1;
+            }
+        }
+        other > equal.max(1)
+    }
+}
+
+/// A record's checksum goes on from the one before, so the first after damage has none that can be checked.
+fn has_lost_a_sector(logged: &Logged<'_>) -> bool {
+    let data = logged.entry().data;
+    data.split(|byte| *byte != 0).any(|zeros| zeros.len() >= SECTOR) || data.ends_with(&[0; 8])
+}

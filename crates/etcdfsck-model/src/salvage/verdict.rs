@@ -1,0 +1,342 @@
+//! Decides each key once the log has been replayed, and makes the result obey etcd's own rules.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+
+use etcdfsck_format::mvcc::{Revision, Row};
+use etcdfsck_format::schema::Lease;
+
+use super::course::Replayed;
+use super::evidence::{Evidence, Facts, Fate};
+use super::pool::Place;
+use super::scan::Condition;
+use super::{Base, BaseOrigin, Doubt, Open, Tally};
+use crate::backend::{Arena, History, Records, RowFault, StoredRow, row_faults};
+use crate::replay::Keyspace;
+use crate::{End, Member};
+
+/// For a lease whose record is gone: long enough for its owner to come back and renew it.
+const STAND_IN_TTL: i64 = 3600;
+
+pub(super) struct Decided<'a> {
+    pub history: History<'a>,
+    pub records: Records,
+    pub open: Open<'a>,
+    pub tally: Tally,
+}
+
+/// Where a row of the result comes from.
+#[derive(Clone, Copy)]
+enum Witness {
+    /// This position in the evidence.
+    Page(usize),
+    Entry(u64),
+}
+
+struct Judge<'j, 'a> {
+    evidence: &'j Evidence<'a>,
+    replayed: &'j Replayed<'j>,
+    /// Every row that counts so far, and the witness of each.
+    history: History<'a>,
+    witnesses: Vec<Witness>,
+    /// The last revision at which a key can have been deleted without a trace in the pages or the log.
+    traceless_until: i64,
+    has_all_leases: bool,
+    open: Open<'a>,
+    /// Keys of which no row is to stay.
+    gone: HashSet<&'a [u8]>,
+}
+
+pub(super) fn decide<'s, 'a: 's>(
+    member: &Member<'a>,
+    evidence: &Evidence<'a>,
+    base: &Base<'a>,
+    mut replayed: Replayed<'s>,
+    arena: &'a Arena,
+) -> Decided<'a> {
+    let (applied, requests) = (base.records.consistent_index, &evidence.requests);
+    let index = applied.max(requests.last).max(member.backend.records.consistent_index.min(member.log.last_index()));
+    let mut open = Open::default();
+    if base.origin != BaseOrigin::Remains {
+        open.entries = requests.gaps(applied.saturating_add(1)..=index);
+    }
+    let logged_to = replayed.state.keys.revision();
+    if takes_rows_beyond(member, evidence, logged_to, applied) {
+        open.outruns_log = applied > member.log.last_index()
+            || (evidence.top() > logged_to && replayed.has_firm_end && requests.gaps(index..=index).is_empty());
+        replayed.state.keys.adopt_up_to(evidence.top().max(evidence.compacted));
+    }
+    open.holes = replayed.covered.holes(last_possible_revision(evidence, &replayed, logged_to, index));
+
+    let (rows, witnesses) = collect_rows(evidence, &replayed, arena);
+    let mut judge = Judge {
+        evidence,
+        replayed: &replayed,
+        history: History::new(rows),
+        witnesses,
+        traceless_until: traceless_until(evidence.compacted, &replayed.logged),
+        has_all_leases: base.origin != BaseOrigin::Remains
+            && open.entries.is_empty()
+            && (!open.outruns_log || applied == index),
+        open,
+        gone: HashSet::new(),
+    };
+    judge.decide_keys(member, arena);
+    let (rows, mut tally) = judge.remaining_rows();
+    tally.refuted = replayed.ledger.refuted.clone();
+    let mut open = judge.open;
+
+    let state = replayed.state;
+    let compacted = evidence.compacted.max(state.keys.compacted()).min(state.keys.revision());
+    let mut records = Records {
+        consistent_index: index,
+        leases: state.leases,
+        alarms: state.alarms,
+        auth: state.auth,
+        ..base.records.clone()
+    };
+    let history = compact(History::new(rows), state.keys.revision(), compacted, &mut records, &mut open);
+    provide_leases(&history, base, &mut records, &mut open);
+    Decided { history, records, open, tally }
+}
+
+/// Rows after the log's last write show writes whose entries are lost, but for two cases.
+fn takes_rows_beyond(member: &Member<'_>, evidence: &Evidence<'_>, logged_to: i64, applied: u64) -> bool {
+    let last = evidence.requests.last;
+    // A voter's log has the entries that it may not yet call committed, and a restart would write them again.
+    let are_still_to_come = !member.is_sole_voter() && member.log.last_index() > last;
+    // The free pages of a backup can be newer than the backup.
+    let beyond = &evidence.facts[evidence.history.end_of(logged_to)..];
+    let are_of_old_cluster = member.log.is_born_from_restore()
+        && member.log_end() == End::Clean
+        && beyond.iter().all(|facts| matches!(facts.place, Place::Leaf | Place::Fragment));
+    applied > last || !(are_still_to_come || are_of_old_cluster)
+}
+
+/// The highest revision that the store can have had after entry `index`. `i64::MAX` if nothing bounds it.
+fn last_possible_revision(evidence: &Evidence<'_>, replayed: &Replayed<'_>, logged_to: i64, index: u64) -> i64 {
+    let (revision, requests) = (replayed.state.keys.revision(), &evidence.requests);
+    let after = |from: u64, at: i64| {
+        let missing: u64 =
+            requests.gaps(from.saturating_add(1)..=index).iter().map(|gap| gap.end() - gap.start() + 1).sum();
+        at.saturating_add(requests.writes_between(from.saturating_add(1), u64::MAX)).saturating_add_unsigned(missing)
+    };
+    let by_marks = evidence.marks.iter().filter(|mark| mark.is_trusted).map(|mark| after(mark.index, mark.revision));
+    let by_log = requests.runs.last().filter(|_| replayed.has_firm_end).map(|run| after(*run.end(), logged_to));
+    by_marks.chain(by_log).min().unwrap_or(i64::MAX).max(revision)
+}
+
+fn traceless_until(compacted: i64, logged: &[RangeInclusive<i64>]) -> i64 {
+    let mut until = compacted;
+    for revisions in logged.iter().rev() {
+        if revisions.contains(&until) {
+            until = revisions.start() - 1;
+        }
+    }
+    until
+}
+
+/// The adopted rows and the written ones in order. An estimated version is counted back from the key's next real row.
+fn collect_rows<'a>(
+    evidence: &Evidence<'a>,
+    replayed: &Replayed<'_>,
+    arena: &'a Arena,
+) -> (Vec<StoredRow<'a>>, Vec<Witness>) {
+    let (keys, history) = (&replayed.state.keys, &evidence.history);
+    let mut all: Vec<_> = keys.adopted().map(|position| (history.rows()[position], Witness::Page(position))).collect();
+    let mut next_rows: HashMap<&[u8], Row<'_>> = HashMap::new();
+    for &(mut row, index) in keys.written().iter().rev() {
+        if replayed.ledger.recounted_rows.contains(&row.revision) {
+            let earlier = history.newest_before(row.key, history.end_of(row.revision.main));
+            let later = match earlier {
+                Some(earlier) => history.next(earlier),
+                None => {
+                    std::iter::successors(history.newest_before(row.key, usize::MAX), |at| history.previous(*at)).last()
+                }
+            };
+            let known = later.map(|position| history.row(position)).into_iter().chain(next_rows.get(row.key).copied());
+            let next = known.min_by_key(|next| next.revision);
+            if let Some(next) = next.filter(|next| next.version > 1 && next.create_revision <= row.revision.main) {
+                (row.create_revision, row.version) = (next.create_revision, next.version - 1);
+            }
+            next_rows.insert(row.key, row);
+        }
+        all.extend(arena.store(&row).map(|stored| (stored, Witness::Entry(index))));
+    }
+    all.sort_by_key(|(row, _)| row.revision());
+    all.dedup_by_key(|(row, _)| row.revision());
+    all.into_iter().unzip()
+}
+
+impl<'a> Judge<'_, 'a> {
+    fn decide_keys(&mut self, member: &Member<'a>, arena: &'a Arena) {
+        let log_start = self.replayed.logged.first().map_or(i64::MAX, |revisions| *revisions.start());
+        let mut first_lost_write = self.open.holes.iter().map(|hole| *hole.start()).find(|first| *first >= log_start);
+        for position in 0..self.witnesses.len() {
+            let row = self.history.rows()[position];
+            if self.history.next(position).is_some() || row.is_bump() {
+                continue;
+            }
+            let doubt = match self.witnesses[position] {
+                Witness::Page(found) => self.doubt_about_stored(position, found),
+                Witness::Entry(index) => self.doubt_about_written(row, index),
+            };
+            if doubt == Some(Doubt::Torn) && row.main() >= log_start {
+                first_lost_write = Some(first_lost_write.map_or(row.main(), |first| first.min(row.main())));
+            }
+            let is_late = first_lost_write.is_some_and(|first| row.main() > first);
+            if let Some(doubt) = doubt.or(is_late.then_some(Doubt::AfterLostWrites)) {
+                self.open.keys.insert(row.key(), doubt);
+            }
+        }
+        for key in &self.replayed.ledger.doubted {
+            if let Some(row) = arena.store(&Row::deletion(Revision::default(), key)) {
+                self.open.keys.entry(row.key()).or_insert(Doubt::Unproven);
+            }
+        }
+        // What is left of a row that does not decode still names its key.
+        for bad in &member.backend.bad_rows {
+            let (key, revision) =
+                (Row::key_of(bad.stored), Revision::decode(bad.row_key).map(|(revision, _)| revision));
+            let is_lost = |revision: Revision| {
+                self.open.holes.iter().any(|hole| hole.contains(&revision.main))
+                    && self.history.newest(key).is_none_or(|newest| newest.revision < revision)
+            };
+            if !key.is_empty() && revision.is_some_and(is_lost) {
+                self.open.keys.insert(key, Doubt::Torn);
+            }
+        }
+        self.open.recounted.retain(|key| !self.open.keys.contains_key(key) && !self.gone.contains(key));
+    }
+
+    /// For the last row of a key, which is `found` in the evidence.
+    fn doubt_about_stored(&mut self, position: usize, found: usize) -> Option<Doubt> {
+        let (row, facts) = (self.history.rows()[position], self.evidence.facts[found]);
+        let is_logged = self.replayed.ledger.confirmed.contains(&found);
+        if row.is_tombstone() {
+            let ends_a_value = self.history.previous(position).is_some();
+            return (matches!(facts.place, Place::Untied(_)) && ends_a_value && !is_logged).then_some(Doubt::Unproven);
+        }
+        if facts.fate == Fate::Removed || self.has_lost_its_lease(row, facts) {
+            self.gone.insert(row.key());
+            return None;
+        }
+        if facts.fate == Fate::ProbablyRemoved {
+            self.gone.insert(row.key());
+            return Some(Doubt::Unproven);
+        }
+        let may_be_deleted = row.main().max(facts.current_at) < self.traceless_until;
+        match (facts.condition, facts.place) {
+            (Condition::Torn, _) => Some(Doubt::Torn),
+            _ if may_be_deleted => Some(Doubt::MaybeDeleted),
+            _ if is_logged => None,
+            _ if facts.is_disputed => Some(Doubt::Disputed),
+            (Condition::Suspect | Condition::Unsure, _) | (_, Place::Untied(_) | Place::Fragment) => {
+                Some(Doubt::Unproven)
+            }
+            _ => None,
+        }
+    }
+
+    /// Revoking a lease deletes its keys. Only the current tree is believed against that, since etcd has had bugs there.
+    fn has_lost_its_lease(&self, row: StoredRow<'_>, facts: Facts) -> bool {
+        let lease = row.row().lease;
+        let is_current = (facts.place == Place::Tree && self.evidence.is_calm) || row.main() > self.evidence.compacted;
+        lease != 0 && self.has_all_leases && !is_current && !self.replayed.state.leases.contains_key(&lease)
+    }
+
+    /// For the last row of a key, which only the log has.
+    fn doubt_about_written(&mut self, row: StoredRow<'a>, index: u64) -> Option<Doubt> {
+        let (Evidence { history, facts, covered, compacted, .. }, ledger) = (self.evidence, &self.replayed.ledger);
+        if row.is_tombstone() {
+            return None;
+        }
+        let was_removed_later = |at: usize| history.rows()[at].main() > row.main() && facts[at].fate == Fate::Removed;
+        if history.newest_before(row.key(), usize::MAX).is_some_and(was_removed_later) {
+            self.gone.insert(row.key());
+            return None;
+        }
+        // The pages would have this row if it still counted.
+        let is_passed_over = row.main() <= *compacted
+            && covered.has(row.main()..=row.main())
+            && history.position_of(row.revision()).is_none();
+        if is_passed_over {
+            self.gone.insert(row.key());
+            return (!ledger.guessed.contains(&index) && row.main() >= self.traceless_until).then_some(Doubt::Unproven);
+        }
+        if ledger.recounted_rows.contains(&row.revision()) {
+            self.open.recounted.insert(row.key());
+        }
+        (row.main() < self.traceless_until).then_some(Doubt::MaybeDeleted)
+    }
+
+    fn remaining_rows(&self) -> (Vec<StoredRow<'a>>, Tally) {
+        let (mut rows, mut tally) = (Vec::new(), Tally::default());
+        tally.tied = self.evidence.ties.iter().map(|tie| tie.other).collect();
+        for (position, (row, witness)) in self.history.rows().iter().zip(&self.witnesses).enumerate() {
+            let facts = if let Witness::Page(found) = witness { Some(self.evidence.facts[*found]) } else { None };
+            if self.gone.contains(row.key()) || facts.is_some_and(|facts| facts.condition == Condition::Torn) {
+                continue;
+            }
+            rows.push(*row);
+            // Rows that compaction is about to take are not worth a mention.
+            if row.main() > self.evidence.compacted || self.history.is_live(position) {
+                match facts.map(|facts| facts.place) {
+                    Some(Place::Tree) => tally.from_tree += 1,
+                    Some(Place::Leaf | Place::Fragment) => tally.from_loose_pages += 1,
+                    Some(Place::Other(number) | Place::Untied(number)) => {
+                        *tally.from_others.entry(number).or_default() += 1
+                    }
+                    None => tally.from_log += 1,
+                }
+            }
+        }
+        (rows, tally)
+    }
+}
+
+/// Compacts at `point`, and further if history has a gap after it, which etcd's own never has.
+fn compact<'a>(
+    history: History<'a>,
+    revision: i64,
+    point: i64,
+    records: &mut Records,
+    open: &mut Open<'a>,
+) -> History<'a> {
+    let compacted_at = |history: &History<'a>, point: i64, records: &mut Records| {
+        let stored = Some(point).filter(|point| *point > 0);
+        (records.scheduled_compaction, records.finished_compaction) = (stored, stored);
+        let keys = Keyspace::new(history, revision, point);
+        let kept = keys.rows().filter_map(|row| history.position_of(row.revision));
+        History::new(kept.map(|position| history.rows()[position]).collect())
+    };
+    let history = compacted_at(&history, point, records);
+    let faults = row_faults(&history, records).into_iter().map(|fault| {
+        let (RowFault::Gap { position, .. } | RowFault::BrokenChain { position } | RowFault::Uncompacted { position }) =
+            fault;
+        history.rows()[position].main()
+    });
+    // The store's revision is that of its last row or its compaction point, and must not go back.
+    let lost_top = (history.revision(point) < revision).then_some(revision);
+    open.history_cut = faults.chain(lost_top).max().filter(|cut| *cut > point);
+    match open.history_cut {
+        Some(cut) => compacted_at(&history, cut, records),
+        None => history,
+    }
+}
+
+/// No key may name a lease that is not there, and no lease that was assumed may stay without a time to live.
+fn provide_leases(history: &History<'_>, base: &Base<'_>, records: &mut Records, open: &mut Open<'_>) {
+    for (id, lease) in &mut records.leases {
+        // The backend knows a lease's minimum time to live, which its entry does not.
+        lease.ttl = lease.ttl.max(base.records.leases.get(id).map_or(0, |stored| stored.ttl));
+    }
+    records.leases.retain(|id, lease| lease.ttl > 0 || base.records.leases.contains_key(id));
+    for position in history.live_positions() {
+        let id = history.row(position).lease;
+        if id != 0 && !records.leases.contains_key(&id) {
+            records.leases.insert(id, Lease { id, ttl: STAND_IN_TTL, remaining_ttl: 0 });
+            open.stand_in_leases += 1;
+        }
+    }
+}
