@@ -35,7 +35,6 @@ enum Last<'a> {
 #[derive(Default)]
 struct Transcript<'a> {
     last: BTreeMap<&'a [u8], Last<'a>>,
-    puts: HashSet<(&'a [u8], &'a [u8]), foldhash::fast::RandomState>,
     /// Keys whose value a put may have carried over.
     touched: HashSet<&'a [u8]>,
     deleted_keys: HashSet<&'a [u8]>,
@@ -87,7 +86,7 @@ fn is_supported(row: Row<'_>, evidence: &Evidence<'_>, transcript: &Transcript<'
         return false;
     }
     facts.is_some_and(|facts| facts.condition == Condition::Whole && !facts.is_disputed)
-        || transcript.puts.contains(&(row.key, row.value))
+        || evidence.requests.puts(row.key, row.value)
         || transcript.touched.contains(row.key)
 }
 
@@ -115,7 +114,7 @@ fn is_neglected(
     // The log may have given this revision to the key under its undamaged name.
     let is_corrected = candidate.history.position_of(row.revision).is_some_and(|at| {
         let other = candidate.history.row(at);
-        transcript.puts.contains(&(other.key, other.value)) || (other.tombstone && row.tombstone)
+        evidence.requests.puts(other.key, other.value) || (other.tombstone && row.tombstone)
     });
     if is_corrected || matches!(facts.place, Place::Untied(_)) {
         return false;
@@ -158,7 +157,6 @@ impl<'a> Transcript<'a> {
         let is_plain = !matches!(request, Request::Txn(_));
         request.for_each_operation(|operation| match *operation {
             Operation::Put(put) => {
-                self.puts.insert((put.key, put.value));
                 self.touched.extend(put.ignore_value.then_some(put.key));
                 let is_sure = is_plain && put.lease == 0 && !put.ignore_value && !put.ignore_lease;
                 self.last.insert(put.key, if is_sure { Last::Put(put.value) } else { Last::Unknown });

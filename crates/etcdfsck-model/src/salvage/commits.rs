@@ -26,7 +26,9 @@ pub(super) struct Commit<'a> {
     pub records: Records,
     pub buckets: Buckets<'a>,
     pub has_all_records: bool,
+    /// `None` if the rows lie within the root, or the page is no longer this tree's.
     pub key_root: Option<u64>,
+    pub has_lost_its_tree: bool,
 }
 
 impl<'a> Commit<'a> {
@@ -37,6 +39,7 @@ impl<'a> Commit<'a> {
             buckets: backend.buckets.clone(),
             has_all_records: backend.has_all_records() && has_buckets,
             key_root: backend.key_root,
+            has_lost_its_tree: !backend.buckets.contains_key(bucket::KEY),
         }
     }
 
@@ -113,9 +116,10 @@ pub(super) struct Seam {
 
 /// Where a tree begins.
 pub(super) struct Start {
-    pub commit: usize,
     pub row: Revision,
     pub age: Age,
+    /// No branch in the file lists an earlier row.
+    pub is_lowest: bool,
 }
 
 pub(super) struct Trees<'t, 'a> {
@@ -191,22 +195,49 @@ impl<'t, 'a> Trees<'t, 'a> {
         seams
     }
 
-    /// The first row of the newest commit whose top page is still a top. Once freed, that page may have become any
-    /// other, which would pass for a whole tree that begins late.
-    pub fn first_row(&self, commits: &[Commit<'_>]) -> Option<Start> {
+    /// Takes its tree from each commit whose top page is not a top. Once freed, that page may have become any other,
+    /// and after a lost write it may still be. It would pass for a whole tree that begins late or ends early.
+    pub fn disown_false_tops(&self, commits: &mut [Commit<'_>], previous_top: Option<u64>) {
         let children = self.branches.iter().flat_map(|(_, children)| children);
-        let fitting = children.filter(|child| self.first_under(**child).is_some());
-        let listed: HashSet<u64> = fitting.map(|child| child.page).collect();
-        for (number, commit) in commits.iter().enumerate() {
-            let Some(top) = commit.key_root.filter(|top| !listed.contains(top)) else { continue };
+        let listed: HashSet<u64> =
+            children.filter(|child| self.first_under(**child).is_some()).map(|child| child.page).collect();
+        let deepest = self.branches.iter().map(|(page, _)| self.depth(Child::top(*page))).max().unwrap_or(0);
+        let shape = |top: u64| (self.depth(Child::top(top)), self.first_under(Child::top(top)));
+        // A tree that has shrunk leaves deeper ones behind, so the two meta pages are believed where they agree.
+        let agreed = commits
+            .first()
+            .and_then(|current| current.key_root)
+            .filter(|top| previous_top.map(shape) == Some(shape(*top)));
+        for commit in commits {
+            let Some(top) = commit.key_root else { continue };
             let compacted = commit.records.compacted();
-            let ends_in_time = self.last_row(commit).is_none_or(|last| last.main >= compacted);
-            let first = self.first_under(Child::top(top));
-            if let Some(row) = first.filter(|first| ends_in_time && first.main <= compacted.max(1).saturating_add(1)) {
-                return Some(Start { commit: number, row, age: commit.age() });
+            let begins_in_time = |first: Revision| first.main <= compacted.max(1).saturating_add(1);
+            let is_top = !listed.contains(&top)
+                && (self.depth(Child::top(top)) >= deepest || agreed.map(shape) == Some(shape(top)))
+                && self.first_under(Child::top(top)).is_some_and(begins_in_time);
+            if !is_top {
+                (commit.key_root, commit.has_lost_its_tree) = (None, true);
             }
         }
-        None
+    }
+
+    /// How many levels of branches lie from here down, by the child that has most.
+    fn depth(&self, top: Child) -> usize {
+        let (mut level, mut depth) = (self.children(top), 0);
+        while !level.is_empty() && depth < MAX_DEPTH {
+            level = level.iter().map(|child| self.children(*child)).find(|below| !below.is_empty()).unwrap_or_default();
+            depth += 1;
+        }
+        depth
+    }
+
+    /// Where the newest tree begins.
+    pub fn first_row(&self, commits: &[Commit<'_>]) -> Option<Start> {
+        let commit = commits.iter().find(|commit| commit.key_root.is_some())?;
+        let row = self.first_under(Child::top(commit.key_root?))?;
+        let is_lowest =
+            self.branches.iter().all(|(_, children)| children.first().is_none_or(|it| it.first >= Some(row)));
+        Some(Start { row, age: commit.age(), is_lowest })
     }
 
     fn first_under(&self, child: Child) -> Option<Revision> {

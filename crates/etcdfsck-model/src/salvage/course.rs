@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::request::Request;
+use etcdfsck_format::request::{Operation, Request};
 
 use super::coverage::Coverage;
 use super::pins::Pin;
 use super::requests::Citation;
-use super::steer::{Course, Footing, Ledger, Scene, Steer};
+use super::steer::{Course, Footing, Ledger, Scene, Steer, Trouble, Turns};
 use crate::Version;
 use crate::backend::Records;
+use crate::log::Logged;
 use crate::replay::align::{Anchor, state_before};
 use crate::replay::{Guide, Keyspace, State};
 
@@ -22,6 +23,9 @@ const IDLE_ENTRIES: i64 = 32;
 const TRIAL_ENTRIES: u64 = 96;
 /// Beyond so many entries before the first tie, few starts can be tried.
 const LONG_WAY: i64 = 512;
+/// How often the replay is made again, and for how many wrong counts each time.
+const ROUNDS: usize = 16;
+const TROUBLES: usize = 32;
 
 pub(super) struct Replayed<'s> {
     pub state: State<'s>,
@@ -40,6 +44,8 @@ pub(super) struct Navigator<'s> {
     pub scene: Scene<'s>,
     pub records: &'s Records,
     pub has_records: bool,
+    /// Whether the records have every lease of their moment.
+    pub has_leases: bool,
     pub version: Version,
 }
 
@@ -50,19 +56,94 @@ struct Start {
 }
 
 impl<'s> Navigator<'s> {
+    /// Where the count goes wrong, the guess is turned that mends it best, and the replay is made again.
     pub fn replay(&self) -> Replayed<'s> {
+        let starts: Vec<_> = self.scene.evidence.requests.runs.iter().map(|run| self.find_start(run)).collect();
+        let mut done = self.replay_turning(&starts, Turns::default());
+        for _ in 0..ROUNDS {
+            let mut turns = done.ledger.turns.clone();
+            for trouble in done.ledger.troubles.iter().take(TROUBLES) {
+                let culprits = self.culprits(trouble, &done.ledger.turns);
+                if std::env::var("DBG").is_ok() {
+                    eprintln!(
+                        "DBG trouble at {} suspects {:?} -> {:?}",
+                        trouble.index,
+                        trouble.suspects.iter().map(|p| p.index).collect::<Vec<_>>(),
+                        culprits
+                    );
+                } // DBG
+                // A wrong turn costs least where it loses no value.
+                let puts_nothing = |index: &&u64| self.scene.log.entry(**index).is_some_and(|it| !puts_a_key(&it));
+                turns.turned.extend(culprits.iter().find(puts_nothing).or(culprits.last()));
+                turns.suspected.extend(culprits);
+            }
+            if turns == done.ledger.turns {
+                break;
+            }
+            let again = self.replay_turning(&starts, turns);
+            if again.ledger.score() <= done.ledger.score() {
+                break;
+            }
+            done = again;
+        }
+        done
+    }
+
+    /// The guesses of which each, taken the other way, agrees best with what follows.
+    fn culprits(&self, trouble: &Trouble, turns: &Turns) -> Vec<u64> {
+        let runs = &self.scene.evidence.requests.runs;
+        let Some(first) = trouble.suspects.first() else { return Vec::new() };
+        let end = runs.iter().find(|run| run.contains(&first.index)).map_or(first.index, |run| *run.end());
+        let (rest, last) = (first.index..=end, trouble.index.saturating_add(TRIAL_ENTRIES).min(end));
+        let blank = self.state_before(&rest);
+        let as_it_is = self.trial(&rest, first.revision, last, &blank, turns.clone()).score();
+        let (mut best, mut culprits) = (as_it_is + 1, Vec::new());
+        for suspect in &trouble.suspects {
+            let mut turns = turns.clone();
+            turns.turned.insert(suspect.index);
+            let score = self.trial(&rest, first.revision, last, &blank, turns).score();
+            if score > best {
+                (best, culprits) = (score, Vec::new());
+            }
+            culprits.extend((score == best).then_some(suspect.index));
+        }
+        culprits
+    }
+
+    fn replay_turning(&self, starts: &[Option<Start>], turns: Turns) -> Replayed<'s> {
         let evidence = self.scene.evidence;
         let runs = &evidence.requests.runs;
-        let starts: Vec<_> = runs.iter().map(|run| self.find_start(run)).collect();
         let mut state = State::at(&evidence.history, self.records, 1, self.version);
         state.keys = Keyspace::new(&evidence.history, 1, 0);
-        let (ledger, covered) = (Ledger::default(), evidence.covered.clone());
+        let (ledger, covered) = (Ledger::turning(turns), evidence.covered.clone());
         let mut done = Replayed { state, ledger, logged: Vec::new(), covered, has_firm_end: false };
         for (number, run) in runs.iter().enumerate() {
             let mut later = starts[number + 1..].iter().flatten().filter(|start| start.footing != Footing::Loose);
             let ceiling = later.next().map_or(i64::MAX, |start| start.revision);
             let course = self.course(run, starts[number], ceiling, &done);
+            if std::env::var("DBG").is_ok() {
+                eprintln!(
+                    "DBG run {:?} start {} ceil {} {:?} blind {} pins {} hints {}",
+                    course.run,
+                    course.start,
+                    course.ceiling,
+                    course.footing,
+                    course.blind_until,
+                    self.scene.pins.sure_in(run).len(),
+                    self.scene.pins.hints_in(run).len()
+                );
+            } // DBG
             done = self.follow(course, done);
+            if std::env::var("DBG").is_ok() {
+                eprintln!(
+                    "DBG  end {} agree {} clash {} strain {} doubted {}",
+                    done.state.keys.revision(),
+                    done.ledger.agreements,
+                    done.ledger.clashes,
+                    done.ledger.strains,
+                    done.ledger.doubted.len()
+                );
+            } // DBG
         }
         if done.state.index < self.records.consistent_index {
             let keys = done.state.keys;
@@ -148,7 +229,7 @@ impl<'s> Navigator<'s> {
             _ => covered.holes(start.revision).last().map_or(0, |hole| *hole.end()),
         };
         let way_to_records = applied.min(*run.end()).saturating_add(1)..=applied.max(*run.start() - 1);
-        let has_leases = self.has_records && evidence.requests.gaps(way_to_records).is_empty();
+        let has_leases = self.has_leases && evidence.requests.gaps(way_to_records).is_empty();
         Course { run: run.clone(), start: start.revision, ceiling, footing: start.footing, blind_until, has_leases }
     }
 
@@ -196,13 +277,11 @@ impl<'s> Navigator<'s> {
             proposed
                 .extend(earliest..=earliest.saturating_add(if way > LONG_WAY { 0 } else { IDLE_ENTRIES }).min(latest));
         }
-        let trials = proposed.range(1..).map(|start| (*start, self.trial(run, *start, last, &blank)));
-        let score =
-            |ledger: &Ledger<'_>| 4 * ledger.agreements as i64 - 8 * ledger.clashes as i64 - ledger.strains as i64;
+        let trials = proposed.range(1..).map(|start| (*start, self.trial(run, *start, last, &blank, Turns::default())));
         let abuts = |start: i64| {
             marks.clone().any(|mark| mark.is_trusted && (mark.index + 1, mark.revision) == (*run.start(), start))
         };
-        let (revision, best) = trials.max_by_key(|(start, ledger)| (score(ledger), abuts(*start), -start))?;
+        let (revision, best) = trials.max_by_key(|(start, ledger)| (ledger.score(), abuts(*start), -start))?;
 
         let has_anchor = !pins.sure_in(run).is_empty() || marks.clone().any(|mark| mark.is_trusted);
         let footing = match (best.agreements, best.clashes) {
@@ -215,16 +294,16 @@ impl<'s> Navigator<'s> {
         Some(Start { revision, footing })
     }
 
-    fn try_from(&self, run: &RangeInclusive<u64>, revision: i64, blank: &State<'s>) -> Steer<'s> {
+    fn try_from(&self, run: &RangeInclusive<u64>, revision: i64, blank: &State<'s>, turns: Turns) -> Steer<'s> {
         let (evidence, start) = (self.scene.evidence, Start { revision, footing: Footing::Inferred });
         let course = self.course_from(run, start, i64::MAX, &evidence.covered);
         let mut state = blank.clone();
         state.keys = Keyspace::new(&evidence.history, revision, 0);
-        Steer::new(self.scene, course, state, Ledger::for_trial())
+        Steer::new(self.scene, course, state, Ledger::for_trial(turns))
     }
 
-    fn trial(&self, run: &RangeInclusive<u64>, start: i64, last: u64, blank: &State<'s>) -> Ledger<'s> {
-        let mut steer = self.try_from(run, start, blank);
+    fn trial(&self, run: &RangeInclusive<u64>, start: i64, last: u64, blank: &State<'s>, turns: Turns) -> Ledger<'s> {
+        let mut steer = self.try_from(run, start, blank, turns);
         for logged in self.scene.log.entries(*run.start()..=last) {
             steer.step(&logged);
         }
@@ -233,7 +312,7 @@ impl<'s> Navigator<'s> {
 
     /// How many revisions the entries before `end` take, going by the entries alone.
     fn count_revisions(&self, run: &RangeInclusive<u64>, start: i64, end: u64, blank: &State<'s>) -> i64 {
-        let mut steer = self.try_from(run, start, blank);
+        let mut steer = self.try_from(run, start, blank, Turns::default());
         let mut taken = 0;
         for logged in self.scene.log.entries(*run.start()..=end - 1) {
             taken += i64::from(steer.would_write(&logged));
@@ -241,4 +320,10 @@ impl<'s> Navigator<'s> {
         }
         taken
     }
+}
+
+fn puts_a_key(logged: &Logged<'_>) -> bool {
+    let mut has_put = false;
+    logged.request().unwrap_or_default().request.for_each_operation(|it| has_put |= matches!(it, Operation::Put(_)));
+    has_put
 }

@@ -10,13 +10,13 @@ use std::ops::Range;
 use etcdfsck_format::bolt::PageError;
 use etcdfsck_format::mvcc::Revision;
 
-use super::commits::{self, Age, Commit, Reached, Trees};
+use super::commits::{self, Age, Commit, Reached, Start, Trees};
 use super::coverage::Coverage;
 use super::pool::{OtherBackend, Place, Pool, Tie};
 use super::requests::Requests;
 use super::scan::{Condition, Run, scan};
 use crate::Member;
-use crate::backend::{Arena, History, Problem, RowFault};
+use crate::backend::{Arena, Backend, History, Problem, RowFault};
 
 /// All that survives of a member's history.
 pub struct Evidence<'a> {
@@ -33,7 +33,7 @@ pub struct Evidence<'a> {
     pub(super) ties: Vec<Tie>,
     pub(super) requests: Requests<'a>,
     /// Nothing suggests a lost write, so what the tree leads to is current.
-    pub(super) is_calm: bool,
+    pub is_calm: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +114,23 @@ impl<'a> Evidence<'a> {
         };
         drop(pool.rows);
         evidence.survey(member, others, &runs);
+        if std::env::var("DBG").is_ok() {
+            eprintln!(
+                "DBG rows {} top {} compacted {} calm {} ties {:?} holes {:?}\nDBG marks {:?}\nDBG commits {:?}",
+                evidence.facts.len(),
+                evidence.top(),
+                evidence.compacted,
+                evidence.is_calm,
+                evidence.ties,
+                evidence.covered.holes(evidence.top()),
+                evidence.marks.iter().map(|m| (m.index, m.revision, m.is_trusted)).collect::<Vec<_>>(),
+                evidence
+                    .commits
+                    .iter()
+                    .map(|c| (c.records.consistent_index, c.records.finished_compaction, c.has_all_records, c.key_root))
+                    .collect::<Vec<_>>()
+            );
+        } // DBG
         evidence
     }
 
@@ -131,19 +148,22 @@ impl<'a> Evidence<'a> {
 
     fn survey(&mut self, member: &Member<'a>, others: &[OtherBackend<'a>], runs: &[Run<'a>]) {
         let trees = Trees::new(&member.backend, runs);
+        let own = &member.backend;
+        let previous_top = own.metas.previous().and_then(|meta| Backend::read_records(own.file, meta).key_root);
+        trees.disown_false_tops(&mut self.commits, previous_top);
         let reached = trees.reached(&self.commits);
-        let start = trees.first_row(&self.commits);
-        let is_inline = self.commits.first().is_some_and(|commit| commit.key_root.is_none());
-        let has_lost_start = member.backend.holes().first().is_some_and(|hole| *hole.start() == Revision::default());
-        let has_own_top = is_inline || has_lost_start || start.as_ref().is_some_and(|start| start.commit == 0);
-        self.is_calm = has_own_top && self.shows_no_lost_write(member);
+        let is_tree_false = self.commits.first().is_none_or(|commit| commit.has_lost_its_tree);
+        self.is_calm = (!is_tree_false || own.history.rows().is_empty()) && self.shows_no_lost_write(member);
 
         let mut claims = self.claims_of_own_tree(member);
-        claims.extend(start.map(|start| Claim {
-            after: Revision::default(),
-            before: start.row,
-            witness: Witness::Start(start.age.begun),
-        }));
+        if let Some(Start { row, age, is_lowest }) = trees.first_row(&self.commits) {
+            let claim = Claim { after: Revision::default(), before: row, witness: Witness::Start(age.begun) };
+            let mut earlier = self.between(claim);
+            // The rows of the first leaf that are known to be spent show why other branches begin earlier.
+            let is_explained =
+                if earlier.is_empty() { is_lowest } else { earlier.all(|at| self.spent_at(at) <= self.compacted) };
+            claims.extend(is_explained.then_some(claim));
+        }
         for run in runs {
             self.hear_run(run, &reached, &mut claims);
         }
@@ -325,7 +345,9 @@ impl<'a> Evidence<'a> {
             let is_current = number == 0 && own.meta.is_some();
             let last = match trees.last_row(commit) {
                 Some(last) => last.main,
-                None if is_current && has_top && commit.key_root.is_none() => own.revision(),
+                None if is_current && has_top && commit.key_root.is_none() && !commit.has_lost_its_tree => {
+                    own.revision()
+                }
                 None => continue,
             };
             let revision = last.max(commit.records.compacted());

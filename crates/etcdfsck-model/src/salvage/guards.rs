@@ -24,6 +24,10 @@ pub(super) struct Knowledge<'s> {
     last_cited: HashMap<&'s [u8], i64>,
     /// The revision after which the count may have drifted from etcd's, if it may have.
     pub drifts_after: Option<i64>,
+    /// The last revision at which a guard agreed with it.
+    pub settled: i64,
+    /// The keys that were written while it had.
+    pub misnumbered: HashSet<&'s [u8]>,
 }
 
 /// What an entry probably did.
@@ -54,8 +58,18 @@ impl Verdict {
 
 impl<'s> Knowledge<'s> {
     pub fn new(evidence: &'s Evidence<'s>, start: i64, blind_until: i64, recounted: HashSet<&'s [u8]>) -> Self {
-        let (is_known, last_cited) = Default::default();
-        Self { evidence, start, blind_until, is_known, recounted, last_cited, drifts_after: None }
+        let (is_known, last_cited, misnumbered) = Default::default();
+        Self {
+            evidence,
+            start,
+            blind_until,
+            is_known,
+            recounted,
+            last_cited,
+            drifts_after: None,
+            settled: 0,
+            misnumbered,
+        }
     }
 
     /// Whether the state has this key as etcd had it.
@@ -170,13 +184,13 @@ impl<'s> Knowledge<'s> {
         let current = state.keys.get(key).map_or(0, |row| row.mod_revision);
         if self.knows(state, key) {
             let is_newer = self.last_cited.get(key).is_none_or(|last| cited > *last);
-            let may_have_drifted = self.drifts_after.is_some_and(|sure| current > sure && cited > sure);
-            let means_this_row = may_have_drifted && is_newer && !requests.cites(key, current);
-            return if cited != current && means_this_row {
-                Verdict::likely(true)
-            } else {
-                Verdict::certain(cited == current)
-            };
+            let is_misnumbered = self.misnumbered.contains(key);
+            let may_have_drifted =
+                is_misnumbered || self.drifts_after.is_some_and(|sure| current > sure && cited > sure);
+            if cited == current || !may_have_drifted || !is_newer || requests.will_cite(key, current, state.index) {
+                return Verdict::certain(cited == current);
+            }
+            return Verdict::likely(is_misnumbered || current > self.settled || cited > current);
         }
         let mut rows_there = history.positions_of(cited).peekable();
         let is_another_keys = rows_there.peek().is_some() && rows_there.all(|at| history.rows()[at].key() != key);
@@ -189,6 +203,14 @@ impl<'s> Knowledge<'s> {
         } else {
             Verdict::likely(cited <= self.start || self.drifts_after.is_some_and(|sure| sure < self.start))
         }
+    }
+
+    /// Whether a guard that is taken to have held cites another revision than this run gave its key.
+    pub fn shows_drift(&self, state: &State<'s>, request: &Request<'s>) -> bool {
+        let Request::Txn(txn) = request else { return false };
+        let is_ours =
+            |compare: &Compare<'_>| state.keys.get(compare.range.key).is_some_and(|row| row.mod_revision > self.start);
+        txn.compares.iter().any(|compare| Citation::of(compare).is_some() && is_ours(compare) && !state.holds(compare))
     }
 
     /// A guard that held says more about its key than a state that lacks rows.
@@ -224,6 +246,7 @@ impl<'s> Knowledge<'s> {
                 self.recounted.insert(row.key);
             }
             self.is_known.insert(row.key, true);
+            self.misnumbered.remove(row.key);
         }
         for Citation { key, revision } in guards.iter().filter_map(Citation::of) {
             self.last_cited.insert(key, revision);

@@ -28,6 +28,7 @@ pub use pool::OtherBackend;
 use self::commits::Commit;
 use self::course::Navigator;
 use self::pins::Pins;
+use self::pool::Place;
 use self::steer::Scene;
 use crate::backend::{Arena, Buckets, History, Records};
 use crate::log::{Log, Logged};
@@ -109,6 +110,22 @@ pub struct Tally {
     pub refuted: BTreeSet<usize>,
 }
 
+impl Base<'_> {
+    /// The leases may lie on a page of their own, and a lost write leaves an older list there that looks as good.
+    fn has_all_leases(&self, evidence: &Evidence<'_>) -> bool {
+        let history = &evidence.history;
+        let is_dangling = |(lease, position): &(i64, u32)| {
+            let (position, facts) = (*position as usize, evidence.facts[*position as usize]);
+            facts.place == Place::Tree && history.is_live(position) && !self.records.leases.contains_key(lease)
+        };
+        match self.origin {
+            BaseOrigin::OwnFile => evidence.is_calm && !history.leased().iter().any(is_dangling),
+            BaseOrigin::Other(_) | BaseOrigin::Beginning => true,
+            BaseOrigin::Remains => false,
+        }
+    }
+}
+
 impl<'a> Salvaged<'a> {
     /// With nothing but the member's own files.
     pub fn of(member: &'a Member<'a>, arena: &'a Arena) -> Self {
@@ -128,6 +145,7 @@ impl<'a> Salvaged<'a> {
             scene: Scene { log: &member.log, evidence, pins: &pins },
             records: &base.records,
             has_records: base.origin != BaseOrigin::Remains,
+            has_leases: base.has_all_leases(evidence),
             version: member.version,
         };
         let decided = verdict::decide(member, evidence, &base, navigator.replay(), arena);

@@ -80,25 +80,27 @@ impl<'a> Pool<'a> {
             Some(own) => !matches!(own.place, Place::Untied(_)) && own.row.stored() == row.stored(),
             None => false,
         };
-        let is_cited = |row: &&StoredRow<'a>| !row.is_tombstone() && requests.cites(row.key(), row.main());
         let last_shared = theirs.iter().rfind(is_shared).map(StoredRow::main);
-        let last_cited = theirs.iter().rfind(is_cited).map(StoredRow::main);
+        let is_refuted = requests.contradict(&other.backend);
+        let last_logged = theirs.iter().rfind(|row| !is_refuted && requests.knows(row.row())).map(StoredRow::main);
 
-        let revision = other.backend.revision();
-        let stands_in = other.is_vouched_for
+        let (revision, index) = (other.backend.revision(), other.backend.records.consistent_index);
+        let may_stand_in = other.is_vouched_for
             && other.shares_log
             && fork.is_none()
-            && self.rows.first().is_none_or(|first| first.row.main() > revision)
-            && !requests.contradict(&other.backend);
-        let through = match last_shared.max(last_cited) {
-            _ if stands_in => revision,
+            && !is_refuted
+            && self.rows.first().is_none_or(|first| first.row.main() > revision);
+        let leads_into_log = requests.runs.iter().any(|run| run.contains(&index.saturating_add(1)));
+        let through = match last_shared.max(last_logged) {
+            tied if may_stand_in && (tied.is_some() || leads_into_log) => revision,
             Some(through) if theirs.last().is_some_and(|last| last.main() == through) && fork.is_none() => revision,
             Some(through) => through,
+            None if may_stand_in => 0,
             None => return,
         };
         self.ties.push(Tie { other: number, through });
 
-        let top = self.rows.last().map_or(0, |last| last.row.main());
+        let top = if may_stand_in { revision } else { self.rows.last().map_or(0, |last| last.row.main()) };
         let mut added = Vec::new();
         for &row in theirs.iter().take_while(|row| row.main() <= through || (fork.is_none() && row.main() <= top)) {
             let place = if row.main() <= through { Place::Other(number) } else { Place::Untied(number) };

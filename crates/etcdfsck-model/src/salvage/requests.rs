@@ -1,9 +1,11 @@
 //! What the log's requests say about revisions, without running them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::request::{Compare, Operand, Relation, Request};
+use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::request::{Compare, Operand, Operation, Relation, Request};
+use foldhash::fast::RandomState;
 
 use crate::backend::Backend;
 use crate::log::Logged;
@@ -37,7 +39,9 @@ pub(super) struct Requests<'a> {
     pub last: u64,
     /// The entries among `runs` that can take a revision.
     writes: Vec<u64>,
-    citations: BTreeSet<Citation<'a>>,
+    /// Each with the first entry that makes it.
+    citations: BTreeMap<Citation<'a>, u64>,
+    puts: HashSet<(&'a [u8], &'a [u8]), RandomState>,
     pub last_compaction: Option<i64>,
 }
 
@@ -48,8 +52,8 @@ impl<'a> Requests<'a> {
             End::Torn { .. } => log.reach_from(member.committed()).min(member.last_to_apply()),
             _ => member.last_to_apply(),
         };
-        let mut requests =
-            Self { runs: Vec::new(), last, writes: Vec::new(), citations: BTreeSet::new(), last_compaction: None };
+        let (runs, writes, citations, puts) = Default::default();
+        let mut requests = Self { runs, last, writes, citations, puts, last_compaction: None };
         let mut previous = None;
         for logged in log.entries(1..=last) {
             let follows_damage = previous.replace(logged.index).is_some_and(|previous| previous + 1 != logged.index);
@@ -68,8 +72,18 @@ impl<'a> Requests<'a> {
         if logged.topic.may_write_rows() {
             self.writes.push(logged.index);
         }
-        match logged.request().unwrap_or_default().request {
-            Request::Txn(txn) => self.citations.extend(txn.compares.iter().filter_map(Citation::of)),
+        let request = logged.request().unwrap_or_default().request;
+        request.for_each_operation(|operation| {
+            if let Operation::Put(put) = operation {
+                self.puts.insert((put.key, put.value));
+            }
+        });
+        match request {
+            Request::Txn(txn) => {
+                for citation in txn.compares.iter().filter_map(Citation::of) {
+                    self.citations.entry(citation).or_insert(logged.index);
+                }
+            }
             Request::Compact(revision) => self.last_compaction = self.last_compaction.max(Some(revision)),
             _ => {}
         }
@@ -98,24 +112,41 @@ impl<'a> Requests<'a> {
         self.cites_any(key, revision..=revision)
     }
 
-    pub fn cites_any(&self, key: &[u8], revisions: RangeInclusive<i64>) -> bool {
-        let citations: &BTreeSet<Citation<'_>> = &self.citations;
-        let first = citations.range(Citation { key, revision: *revisions.start() }..).next();
-        first.is_some_and(|first| first.key == key && first.revision <= *revisions.end())
+    /// Whether the first guard that cites this comes after entry `index`.
+    pub fn will_cite(&self, key: &[u8], revision: i64, index: u64) -> bool {
+        let citations: &BTreeMap<Citation<'_>, u64> = &self.citations;
+        citations.get(&Citation { key, revision }).is_some_and(|first| *first > index)
     }
 
-    /// Whether clients mostly cite other keys at the revisions that a backend has whole.
+    pub fn cites_any(&self, key: &[u8], revisions: RangeInclusive<i64>) -> bool {
+        let citations: &BTreeMap<Citation<'_>, u64> = &self.citations;
+        let first = citations.range(Citation { key, revision: *revisions.start() }..).next();
+        first.is_some_and(|(first, _)| first.key == key && first.revision <= *revisions.end())
+    }
+
+    /// Whether an entry puts this very value, or a guard cites this very row.
+    pub fn knows(&self, row: Row<'_>) -> bool {
+        !row.tombstone && (self.cites(row.key, row.revision.main) || self.puts(row.key, row.value))
+    }
+
+    pub fn puts(&self, key: &[u8], value: &[u8]) -> bool {
+        let puts: &HashSet<(&[u8], &[u8]), RandomState> = &self.puts;
+        puts.contains(&(key, value))
+    }
+
+    /// Whether many of the guards after a backend's last entry cite what its keys never were, or no longer were.
     pub fn contradict(&self, backend: &Backend<'_>) -> bool {
-        let (history, mut equal, mut other) = (&backend.history, 0_usize, 0_usize);
-        let whole = backend.records.compacted().saturating_add(1)..=backend.revision();
-        for citation in self.citations.iter().filter(|citation| whole.contains(&citation.revision)) {
-            if history.positions_of(citation.revision).any(|at| history.rows()[at].key() == citation.key) {
-                equal += 1;
-            } else {
-                other += 1;
+        let (history, mut agreeing, mut differing) = (&backend.history, 0_usize, 0_usize);
+        for (citation, index) in &self.citations {
+            if *index > backend.records.consistent_index && citation.revision <= backend.revision() {
+                let agrees = history.newest(citation.key).is_some_and(|row| row.mod_revision == citation.revision);
+                let is_mere_conflict =
+                    self.cites_any(citation.key, citation.revision.saturating_add(1)..=backend.revision());
+                agreeing += usize::from(agrees);
+                differing += usize::from(!agrees && !is_mere_conflict);
             }
         }
-        other > equal.max(1)
+        differing > 1 && differing > agreeing / 4
     }
 }
 

@@ -12,7 +12,7 @@ use etcdfsck_format::schema::Lease;
 
 use super::evidence::{Evidence, Fate};
 use super::guards::{Knowledge, Outcome};
-use super::pins::Pins;
+use super::pins::{Pin, Pins};
 use super::pool::Place;
 use super::scan::Condition;
 use crate::log::{Log, Logged};
@@ -21,6 +21,8 @@ use crate::replay::align::could_write;
 
 /// How many entries ahead the writer of a row is searched for.
 const LOOKAHEAD: usize = 64;
+/// How many of the guesses before a wrong count are tried the other way.
+const SUSPECTS: usize = 64;
 
 /// What all runs of one log share.
 #[derive(Clone, Copy)]
@@ -75,6 +77,25 @@ pub(super) struct Ledger<'s> {
     pub clashes: usize,
     /// Guesses that had to be turned round for the count to come out.
     pub strains: usize,
+    /// For each time that the count went wrong, the guesses that may be to blame.
+    pub troubles: Vec<Trouble>,
+    pub turns: Turns,
+}
+
+/// What earlier replays have shown about guesses, by entry.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Turns {
+    /// To be taken the other way.
+    pub turned: BTreeSet<u64>,
+    /// Those, and the ones that would have mended the count just as well.
+    pub suspected: BTreeSet<u64>,
+}
+
+#[derive(Clone)]
+pub(super) struct Trouble {
+    pub index: u64,
+    /// Each with the revision before it.
+    pub suspects: Vec<Pin>,
 }
 
 pub(super) struct Steer<'s> {
@@ -85,15 +106,32 @@ pub(super) struct Steer<'s> {
     knowledge: Knowledge<'s>,
     /// The last revision at which the count was seen to be right.
     settled: Option<i64>,
+    /// The last at which a row or a commit showed that.
+    confirmed: i64,
     /// The keys that entries have touched since, and whether by a guess.
     open: BTreeMap<&'s [u8], bool>,
     has_open_guess: bool,
+    /// Whether a guard has since cited another revision than the count gave.
+    has_drifted: bool,
+    is_troubled: bool,
+    /// The keys of guesses that only guards have borne out, and all written beside them. Guards can agree by chance.
+    provisional: BTreeSet<&'s [u8]>,
+    /// The guesses since the last row, each with the revision before it.
+    guesses: Vec<Pin>,
 }
 
 impl<'s> Ledger<'s> {
     /// For a short replay that is only scored.
-    pub fn for_trial() -> Self {
-        Self { has_swept: true, ..Self::default() }
+    pub fn for_trial(turns: Turns) -> Self {
+        Self { has_swept: true, turns, ..Self::default() }
+    }
+
+    pub fn turning(turns: Turns) -> Self {
+        Self { turns, ..Self::default() }
+    }
+
+    pub fn score(&self) -> i64 {
+        4 * self.agreements as i64 - 8 * self.clashes as i64 - self.strains as i64
     }
 }
 
@@ -102,8 +140,22 @@ impl<'s> Steer<'s> {
         state.keys.adopt_up_to(course.start);
         let recounted = std::mem::take(&mut ledger.recounted);
         let knowledge = Knowledge::new(scene.evidence, course.start, course.blind_until, recounted);
-        let settled = (course.footing == Footing::Exact).then_some(course.start);
-        Self { scene, course, state, ledger, knowledge, settled, open: BTreeMap::new(), has_open_guess: false }
+        let (start, settled) = (course.start, (course.footing == Footing::Exact).then_some(course.start));
+        Self {
+            scene,
+            course,
+            state,
+            ledger,
+            knowledge,
+            settled,
+            confirmed: start,
+            open: BTreeMap::new(),
+            has_open_guess: false,
+            has_drifted: false,
+            is_troubled: false,
+            provisional: BTreeSet::new(),
+            guesses: Vec::new(),
+        }
     }
 
     pub fn step(&mut self, logged: &Logged<'s>) {
@@ -120,7 +172,7 @@ impl<'s> Steer<'s> {
         }
         let (index, revision) = (logged.index, self.state.keys.revision());
         if self.scene.evidence.marks.iter().any(|mark| (mark.index, mark.revision) == (index, revision)) {
-            self.settle();
+            self.confirm();
         }
     }
 
@@ -130,7 +182,7 @@ impl<'s> Steer<'s> {
     }
 
     pub fn finish(mut self) -> (State<'s>, Ledger<'s>) {
-        self.doubt_open_keys(self.course.footing == Footing::Loose);
+        self.doubt_open_keys(self.course.footing == Footing::Loose || self.has_drifted);
         self.ledger.recounted = self.knowledge.recounted;
         (self.state, self.ledger)
     }
@@ -185,11 +237,12 @@ impl<'s> Steer<'s> {
 
     fn write(&mut self, index: u64, envelope: &Envelope<'s>) {
         let is_lease_known = self.assume_leases(&envelope.request);
-        let may_have_drifted = self.has_open_guess || self.course.footing == Footing::Loose;
-        self.knowledge.drifts_after = may_have_drifted.then(|| match self.course.footing {
-            Footing::Loose => 0,
-            _ => self.settled.unwrap_or(self.course.start),
-        });
+        self.knowledge.drifts_after = if self.course.footing == Footing::Loose {
+            Some(0)
+        } else {
+            self.guesses.first().map(|guess| guess.revision)
+        };
+        self.knowledge.settled = self.settled.unwrap_or(0);
         let mut outcome = self.knowledge.judge(&self.state, envelope);
         outcome.is_certain &= is_lease_known;
 
@@ -231,15 +284,30 @@ impl<'s> Steer<'s> {
         let pin_in_run = pin.filter(|pin| self.course.run.contains(&pin.index));
         let is_needed =
             pin_in_run.is_some_and(|pin| self.scene.evidence.requests.writes_between(index, pin.index) <= room);
+        let next = revision.saturating_add(1);
+        if self.ledger.turns.suspected.contains(&index) && !self.scene.evidence.covered.has(revision..=next) {
+            self.ledger.doubted.extend(outcome.effect.rows.iter().chain(&outcome.otherwise).map(|row| row.key));
+        }
+        if !outcome.is_certain && self.ledger.turns.turned.contains(&index) {
+            std::mem::swap(&mut outcome.effect.rows, &mut outcome.otherwise);
+            outcome.writes = !outcome.writes || !outcome.effect.rows.is_empty();
+        }
+        if outcome.effect.succeeded == Some(true) && self.knowledge.shows_drift(&self.state, request) {
+            self.has_drifted = true;
+            self.note_trouble();
+            self.ledger.strains += 1;
+        }
         if room <= 0 {
             return self.pass(request, outcome);
         }
         if is_needed && !outcome.writes && !outcome.is_certain {
             (outcome.effect.rows, outcome.writes) = (std::mem::take(&mut outcome.otherwise), true);
+            self.note_trouble();
             self.ledger.strains += 1;
         }
         if !outcome.is_certain {
             self.has_open_guess = true;
+            self.guesses.push(Pin { index, revision });
             self.ledger.guessed.insert(index);
             for row in outcome.effect.rows.iter().chain(&outcome.otherwise) {
                 self.open.insert(row.key, true);
@@ -336,7 +404,7 @@ impl<'s> Steer<'s> {
             self.state.keys.add(row, index);
         }
         self.state.keys.adopt_up_to(main);
-        self.settle();
+        self.confirm();
     }
 
     fn commit(&mut self, index: u64, request: &Request<'s>, rows: &[Row<'s>], is_certain: bool) {
@@ -368,7 +436,7 @@ impl<'s> Steer<'s> {
             // A delete that finds nothing shows that the key was gone.
             if row.tombstone && is_plain && is_open_to_all && !self.knowledge.knows(&self.state, row.key) {
                 self.forget(row.key);
-            } else if outcome.is_certain || self.has_open_guess || self.course.footing == Footing::Loose {
+            } else if outcome.is_certain || !self.guesses.is_empty() || self.course.footing == Footing::Loose {
                 self.open.insert(row.key, true);
                 self.knowledge.is_known.insert(row.key, false);
             }
@@ -376,7 +444,14 @@ impl<'s> Steer<'s> {
         if outcome.is_certain {
             self.clash();
         } else {
+            // This guess or an earlier one was wrong, and the count cannot say which.
+            self.note_trouble();
             self.ledger.strains += 1;
+            if !self.guesses.is_empty() {
+                self.open.extend(std::mem::take(&mut self.provisional).into_iter().map(|key| (key, true)));
+                self.knowledge.misnumbered.extend(self.open.keys());
+                self.doubt_open_keys(true);
+            }
         }
     }
 
@@ -392,24 +467,45 @@ impl<'s> Steer<'s> {
     /// The count is right here. That bears out the guesses since it last was; before the first time it shows nothing.
     fn settle(&mut self) {
         if self.course.footing != Footing::Loose {
-            if self.settled.is_none() {
-                self.doubt_open_keys(false);
+            if self.settled.is_none() || self.has_drifted {
+                self.doubt_open_keys(self.has_drifted);
             }
-            self.open.clear();
+            self.has_drifted = false;
+            self.provisional.extend(std::mem::take(&mut self.open).into_keys());
             (self.settled, self.has_open_guess) = (Some(self.state.keys.revision()), false);
         }
         self.ledger.agreements += 1;
     }
 
+    /// The same where a row or a commit shows it.
+    fn confirm(&mut self) {
+        self.settle();
+        self.provisional.clear();
+        self.guesses.clear();
+        self.is_troubled = false;
+        self.confirmed = self.state.keys.revision();
+    }
+
     /// The count is wrong, so each key since it was last right may have another revision, or value.
     fn clash(&mut self) {
+        self.open.extend(std::mem::take(&mut self.provisional).into_iter().map(|key| (key, true)));
+        self.knowledge.misnumbered.extend(self.open.keys());
         self.doubt_open_keys(true);
+        self.note_trouble();
         self.ledger.clashes += 1;
+    }
+
+    fn note_trouble(&mut self) {
+        let suspects = &self.guesses[self.guesses.len().saturating_sub(SUSPECTS)..];
+        // Until a row sets the count right, whatever else goes wrong follows from the first trouble.
+        if !suspects.is_empty() && !std::mem::replace(&mut self.is_troubled, true) {
+            self.ledger.troubles.push(Trouble { index: self.state.index, suspects: suspects.to_vec() });
+        }
     }
 
     /// Where the pages have lost nothing, they say what became of a key whatever was guessed.
     fn doubt_open_keys(&mut self, all: bool) {
-        let since = self.settled.unwrap_or(self.course.start).saturating_add(1);
+        let since = self.confirmed.saturating_add(1);
         let next = self.state.keys.revision().saturating_add(1);
         let is_covered = self.scene.evidence.covered.has(since..=next);
         for (key, is_guess) in std::mem::take(&mut self.open) {

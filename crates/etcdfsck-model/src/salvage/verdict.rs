@@ -7,7 +7,7 @@ use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::Lease;
 
 use super::course::Replayed;
-use super::evidence::{Evidence, Facts, Fate};
+use super::evidence::{Evidence, Fate};
 use super::pool::Place;
 use super::scan::Condition;
 use super::{Base, BaseOrigin, Doubt, Open, Tally};
@@ -41,6 +41,8 @@ struct Judge<'j, 'a> {
     witnesses: Vec<Witness>,
     /// The last revision at which a key can have been deleted without a trace in the pages or the log.
     traceless_until: i64,
+    /// Whether a lease that the result lacks has probably ended, and whether it certainly has.
+    has_newest_leases: bool,
     has_all_leases: bool,
     open: Open<'a>,
     /// Keys of which no row is to stay.
@@ -69,15 +71,17 @@ pub(super) fn decide<'s, 'a: 's>(
     open.holes = replayed.covered.holes(last_possible_revision(evidence, &replayed, logged_to, index));
 
     let (rows, witnesses) = collect_rows(evidence, &replayed, arena);
+    // The lease of a row that compaction has passed was granted long before any commit that is left.
+    let has_newest_leases =
+        base.origin == BaseOrigin::OwnFile || (base.origin != BaseOrigin::Remains && open.entries.is_empty());
     let mut judge = Judge {
         evidence,
         replayed: &replayed,
         history: History::new(rows),
         witnesses,
         traceless_until: traceless_until(evidence.compacted, &replayed.logged),
-        has_all_leases: base.origin != BaseOrigin::Remains
-            && open.entries.is_empty()
-            && (!open.outruns_log || applied == index),
+        has_newest_leases,
+        has_all_leases: has_newest_leases && base.has_all_leases(evidence),
         open,
         gone: HashSet::new(),
     };
@@ -217,15 +221,17 @@ impl<'a> Judge<'_, 'a> {
             let ends_a_value = self.history.previous(position).is_some();
             return (matches!(facts.place, Place::Untied(_)) && ends_a_value && !is_logged).then_some(Doubt::Unproven);
         }
-        if facts.fate == Fate::Removed || self.has_lost_its_lease(row, facts) {
+        let may_be_deleted = row.main().max(facts.current_at) < self.traceless_until;
+        if facts.fate == Fate::Removed || (may_be_deleted && self.has_lost_its_lease(row) && self.has_all_leases) {
             self.gone.insert(row.key());
             return None;
         }
-        if facts.fate == Fate::ProbablyRemoved {
+        if facts.fate == Fate::ProbablyRemoved
+            || (may_be_deleted && self.has_lost_its_lease(row) && self.has_newest_leases)
+        {
             self.gone.insert(row.key());
             return Some(Doubt::Unproven);
         }
-        let may_be_deleted = row.main().max(facts.current_at) < self.traceless_until;
         match (facts.condition, facts.place) {
             (Condition::Torn, _) => Some(Doubt::Torn),
             _ if may_be_deleted => Some(Doubt::MaybeDeleted),
@@ -238,11 +244,10 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    /// Revoking a lease deletes its keys. Only the current tree is believed against that, since etcd has had bugs there.
-    fn has_lost_its_lease(&self, row: StoredRow<'_>, facts: Facts) -> bool {
+    /// Revoking a lease deletes its keys.
+    fn has_lost_its_lease(&self, row: StoredRow<'_>) -> bool {
         let lease = row.row().lease;
-        let is_current = (facts.place == Place::Tree && self.evidence.is_calm) || row.main() > self.evidence.compacted;
-        lease != 0 && self.has_all_leases && !is_current && !self.replayed.state.leases.contains_key(&lease)
+        lease != 0 && !self.replayed.state.leases.contains_key(&lease)
     }
 
     /// For the last row of a key, which only the log has.

@@ -5,10 +5,11 @@
 //! 3. A rebuild from every row that survives anywhere, which names whatever it cannot prove.
 
 use etcdfsck_check::catalogue::Concern;
-use etcdfsck_format::mvcc::Revision;
+use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::backend::{Backend, History, RowFault, is_schedule_wrong, merge_holes, row_faults};
-use etcdfsck_model::salvage::{Candidate, Evidence, OtherBackend, unaccounted};
+use etcdfsck_model::replay::Keyspace;
+use etcdfsck_model::salvage::{Candidate, Doubt, Evidence, OtherBackend, Salvaged, unaccounted};
 use etcdfsck_model::{End, Kinship, Overlap};
 
 use super::case::{Account, Case};
@@ -26,7 +27,10 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
     let is_sound = case.diagnosis.has_sound_backend()
         && disputes.is_empty()
         && reaches_the_end(case, member.backend.records.consistent_index);
-    if is_sound && !could_be_newer {
+    // What has harmed the log may have left old pages in the backend, and the log can no longer show that.
+    let is_unchecked = member.log.faults().any(|(_, _, fault)| fault.mended.is_none()) && case.end == End::Clean
+        || case.end == End::Lost;
+    if is_sound && !is_unchecked {
         return None;
     }
     let mut own = assess(case, &member.backend);
@@ -39,7 +43,10 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
     let first = correct(case, own.clone());
     let is_first_proven = is_complete(case, &first)
         && (first.is_from_log || !evidence.has_stale_pages(member))
-        && passes_audit(case, &evidence, &first.draft, None, &adopted);
+        && passes_audit(case, &evidence, &first.draft, None, &adopted)
+        && (first.is_from_log
+            || (evidence.is_calm && !is_unchecked)
+            || is_borne_out(case, &evidence, &others, &first.draft, &adopted));
 
     let floor = is_first_proven.then_some(first.draft.records.consistent_index);
     for (source, other) in sources.iter().zip(&others) {
@@ -115,6 +122,27 @@ fn build_on<'a>(
     // With no row to compare, a copy counts as this member's if the operator says so and it knows the member.
     let is_related = shared.is_related() || candidate.confirmed > 0 || (other.is_vouched_for && other.shares_log);
     (is_complete(case, &candidate) && is_newest && agrees && is_related).then_some(candidate)
+}
+
+/// Whether a rebuild from the evidence, which does not take the tree's word, comes to the same values.
+fn is_borne_out<'a>(
+    case: &Case<'a>,
+    evidence: &Evidence<'a>,
+    others: &[OtherBackend<'a>],
+    draft: &Draft<'a>,
+    adopted: &Account,
+) -> bool {
+    let rebuilt = Salvaged::from(case.member, evidence, others, case.arena);
+    let mut state = draft.state(case.member.version);
+    state.apply_all(case.member.log.entries_after(state.index, rebuilt.records.consistent_index));
+    let theirs = rebuilt.state(case.member.version).keys;
+    let is_shared = |row: Row<'_>, other: &Keyspace<'_>| {
+        other.get(row.key).is_some_and(|same| same.value == row.value) || adopted.ruled_on.contains(row.key)
+    };
+    // A key that only the rebuild has, and doubts, comes from a freed page.
+    let is_leftover = |row: Row<'_>| rebuilt.open.keys.get(row.key) == Some(&Doubt::MaybeDeleted);
+    state.keys.live().all(|row| is_shared(row, &theirs))
+        && theirs.live().all(|row| is_shared(row, &state.keys) || is_leftover(row))
 }
 
 fn passes_audit(
