@@ -1,12 +1,14 @@
 //! All that is known of one input. Every command starts from this, and none decides again what is damaged.
 
+use etcdfsck_model::backend::{Arena, RowFault};
+use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_model::{Assumed, Bitmap, Member, Version};
-use etcdfsck_source::Files;
+use etcdfsck_source::{Files, Kind};
 
 use crate::catalogue::{Concern, Remedy, Tool, backend, log, store};
 use crate::examine::{Examined, declared_version, examine};
 use crate::passes::backup::BackgroundHash;
-use crate::{Dispute, Finding, Findings, Report, Restart, Seal, Severity, Source, Split};
+use crate::{Dispute, Finding, Findings, Report, Restart, Salvageable, Seal, Severity, Source, Split};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -80,6 +82,29 @@ impl<'a> Diagnosis<'a> {
     /// A log that ends before its backend may be harmless, but a write would remove the only sign that it is not.
     pub fn damage(&self) -> Option<&Finding> {
         self.findings().iter().find(|finding| finding.is_damage() || finding.code == &log::WAL_ENTRIES_LOST)
+    }
+
+    /// What the member's own files still hold, if its backend is missing or has lost pages, rows or records.
+    pub fn salvage<'s>(&'s self, arena: &'s Arena) -> Option<Salvaged<'s>> {
+        let member = &self.member;
+        let has_backend = member.version.has_backend() && !matches!(member.files.kind, Kind::Proxy | Kind::Empty);
+        let lacks_rows = || {
+            self.error_in(Concern::Rows).is_some()
+                && member.row_faults().iter().any(|fault| matches!(fault, RowFault::Gap { .. }))
+        };
+        (has_backend && (!member.backend.is_whole() || lacks_rows())).then(|| Salvaged::of(member, arena))
+    }
+
+    /// The report, with what can be salvaged of a damaged backend.
+    pub fn into_full_report(self) -> Report {
+        let arena = Arena::default();
+        let salvaged =
+            self.error_in(Concern::Pages).or(self.error_in(Concern::Rows)).and_then(|_| self.salvage(&arena));
+        let salvageable = salvaged.map(|salvaged| {
+            let keys = salvaged.state(self.member.version).keys;
+            Salvageable { revision: keys.revision(), keys: keys.count() }
+        });
+        Report { salvageable, ..self.report }
     }
 
     /// What a new backend would put right, going by the member's own files.

@@ -111,6 +111,7 @@ pub(crate) fn examine(
         member: summarise_member(member),
         log: (!files.segments.is_empty()).then(|| summarise_log(member)),
         backend: summary,
+        salvageable: None,
         coverage: backend.meta.map(|_| cover(member, &verified)),
         timeline: Timeline::of(&member.log),
         page_map: PageMap::of(member, &findings),

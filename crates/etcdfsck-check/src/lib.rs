@@ -28,5 +28,5 @@ pub use passes::copies::{Dispute, Ruling};
 pub use passes::kubernetes_move::unleased;
 pub use passes::manager::against_volume;
 pub use passes::split::Split;
-pub use report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Report, Restart};
+pub use report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Report, Restart, Salvageable};
 pub use source::{LogOwner, Rows, Source};

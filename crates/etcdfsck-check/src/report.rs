@@ -29,6 +29,8 @@ pub struct Report {
     pub log: Option<LogSummary>,
     /// Null without a backend that can be opened.
     pub backend: Option<BackendSummary>,
+    /// Null unless the backend is missing, or has lost pages, rows or records.
+    pub salvageable: Option<Salvageable>,
     /// Null where there are no values to verify.
     pub coverage: Option<Coverage>,
     /// Worst first.
@@ -124,6 +126,16 @@ pub struct BackendSummary {
     pub rows: usize,
     /// Bytes of pages, used or free.
     pub size: u64,
+}
+
+/// What the member's own files still hold, in the tree, on other pages and in the log.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "common.salvageable")]
+pub struct Salvageable {
+    /// The newest revision.
+    pub revision: i64,
+    /// Live keys. `repair` says which of them are in doubt.
+    pub keys: usize,
 }
 
 /// Of the values that are current in the backend.

@@ -2,14 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::mvcc::{KeyRange, Revision};
+use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_model::log::Fault;
 use etcdfsck_model::replay::State;
-use etcdfsck_model::{End, Member, Recoverable};
+use etcdfsck_model::salvage::{BaseOrigin, Salvaged};
+use etcdfsck_model::{End, Member};
 use etcdfsck_source::Kind;
 
 use crate::catalogue::Concern;
-use crate::words::{count, span};
+use crate::words::{count, quote, span};
 use crate::{Diagnosis, Finding};
 
 /// Holes beyond this many are summed up in one sentence.
@@ -17,19 +18,24 @@ const HOLES_NAMED: usize = 5;
 
 pub struct View<'a> {
     member: &'a Member<'a>,
-    /// As in [`Recoverable`].
+    /// What a restart would serve, or what can be salvaged of a backend that has lost pages or rows.
     pub state: State<'a>,
-    holes: Vec<RangeInclusive<Revision>>,
-    is_from_log: bool,
+    salvaged: Option<&'a Salvaged<'a>>,
+    holes: &'a [RangeInclusive<i64>],
+    /// The shown keys that salvage cannot prove.
+    unproven: Vec<&'a [u8]>,
     /// The damage that can make what is shown wrong, rather than incomplete.
     doubts: Vec<&'a Finding>,
 }
 
 impl<'a> View<'a> {
-    /// `shown` are the keys that will be looked at.
-    pub fn of(diagnosis: &'a Diagnosis<'a>, shown: KeyRange<'_>) -> Self {
+    /// `salvaged` is from [`Diagnosis::salvage`], and `shown` are the keys that will be looked at.
+    pub fn of(diagnosis: &'a Diagnosis<'a>, salvaged: Option<&'a Salvaged<'a>>, shown: KeyRange<'_>) -> Self {
         let member = &diagnosis.member;
-        let Recoverable { state, holes, is_from_log } = member.recoverable();
+        let state = salvaged.map_or_else(|| member.served(), |salvaged| salvaged.state(member.version));
+        let holes = salvaged.map_or(&[][..], |salvaged| &salvaged.open.holes);
+        let doubted = salvaged.iter().flat_map(|salvaged| salvaged.open.keys.keys().copied());
+        let unproven = doubted.filter(|key| shown.contains(key)).collect();
         let may_be_shown = |finding: &Finding| {
             let keys = &finding.evidence.keys;
             keys.is_empty() || finding.repeats > 0 || keys.iter().any(|key| shown.contains(&key.0))
@@ -43,7 +49,7 @@ impl<'a> View<'a> {
             _ => false,
         };
         let doubts = diagnosis.findings().iter().filter(|finding| finding.is_error()).filter(casts_doubt);
-        Self { member, state, holes, is_from_log, doubts: doubts.take(HOLES_NAMED).collect() }
+        Self { member, state, salvaged, holes, unproven, doubts: doubts.take(HOLES_NAMED).collect() }
     }
 
     /// The revision to read at, or why etcd would refuse it. 0 is the current one.
@@ -63,8 +69,7 @@ impl<'a> View<'a> {
     pub fn missing(&self, revisions: RangeInclusive<i64>) -> Vec<String> {
         // A hole that has taken the newest rows lies above what now looks like the current revision.
         let last = if *revisions.end() >= self.state.keys.revision() { i64::MAX } else { *revisions.end() };
-        let overlaps =
-            |hole: &&RangeInclusive<Revision>| hole.end().main >= *revisions.start() && hole.start().main <= last;
+        let overlaps = |hole: &&RangeInclusive<i64>| hole.end() >= revisions.start() && *hole.start() <= last;
         let holes: Vec<_> = self.holes.iter().filter(overlaps).collect();
         let mut missing: Vec<_> = holes.iter().take(HOLES_NAMED).map(|hole| self.describe(hole)).collect();
         if holes.len() > HOLES_NAMED {
@@ -72,6 +77,10 @@ impl<'a> View<'a> {
         }
         if self.member.version.has_backend() && *revisions.end() >= self.state.keys.revision() {
             missing.extend(self.unapplied().into_iter().chain(self.missing_records()));
+        }
+        if let Some(first) = self.unproven.first() {
+            let keys = count(self.unproven.len(), "key");
+            missing.push(format!("damage in the backend leaves {keys} in doubt, first {}", quote(first)));
         }
         missing.extend(container_damage(self.member));
         missing.extend(self.doubts.iter().map(|finding| format!("{} ({})", finding.message, finding.code.name)));
@@ -89,33 +98,30 @@ impl<'a> View<'a> {
 
     /// Leases, alarms and users also decide what the log's last entries do.
     fn missing_records(&self) -> Option<String> {
-        let backend = &self.member.backend;
-        (backend.meta.is_some() && !backend.has_all_records() && !self.is_from_log)
+        let has_lost_them = |salvaged: &Salvaged<'_>| salvaged.base.origin == BaseOrigin::Remains;
+        (self.member.backend.meta.is_some() && self.salvaged.is_some_and(has_lost_them))
             .then(|| "damage in the backend hides its index, members, leases, users or alarms".into())
     }
 
     /// Whether the state lacks no key that the backend once had.
     pub fn has_all_keys(&self) -> bool {
-        self.holes.is_empty()
+        self.holes.is_empty() && self.salvaged.is_none_or(|salvaged| salvaged.open.keys.is_empty())
     }
 
-    fn describe(&self, hole: &RangeInclusive<Revision>) -> String {
-        match (self.member.backend_file, self.member.backend.meta, hole.end().main) {
-            (None, ..) => "there is no backend, and no log that reaches back to the first entry".into(),
-            (_, None, _) => "the backend has no valid meta page, and no log reaches back to the first entry".into(),
-            (.., i64::MAX) => {
-                format!("damage in the backend hides the writes from revision {} on", hole.start().main.max(1))
-            }
-            (.., last) => format!(
-                "damage in the backend hides writes of {}",
-                span("revision", "revisions", hole.start().main.max(1), last)
-            ),
+    fn describe(&self, hole: &RangeInclusive<i64>) -> String {
+        let (first, last) = (*hole.start(), *hole.end());
+        match (self.member.backend_file, last) {
+            (None, _) => "there is no backend, and no log that reaches back to the first entry".into(),
+            (_, i64::MAX) => format!("damage in the backend hides the writes from revision {first} on"),
+            _ => format!("damage in the backend hides writes of {}", span("revision", "revisions", first, last)),
         }
     }
 
     fn unapplied(&self) -> Option<String> {
         let (member, reached) = (self.member, self.state.index);
-        if reached < member.last_to_apply() {
+        if let Some(gap) = self.salvaged.and_then(|salvaged| salvaged.open.entries.first()) {
+            Some(format!("neither the backend nor the log has {}", span("entry", "entries", gap.start(), gap.end())))
+        } else if reached < member.last_to_apply() {
             let entries = span("entry", "entries", reached + 1, member.last_to_apply());
             Some(format!("committed {entries} cannot be applied, because the log lacks the first of them"))
         } else if member.files.kind == Kind::DataDir && member.log.last_index() < reached {

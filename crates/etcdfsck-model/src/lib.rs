@@ -21,6 +21,6 @@ mod version;
 pub use auth::Auth;
 pub use bitmap::Bitmap;
 pub use kinship::{Kinship, Overlap, Pair, pair_rows};
-pub use member::{Assumed, Cut, End, Member, Reach, Recoverable, Sequel, SnapFile, StaleRow, Tie};
+pub use member::{Assumed, Cut, End, Member, Reach, Sequel, SnapFile, StaleRow, Tie};
 pub use survivors::{Coverage, Survivors};
 pub use version::{SnapshotRule, Version};

@@ -6,6 +6,9 @@
 mod loss;
 mod refusal;
 
+mod key_counts;
+mod shortfall;
+
 mod error;
 
 mod files;
@@ -46,6 +49,7 @@ pub mod repair;
 
 pub use backup::backup;
 pub use error::Error;
+pub use key_counts::{KeyCounts, KeyGroup};
 pub use layout::{Layout, Place};
 pub use loss::{EntryRange, Loss, LossKind, LostKey, RevisionRange};
 pub use outcome::{Made, Outcome};

@@ -14,7 +14,7 @@ pub struct Loss {
     pub message: String,
     /// The keys that are known to be affected.
     pub keys: Vec<LostKey>,
-    /// Keys whose value and last revision are right, and whose version and creation revision are estimates.
+    /// Keys whose value is right, and whose revisions and version are estimates.
     pub recounted_keys: Vec<Key>,
     /// Revisions whose keys can no longer be named.
     pub revisions: Vec<RevisionRange>,
@@ -46,7 +46,7 @@ pub enum LossKind {
     InexactReplay,
     /// `keys` are otherwise than a page or an entry has them, for no known reason.
     UnaccountedKeys,
-    /// The version and creation revision of `recounted_keys`.
+    /// The revisions and version of `recounted_keys`.
     Counters,
     /// Old versions of keys.
     History,

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use etcdfsck_check::{Advice, Command};
 
 use crate::error::{Error, Result};
+use crate::key_counts::KeyCounts;
 use crate::loss::Loss;
 use crate::plan::{Plan, SourceUse};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 use crate::write::{Applied, Room};
 
 pub struct Outcome {
@@ -19,6 +20,7 @@ pub struct Outcome {
     pub steps: Vec<String>,
     pub notes: Vec<String>,
     pub losses: Vec<Loss>,
+    pub key_counts: Option<KeyCounts>,
     pub sources: Vec<SourceUse>,
     pub refusal: Option<Refusal>,
     pub has_work: bool,
@@ -47,6 +49,7 @@ impl Outcome {
             steps: take(&mut plan.steps),
             notes: take(&mut plan.notes),
             losses: take(&mut plan.losses),
+            key_counts: plan.key_counts.take(),
             sources: take(&mut plan.sources),
             refusal: plan.refusal.take(),
             has_work: true,
@@ -73,6 +76,9 @@ impl Outcome {
                 made: Some(made),
                 ..Self::of(command, path, plan)
             }),
+            Err(Error::Refused(refusal)) if refusal.kind == RefusalKind::NeedsAcceptLoss => {
+                Ok(Self { refusal: Some(refusal), ..Self::of(command, path, plan) })
+            }
             Err(Error::Refused(refusal)) => Ok(Self::of(command, path, &mut Plan::refused(refusal))),
             Err(error) => Err(error),
         }

@@ -8,6 +8,7 @@ use etcdfsck_check::{Advice, Command};
 use serde::Serialize;
 
 use crate::files::tree::Entry;
+use crate::key_counts::KeyCounts;
 use crate::layout::Place;
 use crate::loss::Loss;
 use crate::refusal::Refusal;
@@ -21,6 +22,8 @@ pub struct Plan<'a> {
     pub notes: Vec<String>,
     /// Anything here makes the plan need `--accept-loss`.
     pub losses: Vec<Loss>,
+    /// Where a damaged backend is written anew.
+    pub key_counts: Option<KeyCounts>,
     /// Set when the plan must not be carried out, whatever the flags.
     pub refusal: Option<Refusal>,
     /// Producers run in this order. A put outranks a removal of the same place, and a later put an earlier one.

@@ -20,7 +20,7 @@ use etcdfsck_source::{Files, SourceError};
 /// Files are mapped into memory: if one is truncated during the call, the process receives `SIGBUS`.
 pub fn check(path: impl AsRef<Path>) -> Result<Report, Error> {
     let files = Files::open(path.as_ref(), None).map_err(Error)?;
-    Ok(Report(Diagnosis::of(&files).report))
+    Ok(Report(Diagnosis::of(&files).into_full_report()))
 }
 
 /// What [`check`] found. It serialises to one element of `targets` in the command's JSON.

@@ -54,6 +54,10 @@ codes! { "The backend and backups":
         "Two backends of one history hold different content under the same revision. No log entry is left to say which \
          is right.",
         "Run `etcdfsck repair` with the same --from. It takes the copy's row, and asks first unless that is proven right.";
+    COPY_AHEAD = "copy-ahead", Error, Log, Run(Repair), "The copy given with --from has later writes of this sole voter",
+        "It holds the member's last write and goes on from there. No peer can send those writes again. The directory is an \
+         old copy, was copied while etcd ran, or has lost its last writes.",
+        "Run `etcdfsck repair` with the same --from to take them. To stay at the older state, leave --from out.";
     COPY_DAMAGED = "copy-damaged", Warning, Source, Operator, "The copy given with --from is damaged",
         "It fails its checksum, or its own log contradicts its rows. It is left out, and says nothing against this member.",
         "Use another backup or member.";

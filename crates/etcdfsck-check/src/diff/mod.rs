@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use keys::Comparison;
 pub use side::{Auth, Entries, Entry, Fallible, Keys, Side, Value};
-pub use tally::{Counts, Difference, Fate, Tally, differing};
+pub use tally::{Counts, Difference, Fate, Tally, differing, prefix_of};
 
 use crate::catalogue::Concern;
 use crate::catalogue::migration::{

@@ -121,7 +121,7 @@ pub fn differing(counts: &Counts) -> u64 {
 }
 
 /// A Kubernetes resource, or else the key's first directory.
-fn prefix_of(key: &[u8]) -> &[u8] {
+pub fn prefix_of(key: &[u8]) -> &[u8] {
     ObjectKey::parse(key).map(|object| object.resource_prefix.as_bytes()).unwrap_or_else(|| {
         let slash = key.iter().skip(1).position(|&byte| byte == b'/');
         slash.and_then(|at| key.get(..at + 2)).unwrap_or_default()

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_model::replay::Keyspace;
-use etcdfsck_model::{Bitmap, Member, Pair, pair_rows};
+use etcdfsck_model::{Bitmap, End, Member, Pair, Sequel, pair_rows};
+use etcdfsck_source::Kind;
 
 use super::{at_row, in_backend};
 use crate::catalogue::{Concern, backend as codes};
@@ -112,6 +113,9 @@ pub(crate) fn check(
     let (mut verified, mut disputes) = (logged.clone(), Vec::new());
     for witness in &witnesses {
         verified.insert_all(&witness.equal);
+        if witness.claims.is_empty() {
+            findings.extend(later_writes(member, logged, witness.source));
+        }
         for row in witness.claims.values() {
             let ruling = witness.testimony(member, logged, &witnesses, row).rule();
             findings.push(describe(member, witness.source, row, ruling));
@@ -191,6 +195,30 @@ impl<'s> Witness<'s> {
             trailing: self.claims.range(self.together_until..).count(),
         }
     }
+}
+
+/// A sole voter has all writes of its cluster, unless it has lost some.
+fn later_writes(member: &Member<'_>, logged: &Bitmap, source: &Source<'_>) -> Option<Finding> {
+    let (copy, last) = (source.member(), member.log.last_index());
+    let (index, revision) = (copy.backend.records.consistent_index, copy.backend.revision());
+    let is_ahead = member.files.kind == Kind::DataDir
+        && member.is_sole_voter()
+        && member.membership().voters().count() == 1
+        && member.log_end() != End::Lost
+        && index > last.max(member.backend.records.consistent_index)
+        && member.id().is_some_and(|id| copy.backend.records.membership.members.contains_key(&id));
+    if !(is_ahead && member.backend.is_whole()) {
+        return None;
+    }
+    // Before its first write, a member that was restored on purpose is behind every later backup.
+    let (own, rows) = (member.served().keys.revision(), member.backend.history.rows().len());
+    let has_written =
+        own > member.backend.revision() || rows.checked_sub(1).is_some_and(|newest| logged.contains(newest));
+    if !(has_written && member.sequel_in(copy) == Sequel::Shown) {
+        return None;
+    }
+    let message = format!("This member ends at revision {own}, and {} goes on to {revision}", source.name());
+    (revision > own).then(|| Finding::new(&codes::COPY_AHEAD, message))
 }
 
 /// How many other members of its cluster these sources are known to be.

@@ -185,6 +185,7 @@ fn suspects(member: &Member<'_>, replay: &Replay<'_>) -> BTreeSet<usize> {
     if is_covered
         && replay.verified.count() == 0
         && member.backend.is_whole()
+        && member.row_faults().is_empty()
         && replay.state.index == member.log.last_index()
     {
         suspects.extend(replay.beyond.clone());

@@ -17,7 +17,6 @@ pub use self::log_end::{Cut, End};
 pub use self::members::StaleRow;
 pub use self::reach::Reach;
 pub use self::sequel::Sequel;
-pub use self::state::Recoverable;
 pub use self::tie::Tie;
 use crate::Version;
 use crate::backend::Backend;

@@ -5,7 +5,9 @@ use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::{Operation, Put};
 
 use super::Member;
+use crate::backend::Arena;
 use crate::replay::{Discrepancy, Guide, Keyspace, Replay};
+use crate::salvage::Salvaged;
 use crate::{Pair, pair_rows};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,10 +22,14 @@ pub enum Sequel {
 
 impl Member<'_> {
     pub fn sequel_in(&self, copy: &Member<'_>) -> Sequel {
-        let (own, theirs) = (self.recoverable(), copy.served().keys);
-        let newest = own.state.keys.rows().last();
-        if newest.is_some_and(|row| own.holes.iter().all(|hole| *hole.end() < row.revision)) {
-            return by_rows(&own.state.keys, &theirs);
+        let (arena, theirs) = (Arena::default(), copy.served().keys);
+        let salvaged = (!self.backend.is_whole()).then(|| Salvaged::of(self, &arena));
+        let own = salvaged.as_ref().map_or_else(|| self.served(), |salvaged| salvaged.state(self.version)).keys;
+        // Rows that salvage had to guess at would differ from any copy's.
+        let is_exact = salvaged.as_ref().is_none_or(|it| it.open.keys.is_empty() && it.open.recounted.is_empty());
+        let last_hole = salvaged.as_ref().and_then(|salvaged| salvaged.open.holes.last()).map_or(0, |hole| *hole.end());
+        if is_exact && own.rows().last().is_some_and(|row| row.revision.main > last_hole) {
+            return by_rows(&own, &theirs);
         }
         let replay = Replay::run(&self.log, Guide::of(&copy.backend, self.version));
         if replay.discrepancies.iter().any(|discrepancy| matches!(discrepancy, Discrepancy::Differs { .. })) {

@@ -1,22 +1,8 @@
 //! The keys, leases, alarms and users at an index.
 
-use std::ops::RangeInclusive;
-
-use etcdfsck_format::mvcc::Revision;
-use etcdfsck_source::Kind;
-
 use super::Member;
 use crate::backend::{RowFault, row_faults};
-use crate::replay::{Guide, Origin, Replay, State};
-
-/// What a restart would serve, with the rows that a damaged backend has lost taken from the log.
-pub struct Recoverable<'a> {
-    pub state: State<'a>,
-    /// The stretches of history that neither the backend nor the log holds.
-    pub holes: Vec<RangeInclusive<Revision>>,
-    /// Whether the state owes nothing to the backend.
-    pub is_from_log: bool,
-}
+use crate::replay::{Guide, Replay, State};
 
 impl Member<'_> {
     /// The last entry that a restart would apply: a sole voter commits its whole log.
@@ -65,23 +51,5 @@ impl Member<'_> {
             }
         }
         faults
-    }
-
-    pub fn recoverable(&self) -> Recoverable<'_> {
-        let backend = &self.backend;
-        let has_backend = self.version.has_backend() && !matches!(self.files.kind, Kind::Proxy | Kind::Empty);
-        let mut holes = if has_backend { backend.holes() } else { Vec::new() };
-        if !holes.is_empty() || !backend.has_all_records() {
-            let Replay { origin, mut state, beyond, .. } = self.replay();
-            if state.index >= backend.records.consistent_index.max(1) && beyond.is_empty() {
-                match origin {
-                    Origin::Beginning => holes.clear(),
-                    Origin::Anchor { revision, .. } => holes.retain(|hole| hole.start().main <= revision),
-                }
-                state.apply_all(self.log.entries_after(state.index, self.last_to_apply()));
-                return Recoverable { state, holes, is_from_log: origin == Origin::Beginning };
-            }
-        }
-        Recoverable { state: self.served(), holes, is_from_log: false }
     }
 }

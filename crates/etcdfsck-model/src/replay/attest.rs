@@ -20,6 +20,8 @@ use crate::log::{Log, Logged};
 /// show that the log covers it: few if it differs from a logged put by one bit, more otherwise.
 const WITNESSES_FOR_A_FLIP: usize = 3;
 const WITNESSES_FOR_ANY_CHANGE: usize = 24;
+/// The log's first rows have few witnesses or none. A failed put seldom comes close to a value of this length.
+const LONG_VALUE: usize = 64;
 /// This many keys that the log creates, never deletes, and the backend lacks, are no accident.
 const VANISHED_CREATIONS: usize = 12;
 
@@ -40,13 +42,24 @@ pub(super) fn attest<'a>(
     let has_no_gates = has_no_gates(log, guide);
     let mut pass = Pass { guide, end, verified, oldest_possible: revision, has_no_gates, seen: Seen::default() };
     entries().for_each(|logged| pass.visit(&logged, logged.index >= unbroken_from));
-    let seen = pass.seen;
+    let mut seen = pass.seen;
     seen.confirm_valueless(guide, end, verified);
 
     let witness = |count: usize| seen.witnesses.len().checked_sub(count).map_or(i64::MAX, |at| seen.witnesses[at]);
     let certain_from = seen.covered_from.unwrap_or(i64::MAX);
     let (flip_from, any_from) =
         (witness(WITNESSES_FOR_A_FLIP).min(certain_from), witness(WITNESSES_FOR_ANY_CHANGE).min(certain_from));
+    for (position, puts) in std::mem::take(&mut seen.lookalikes) {
+        let row = guide.history.row(position);
+        let flipped = puts.iter().find(|(_, put)| differ_by_one_bit(put.value, row.value));
+        let only = puts.first().filter(|_| puts.len() == 1 && row.revision.main > flip_from);
+        if let Some(&(index, put)) = flipped.or(only)
+            && !verified.contains(position)
+            && !seen.copies_value.contains(put.key)
+        {
+            seen.contradicted.entry(position).or_insert((index, put));
+        }
+    }
     let is_open = |position: &usize| {
         !verified.contains(*position) && !seen.copies_value.contains(guide.history.rows()[*position].key())
     };
@@ -124,7 +137,9 @@ struct Seen<'a> {
     /// Newest rows that differ from a put which certainly ran, and keys without any row despite one.
     contradicted: BTreeMap<usize, (u64, Put<'a>)>,
     missing: BTreeMap<&'a [u8], (u64, Put<'a>)>,
-    /// The same after a compare-and-swap, with whether the log has shown the key's creation yet.
+    /// Newest rows with a long value, and the puts of another value of that length which could have written their revision.
+    lookalikes: BTreeMap<usize, Vec<(u64, Put<'a>)>>,
+    /// Keys without a row after a compare-and-swap, with whether the log has shown the key's creation yet.
     likely_missing: BTreeMap<&'a [u8], (u64, Put<'a>, bool)>,
 }
 
@@ -245,6 +260,11 @@ impl<'a> Pass<'_, 'a> {
             seen.covered_from = Some(row.revision.main.min(seen.covered_from.unwrap_or(i64::MAX)));
         } else if is_certain && position == newest && !seen.copies_value.contains(put.key) {
             seen.contradicted.insert(newest, (index, *put));
+        }
+        let may_be_its_row = is_unbroken && position == newest && row.revision.main >= self.oldest_possible - 1;
+        let has_same_shape = (put.value.len(), put.lease) == (row.value.len(), row.lease);
+        if may_be_its_row && has_same_shape && row.value.len() >= LONG_VALUE && !is_match {
+            seen.lookalikes.entry(newest).or_default().push((index, *put));
         }
     }
 }

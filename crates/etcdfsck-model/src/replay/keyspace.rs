@@ -227,6 +227,11 @@ impl<'a> Keyspace<'a> {
         self.written.push((row, index));
     }
 
+    /// Hides the rows that were added for a key from all reads. [`Self::written`] still lists them.
+    pub(crate) fn unwrite(&mut self, key: &[u8]) {
+        self.written_by_key.remove(key);
+    }
+
     /// Whether a compaction at `compacted` leaves this row, tombstones aside.
     pub(super) fn outlasts(&self, row: &Row<'_>, compacted: i64) -> bool {
         row.revision.main > compacted

@@ -1,6 +1,6 @@
 //! Holds a finished result against all that can be read, without knowing how it was made.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
 
 use etcdfsck_format::mvcc::{KeyRange, Row};
@@ -37,8 +37,9 @@ struct Transcript<'a> {
     last: BTreeMap<&'a [u8], Last<'a>>,
     /// Keys whose value a put may have carried over.
     touched: HashSet<&'a [u8]>,
-    deleted_keys: HashSet<&'a [u8]>,
-    deleted_ranges: Vec<KeyRange<'a>>,
+    /// Each with the last entry that may delete it.
+    deleted_keys: HashMap<&'a [u8], u64>,
+    deleted_ranges: Vec<(KeyRange<'a>, u64)>,
     /// Rows that a transaction was guarded by, and by nothing else, when it changed their key.
     replaced: BTreeSet<Citation<'a>>,
 }
@@ -123,7 +124,7 @@ fn is_neglected(
         return true;
     }
     let has_lost_its_lease = row.lease != 0 && !candidate.records.leases.contains_key(&row.lease);
-    !(row.tombstone || facts.fate != Fate::Kept || has_lost_its_lease || transcript.may_delete(row.key))
+    !(row.tombstone || facts.fate != Fate::Kept || has_lost_its_lease || transcript.may_delete(row, evidence))
 }
 
 impl<'a> Transcript<'a> {
@@ -136,7 +137,7 @@ impl<'a> Transcript<'a> {
             transcript.last.clear();
             for logged in log.entries(*run.start()..=index.min(*run.end())) {
                 match logged.topic {
-                    Topic::Keys => transcript.read(&logged.request().unwrap_or_default().request),
+                    Topic::Keys => transcript.read(logged.index, &logged.request().unwrap_or_default().request),
                     Topic::Alarm | Topic::Auth => may_refuse = true,
                     _ => {}
                 }
@@ -153,7 +154,7 @@ impl<'a> Transcript<'a> {
         transcript
     }
 
-    fn read(&mut self, request: &Request<'a>) {
+    fn read(&mut self, index: u64, request: &Request<'a>) {
         let is_plain = !matches!(request, Request::Txn(_));
         request.for_each_operation(|operation| match *operation {
             Operation::Put(put) => {
@@ -164,10 +165,10 @@ impl<'a> Transcript<'a> {
             Operation::Delete(delete) => {
                 let (range, last) = (delete.range, if is_plain { Last::Delete } else { Last::Unknown });
                 if range.end.is_empty() {
-                    self.deleted_keys.insert(range.key);
+                    self.deleted_keys.insert(range.key, index);
                     self.last.insert(range.key, last);
                 } else {
-                    self.deleted_ranges.push(range);
+                    self.deleted_ranges.push((range, index));
                     let from = self.last.range_mut::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
                     for (_, known) in from.take_while(|(key, _)| range.contains(key)) {
                         *known = last;
@@ -189,7 +190,9 @@ impl<'a> Transcript<'a> {
         }
     }
 
-    fn may_delete(&self, key: &[u8]) -> bool {
-        self.deleted_keys.contains(key) || self.deleted_ranges.iter().any(|range| range.contains(key))
+    fn may_delete(&self, row: Row<'_>, evidence: &Evidence<'_>) -> bool {
+        let put = evidence.requests.first_put(row.key, row.value).filter(|_| !row.value.is_empty()).unwrap_or(0);
+        self.deleted_keys.get(row.key).is_some_and(|index| *index >= put)
+            || self.deleted_ranges.iter().any(|(range, index)| *index >= put && range.contains(row.key))
     }
 }

@@ -120,6 +120,8 @@ pub(super) struct Start {
     pub age: Age,
     /// No branch in the file lists an earlier row.
     pub is_lowest: bool,
+    /// Another commit has another top page, which begins there too.
+    pub is_agreed: bool,
 }
 
 pub(super) struct Trees<'t, 'a> {
@@ -237,7 +239,10 @@ impl<'t, 'a> Trees<'t, 'a> {
         let row = self.first_under(Child::top(commit.key_root?))?;
         let is_lowest =
             self.branches.iter().all(|(_, children)| children.first().is_none_or(|it| it.first >= Some(row)));
-        Some(Start { row, age: commit.age(), is_lowest })
+        let mut other_tops =
+            commits.iter().filter_map(|other| other.key_root).filter(|top| Some(*top) != commit.key_root);
+        let is_agreed = other_tops.any(|top| self.first_under(Child::top(top)) == Some(row));
+        Some(Start { row, age: commit.age(), is_lowest, is_agreed })
     }
 
     fn first_under(&self, child: Child) -> Option<Revision> {

@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use etcdfsck_format::request::{Operation, Request};
 
 use super::coverage::Coverage;
+use super::ledger::{Ledger, Trouble, Turns};
 use super::pins::Pin;
 use super::requests::Citation;
-use super::steer::{Course, Footing, Ledger, Scene, Steer, Trouble, Turns};
+use super::steer::{Course, Footing, Scene, Steer};
 use crate::Version;
 use crate::backend::Records;
-use crate::log::Logged;
 use crate::replay::align::{Anchor, state_before};
 use crate::replay::{Guide, Keyspace, State};
 
@@ -26,6 +26,9 @@ const LONG_WAY: i64 = 512;
 /// How often the replay is made again, and for how many wrong counts each time.
 const ROUNDS: usize = 16;
 const TROUBLES: usize = 32;
+/// How many turns are reconsidered, and what each has to gain in [`Ledger::score`].
+const SECOND_THOUGHTS: usize = 4;
+const COST_OF_A_VALUE: i64 = 5;
 
 pub(super) struct Replayed<'s> {
     pub state: State<'s>,
@@ -46,6 +49,8 @@ pub(super) struct Navigator<'s> {
     pub has_records: bool,
     /// Whether the records have every lease of their moment.
     pub has_leases: bool,
+    /// Whether the store was empty before the first entry.
+    pub begins_empty: bool,
     pub version: Version,
 }
 
@@ -53,34 +58,66 @@ pub(super) struct Navigator<'s> {
 struct Start {
     revision: i64,
     footing: Footing,
+    /// How much later it may lie, going by starts that agree almost as well.
+    slack: i64,
+}
+
+/// How well the first entries of a run agree with the evidence from one start.
+struct Trial {
+    start: i64,
+    score: i64,
+    agreements: usize,
+    clashes: usize,
+    troubles: usize,
+}
+
+impl Trial {
+    fn of(start: i64, ledger: &Ledger<'_>) -> Self {
+        let Ledger { agreements, clashes, strains, .. } = *ledger;
+        Self { start, score: ledger.score(), agreements, clashes, troubles: clashes + strains }
+    }
+}
+
+impl Start {
+    fn at(revision: i64, footing: Footing) -> Self {
+        Self { revision, footing, slack: 0 }
+    }
 }
 
 impl<'s> Navigator<'s> {
-    /// Where the count goes wrong, the guess is turned that mends it best, and the replay is made again.
     pub fn replay(&self) -> Replayed<'s> {
         let starts: Vec<_> = self.scene.evidence.requests.runs.iter().map(|run| self.find_start(run)).collect();
-        let mut done = self.replay_turning(&starts, Turns::default());
+        let mut done = self.mend(&starts, Turns::default(), &[]);
+        // Two wrong guesses can make a third look like the culprit, so each turn that costs a value is tried without.
+        let costly: Vec<_> = done.ledger.turns.turned.iter().copied().filter(|index| self.puts_a_key(*index)).collect();
+        let mut spared = Vec::new();
+        for index in costly.into_iter().take(SECOND_THOUGHTS) {
+            spared.push(index);
+            let mut turns = done.ledger.turns.clone();
+            turns.turned.remove(&index);
+            let again = self.mend(&starts, turns, &spared);
+            if self.merit(&again.ledger) >= self.merit(&done.ledger) {
+                done = again;
+            }
+        }
+        done
+    }
+
+    /// Where the count goes wrong, the guess is turned that mends it best, and the replay is made again.
+    fn mend(&self, starts: &[Option<Start>], turns: Turns, spared: &[u64]) -> Replayed<'s> {
+        let mut done = self.replay_turning(starts, turns);
         for _ in 0..ROUNDS {
             let mut turns = done.ledger.turns.clone();
             for trouble in done.ledger.troubles.iter().take(TROUBLES) {
-                let culprits = self.culprits(trouble, &done.ledger.turns);
-                if std::env::var("DBG").is_ok() {
-                    eprintln!(
-                        "DBG trouble at {} suspects {:?} -> {:?}",
-                        trouble.index,
-                        trouble.suspects.iter().map(|p| p.index).collect::<Vec<_>>(),
-                        culprits
-                    );
-                } // DBG
+                let culprits = self.culprits(trouble, &done.ledger.turns, spared);
                 // A wrong turn costs least where it loses no value.
-                let puts_nothing = |index: &&u64| self.scene.log.entry(**index).is_some_and(|it| !puts_a_key(&it));
-                turns.turned.extend(culprits.iter().find(puts_nothing).or(culprits.last()));
+                turns.turned.extend(culprits.iter().find(|index| !self.puts_a_key(**index)).or(culprits.last()));
                 turns.suspected.extend(culprits);
             }
             if turns == done.ledger.turns {
                 break;
             }
-            let again = self.replay_turning(&starts, turns);
+            let again = self.replay_turning(starts, turns);
             if again.ledger.score() <= done.ledger.score() {
                 break;
             }
@@ -89,8 +126,23 @@ impl<'s> Navigator<'s> {
         done
     }
 
+    /// One guard that agrees by chance does not make up for a value.
+    fn merit(&self, ledger: &Ledger<'_>) -> i64 {
+        ledger.score()
+            - COST_OF_A_VALUE * ledger.turns.turned.iter().filter(|index| self.puts_a_key(**index)).count() as i64
+    }
+
+    fn puts_a_key(&self, index: u64) -> bool {
+        let mut has_put = false;
+        if let Some(logged) = self.scene.log.entry(index) {
+            let request = logged.request().unwrap_or_default().request;
+            request.for_each_operation(|operation| has_put |= matches!(operation, Operation::Put(_)));
+        }
+        has_put
+    }
+
     /// The guesses of which each, taken the other way, agrees best with what follows.
-    fn culprits(&self, trouble: &Trouble, turns: &Turns) -> Vec<u64> {
+    fn culprits(&self, trouble: &Trouble, turns: &Turns, spared: &[u64]) -> Vec<u64> {
         let runs = &self.scene.evidence.requests.runs;
         let Some(first) = trouble.suspects.first() else { return Vec::new() };
         let end = runs.iter().find(|run| run.contains(&first.index)).map_or(first.index, |run| *run.end());
@@ -98,7 +150,7 @@ impl<'s> Navigator<'s> {
         let blank = self.state_before(&rest);
         let as_it_is = self.trial(&rest, first.revision, last, &blank, turns.clone()).score();
         let (mut best, mut culprits) = (as_it_is + 1, Vec::new());
-        for suspect in &trouble.suspects {
+        for suspect in trouble.suspects.iter().filter(|suspect| !spared.contains(&suspect.index)) {
             let mut turns = turns.clone();
             turns.turned.insert(suspect.index);
             let score = self.trial(&rest, first.revision, last, &blank, turns).score();
@@ -121,29 +173,7 @@ impl<'s> Navigator<'s> {
             let mut later = starts[number + 1..].iter().flatten().filter(|start| start.footing != Footing::Loose);
             let ceiling = later.next().map_or(i64::MAX, |start| start.revision);
             let course = self.course(run, starts[number], ceiling, &done);
-            if std::env::var("DBG").is_ok() {
-                eprintln!(
-                    "DBG run {:?} start {} ceil {} {:?} blind {} pins {} hints {}",
-                    course.run,
-                    course.start,
-                    course.ceiling,
-                    course.footing,
-                    course.blind_until,
-                    self.scene.pins.sure_in(run).len(),
-                    self.scene.pins.hints_in(run).len()
-                );
-            } // DBG
-            done = self.follow(course, done);
-            if std::env::var("DBG").is_ok() {
-                eprintln!(
-                    "DBG  end {} agree {} clash {} strain {} doubted {}",
-                    done.state.keys.revision(),
-                    done.ledger.agreements,
-                    done.ledger.clashes,
-                    done.ledger.strains,
-                    done.ledger.doubted.len()
-                );
-            } // DBG
+            done = self.follow(course, starts[number].map_or(0, |start| start.slack), done);
         }
         if done.state.index < self.records.consistent_index {
             let keys = done.state.keys;
@@ -153,7 +183,7 @@ impl<'s> Navigator<'s> {
         done
     }
 
-    fn follow(&self, course: Course, mut done: Replayed<'s>) -> Replayed<'s> {
+    fn follow(&self, course: Course, slack: i64, mut done: Replayed<'s>) -> Replayed<'s> {
         let (run, applied) = (course.run.clone(), self.records.consistent_index);
         // After a gap, the commit's records are the better guide if it lies ahead or within the gap.
         if done.state.index <= applied {
@@ -170,9 +200,10 @@ impl<'s> Navigator<'s> {
             }
         }
         (done.state, done.ledger) = steer.finish();
+        let slack = slack.max(std::mem::take(&mut done.ledger.slack));
         done.has_firm_end = footing != Footing::Loose;
         if done.has_firm_end {
-            let revisions = start.saturating_add(1)..=done.state.keys.revision();
+            let revisions = start.saturating_add(slack).saturating_add(1)..=done.state.keys.revision();
             done.covered.add_revisions(revisions.clone());
             done.logged.push(revisions);
         }
@@ -182,7 +213,9 @@ impl<'s> Navigator<'s> {
     /// With the leases, alarms and users as they were before a run, and no rows.
     fn state_before(&self, run: &RangeInclusive<u64>) -> State<'s> {
         let (history, records) = (&self.scene.evidence.history, self.records);
-        let mut state = if self.has_records && *run.start() <= records.consistent_index.saturating_add(1) {
+        let mut state = if *run.start() == 1 && self.begins_empty {
+            State::at(history, &super::empty_records(), 1, self.version)
+        } else if self.has_records && *run.start() <= records.consistent_index.saturating_add(1) {
             let guide = Guide { history, records, version: self.version, has_holes: true, follows_drift: false };
             state_before(self.scene.log, &guide, Anchor { index: *run.start(), revision: 2 })
         } else {
@@ -194,8 +227,7 @@ impl<'s> Navigator<'s> {
 
     fn course(&self, run: &RangeInclusive<u64>, found: Option<Start>, mut ceiling: i64, done: &Replayed<'s>) -> Course {
         let (evidence, floor) = (self.scene.evidence, done.state.keys.revision());
-        let Start { revision: start, footing } = match found.filter(|start| (floor..=ceiling).contains(&start.revision))
-        {
+        let start = match found.filter(|start| (floor..=ceiling).contains(&start.revision)) {
             Some(start) if start.footing != Footing::Loose => start,
             unsure => {
                 let later_marks = evidence.marks.iter().filter(|mark| mark.is_trusted && mark.index >= *run.end());
@@ -206,31 +238,42 @@ impl<'s> Navigator<'s> {
                         floor.max(evidence.top()).max(evidence.compacted).max(self.last_cited(run))
                     }
                     // Its writes are of use only in a hole.
-                    None => done
-                        .covered
-                        .holes(ceiling)
-                        .last()
-                        .filter(|hole| *hole.end() > floor)
-                        .map_or(ceiling, |hole| floor.max(hole.start() - 1)),
+                    None => {
+                        let holes = done.covered.holes(ceiling).into_iter().filter(|hole| *hole.end() > floor);
+                        let room = holes.map(|hole| floor.max(hole.start() - 1)..*hole.end());
+                        room.max_by_key(|room| room.end - room.start).map_or(ceiling, |room| room.start)
+                    }
                 };
-                Start { revision, footing: Footing::Loose }
+                Start::at(revision, Footing::Loose)
             }
         };
-        self.course_from(run, Start { revision: start, footing }, ceiling, &done.covered)
+        self.course_from(run, start, ceiling, &done.covered)
     }
 
     fn course_from(&self, run: &RangeInclusive<u64>, start: Start, ceiling: i64, covered: &Coverage) -> Course {
         let (evidence, applied) = (self.scene.evidence, self.records.consistent_index);
-        let blind_until = match start.footing {
+        let last_hole = match start.footing {
             Footing::Loose => start.revision,
-            _ if start.revision <= 1 => 0,
-            // What a key was before its first change in the run has been compacted away.
-            _ if evidence.compacted > start.revision => start.revision,
             _ => covered.holes(start.revision).last().map_or(0, |hole| *hole.end()),
         };
+        // What a key was before its first change in the run has been compacted away.
+        let is_compacted = start.revision > 1 && evidence.compacted > start.revision;
+        let blind_until = if is_compacted { start.revision } else { last_hole };
+        // A guess in the part that no page covers may have hidden a key, too.
+        let is_sure_by_then = covered.has(start.revision.saturating_add(1)..=evidence.compacted);
+        let last_hole = if is_sure_by_then { last_hole } else { blind_until };
         let way_to_records = applied.min(*run.end()).saturating_add(1)..=applied.max(*run.start() - 1);
-        let has_leases = self.has_leases && evidence.requests.gaps(way_to_records).is_empty();
-        Course { run: run.clone(), start: start.revision, ceiling, footing: start.footing, blind_until, has_leases }
+        let has_leases = (*run.start() == 1 && self.begins_empty)
+            || (self.has_leases && evidence.requests.gaps(way_to_records).is_empty());
+        Course {
+            run: run.clone(),
+            start: start.revision,
+            ceiling,
+            footing: start.footing,
+            blind_until,
+            last_hole,
+            has_leases,
+        }
     }
 
     fn last_cited(&self, run: &RangeInclusive<u64>) -> i64 {
@@ -247,8 +290,8 @@ impl<'s> Navigator<'s> {
     /// Tries the starts that pins, guards and commits propose, and takes the one that agrees with most of them.
     fn find_start(&self, run: &RangeInclusive<u64>) -> Option<Start> {
         let Scene { evidence, pins, .. } = self.scene;
-        if *run.start() == 1 && super::begins_empty(self.scene.log, evidence) {
-            return Some(Start { revision: 1, footing: Footing::Exact });
+        if *run.start() == 1 && self.begins_empty {
+            return Some(Start::at(1, Footing::Exact));
         }
         let marks = evidence.marks.iter().filter(|mark| (*run.start() - 1..=*run.end()).contains(&mark.index));
         let after_marks = marks
@@ -281,7 +324,12 @@ impl<'s> Navigator<'s> {
         let abuts = |start: i64| {
             marks.clone().any(|mark| mark.is_trusted && (mark.index + 1, mark.revision) == (*run.start(), start))
         };
-        let (revision, best) = trials.max_by_key(|(start, ledger)| (ledger.score(), abuts(*start), -start))?;
+        let trials: Vec<_> = trials.map(|(start, ledger)| Trial::of(start, &ledger)).collect();
+        let best = trials.iter().max_by_key(|trial| (trial.score, abuts(trial.start), -trial.start))?;
+        let revision = best.start;
+        // A guard can agree with a wrong count by chance.
+        let is_rival = |trial: &&Trial| trial.troubles <= best.troubles && trial.agreements + 1 >= best.agreements;
+        let rival = trials.iter().filter(is_rival).map(|trial| trial.start).max().unwrap_or(revision);
 
         let has_anchor = !pins.sure_in(run).is_empty() || marks.clone().any(|mark| mark.is_trusted);
         let footing = match (best.agreements, best.clashes) {
@@ -289,13 +337,14 @@ impl<'s> Navigator<'s> {
             (1.., 0) if has_anchor => Footing::Inferred,
             (agreements @ 2.., clashes) if agreements > 4 * clashes => Footing::Inferred,
             (0, _) if pins.sure_in(run).is_empty() => return None,
+            (agreements, clashes) if clashes > agreements => return None,
             _ => Footing::Loose,
         };
-        Some(Start { revision, footing })
+        Some(Start { revision, footing, slack: if footing == Footing::Exact { 0 } else { rival - revision } })
     }
 
     fn try_from(&self, run: &RangeInclusive<u64>, revision: i64, blank: &State<'s>, turns: Turns) -> Steer<'s> {
-        let (evidence, start) = (self.scene.evidence, Start { revision, footing: Footing::Inferred });
+        let (evidence, start) = (self.scene.evidence, Start::at(revision, Footing::Inferred));
         let course = self.course_from(run, start, i64::MAX, &evidence.covered);
         let mut state = blank.clone();
         state.keys = Keyspace::new(&evidence.history, revision, 0);
@@ -320,10 +369,4 @@ impl<'s> Navigator<'s> {
         }
         taken
     }
-}
-
-fn puts_a_key(logged: &Logged<'_>) -> bool {
-    let mut has_put = false;
-    logged.request().unwrap_or_default().request.for_each_operation(|it| has_put |= matches!(it, Operation::Put(_)));
-    has_put
 }

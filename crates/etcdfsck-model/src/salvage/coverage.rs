@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use etcdfsck_format::mvcc::Revision;
 
-use crate::backend::{History, merge_holes};
+use crate::backend::{History, StoredRow, merge_holes};
 
 #[derive(Clone, Default)]
 pub(super) struct Coverage {
@@ -20,13 +20,15 @@ impl Coverage {
         }
     }
 
-    /// Joins the stretches. One that ends in a put ends its revision too, in a store whose transactions put one key.
+    /// Joins the stretches. One that ends in a put of the Kubernetes API server ends its revision too, as that puts
+    /// one key at a time.
     pub fn finish(&mut self, history: &History<'_>) {
         let rows = history.rows();
         let has_batches = rows.iter().any(|row| row.revision().sub > 0 && !row.is_tombstone());
+        let is_object = |row: &StoredRow<'_>| !row.is_tombstone() && row.key().starts_with(b"/registry/");
         for stretch in &mut self.stretches {
             let end = *stretch.end();
-            let is_put = || history.position_of(end).is_some_and(|position| !rows[position].is_tombstone());
+            let is_put = || history.position_of(end).is_some_and(|position| is_object(&rows[position]));
             if !has_batches && end.sub == 0 && is_put() {
                 *stretch = *stretch.start()..=end_of(end.main);
             }
@@ -78,7 +80,10 @@ fn end_of(main: i64) -> Revision {
 
 #[cfg(test)]
 mod tests {
+    use etcdfsck_format::mvcc::Row;
+
     use super::*;
+    use crate::backend::Arena;
 
     #[test]
     fn a_revision_is_a_hole_unless_all_of_it_is_covered() {
@@ -93,5 +98,17 @@ mod tests {
 
         coverage.add_revisions(9..=17);
         assert_eq!(coverage.holes(20), [2..=4, 18..=20]);
+    }
+
+    #[test]
+    fn only_a_kubernetes_object_is_taken_to_end_its_revision() {
+        let (arena, revision) = (Arena::default(), Revision { main: 2, sub: 0 });
+        for (key, holes) in [("/registry/pods/a/b", vec![]), ("first of a batch", vec![2..=2])] {
+            let row = Row { revision, key: key.as_bytes(), mod_revision: 2, version: 1, ..Row::default() };
+            let mut coverage = Coverage::default();
+            coverage.add(revision..=revision);
+            coverage.finish(&History::new(vec![arena.store(&row).unwrap()]));
+            assert_eq!(coverage.holes(2), holes);
+        }
     }
 }

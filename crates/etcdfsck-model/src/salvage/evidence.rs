@@ -71,6 +71,14 @@ struct Claim {
     witness: Witness,
 }
 
+impl Claim {
+    /// Whether the two can be neighbours in a history that was never compacted.
+    fn skips_nothing(self) -> bool {
+        let last = self.before.before();
+        last == self.after || (last.main == self.after.main.max(1) && last.sub >= i64::MAX - 1)
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Witness {
     /// One page of a leaf, which a disk writes whole.
@@ -114,23 +122,6 @@ impl<'a> Evidence<'a> {
         };
         drop(pool.rows);
         evidence.survey(member, others, &runs);
-        if std::env::var("DBG").is_ok() {
-            eprintln!(
-                "DBG rows {} top {} compacted {} calm {} ties {:?} holes {:?}\nDBG marks {:?}\nDBG commits {:?}",
-                evidence.facts.len(),
-                evidence.top(),
-                evidence.compacted,
-                evidence.is_calm,
-                evidence.ties,
-                evidence.covered.holes(evidence.top()),
-                evidence.marks.iter().map(|m| (m.index, m.revision, m.is_trusted)).collect::<Vec<_>>(),
-                evidence
-                    .commits
-                    .iter()
-                    .map(|c| (c.records.consistent_index, c.records.finished_compaction, c.has_all_records, c.key_root))
-                    .collect::<Vec<_>>()
-            );
-        } // DBG
         evidence
     }
 
@@ -155,15 +146,11 @@ impl<'a> Evidence<'a> {
         let is_tree_false = self.commits.first().is_none_or(|commit| commit.has_lost_its_tree);
         self.is_calm = (!is_tree_false || own.history.rows().is_empty()) && self.shows_no_lost_write(member);
 
+        // Without meta pages, the newest commit that is left has nothing to agree with.
+        let start = trees.first_row(&self.commits);
+        let start = start.map(|start| Start { is_agreed: start.is_agreed || own.meta.is_none(), ..start });
         let mut claims = self.claims_of_own_tree(member);
-        if let Some(Start { row, age, is_lowest }) = trees.first_row(&self.commits) {
-            let claim = Claim { after: Revision::default(), before: row, witness: Witness::Start(age.begun) };
-            let mut earlier = self.between(claim);
-            // The rows of the first leaf that are known to be spent show why other branches begin earlier.
-            let is_explained =
-                if earlier.is_empty() { is_lowest } else { earlier.all(|at| self.spent_at(at) <= self.compacted) };
-            claims.extend(is_explained.then_some(claim));
-        }
+        claims.extend(start.and_then(|start| self.claim_of_start(start)));
         for run in runs {
             self.hear_run(run, &reached, &mut claims);
         }
@@ -185,9 +172,12 @@ impl<'a> Evidence<'a> {
         };
         for claim in claims {
             let is_own_tree = self.is_calm && matches!(claim.witness, Witness::Commit(_));
-            if claim.before.before().main <= limit.max(claim.after.main) || (is_own_tree && limit == 0) {
+            if claim.skips_nothing() || claim.before.before().main <= limit || (is_own_tree && limit == 0) {
                 self.weigh(claim, member);
             }
+        }
+        if self.is_calm && has_lost_only_branches(own) {
+            self.retire_rows_of_old_leaves(runs, own.records.finished_compaction.unwrap_or(0));
         }
         self.covered.finish(&self.history);
         self.drop_contradicted_untied_rows();
@@ -259,6 +249,30 @@ impl<'a> Evidence<'a> {
         match reached.map(|reached| reached.newest) {
             Some(Age { finished, begun }) => (!self.is_older_than(run, finished)).then_some(Witness::Commit(begun)),
             None => (!self.is_older_than(run, self.compacted)).then_some(Witness::Orphan),
+        }
+    }
+
+    fn claim_of_start(&self, Start { row, age, is_lowest, is_agreed }: Start) -> Option<Claim> {
+        let witness = if is_agreed { Witness::Commit(age.begun) } else { Witness::Start(age.begun) };
+        let claim = Claim { after: Revision::default(), before: row, witness };
+        let mut earlier = self.between(claim);
+        // The rows of the first leaf that are known to be spent show why other branches begin earlier.
+        let is_explained =
+            if earlier.is_empty() { is_lowest } else { earlier.all(|at| self.spent_at(at) <= self.compacted) };
+        (is_agreed || is_explained).then_some(claim)
+    }
+
+    /// With only branches lost, every current leaf is still there. A row that only older leaves have is then gone.
+    fn retire_rows_of_old_leaves(&mut self, runs: &[Run<'a>], finished: i64) {
+        let mut is_on_new_leaf = vec![false; self.facts.len()];
+        for run in runs.iter().filter(|run| !self.is_older_than(run, finished)) {
+            self.positions(run).for_each(|position| is_on_new_leaf[position] = true);
+        }
+        for (position, facts) in self.facts.iter_mut().enumerate() {
+            let is_loose = matches!(facts.place, Place::Leaf | Place::Fragment) && facts.current_at < finished;
+            if is_loose && !is_on_new_leaf[position] && self.history.rows()[position].main() <= finished {
+                facts.fate = facts.fate.max(Fate::ProbablyRemoved);
+            }
         }
     }
 
@@ -353,6 +367,10 @@ impl<'a> Evidence<'a> {
             let revision = last.max(commit.records.compacted());
             let is_trusted = number == 0 && (self.is_calm || own.meta.is_none()) && revision >= self.top();
             self.marks.push(Mark { index: commit.records.consistent_index, revision, is_trusted });
+            // A commit holds whole revisions.
+            if let Some(top) = self.history.rows().last().map(|top| top.revision()).filter(|top| top.main == last) {
+                self.covered.add(top..=if is_trusted { Revision { sub: i64::MAX, ..top } } else { top });
+            }
         }
     }
 
@@ -395,7 +413,22 @@ impl<'a> Evidence<'a> {
             }
         }
         if !matches!(claim.witness, Witness::Orphan) {
-            self.covered.add(claim.after..=claim.before);
+            // A branch names the first row of a leaf, which may be lost itself.
+            let is_known = claim.before.sub == i64::MAX || self.history.position_of(claim.before).is_some();
+            self.covered.add(claim.after..=if is_known { claim.before } else { claim.before.before() });
+        }
+        if matches!(claim.witness, Witness::Page | Witness::Fragment) && !claim.skips_nothing() {
+            self.compacted = self.compacted.max(claim.before.before().main);
         }
     }
+}
+
+/// Whether each fault of the tree is in the place of a branch, and no other page is zeroed or missing.
+fn has_lost_only_branches(backend: &Backend<'_>) -> bool {
+    let (Some(meta), faults) = (backend.meta, &backend.page_faults) else { return false };
+    let pages = (0..meta.high_water).zip(backend.file.chunks(meta.geometry.page_size));
+    let written = || pages.filter(|(_, bytes)| bytes.iter().any(|byte| *byte != 0)).count();
+    !faults.is_empty()
+        && faults.iter().all(|fault| fault.was_branch)
+        && (written() + faults.len()) as u64 == meta.high_water
 }

@@ -15,7 +15,7 @@ pub(super) struct Knowledge<'s> {
     /// The revision at which the run began.
     pub start: i64,
     /// The last revision before the run that may have changed a key without leaving a row. 0 if there is none.
-    blind_until: i64,
+    pub blind_until: i64,
     /// The keys that the run has set right, or thrown into doubt.
     pub is_known: HashMap<&'s [u8], bool>,
     /// The keys whose version and creation revision are estimates.
@@ -38,6 +38,29 @@ pub(super) struct Outcome<'s> {
     pub is_certain: bool,
     /// The rows if a transaction went the other way.
     pub otherwise: Vec<Row<'s>>,
+}
+
+impl<'s> Outcome<'s> {
+    /// Whether it hangs on users, alarms or leases as they were at a time of which no record is left.
+    pub fn may_be_refused(&self, request: &Request<'_>) -> bool {
+        self.effect.doubt == Doubt::Unknown && !matches!(request, Request::LeaseRevoke(_))
+    }
+
+    /// The keys that depend on which way the entry went.
+    pub fn keys_at_stake(&self, state: &State<'s>, request: &Request<'s>) -> Vec<&'s [u8]> {
+        let mut keys: Vec<_> = self.effect.rows.iter().chain(&self.otherwise).map(|row| row.key).collect();
+        let is_open = is_nested(request) || self.may_be_refused(request);
+        request.for_each_operation(|operation| match operation {
+            Operation::Put(put) => keys.push(put.key),
+            Operation::Delete(delete) if is_open => keys.extend(state.keys.range(delete.range).map(|row| row.key)),
+            _ => {}
+        });
+        // Whether or not a plain delete found its keys, they are gone.
+        if matches!(request, Request::Delete(_)) && !is_open && self.effect.refusal.is_none() {
+            keys.clear();
+        }
+        keys
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -136,7 +159,7 @@ impl<'s> Knowledge<'s> {
             Operation::Put(put) if put.ignore_value || put.ignore_lease => is_certain &= self.knows(state, put.key),
             _ => {}
         });
-        let is_nested = matches!(&envelope.request, Request::Txn(txn) if txn.success.iter().any(|it| matches!(it, Operation::Txn(_))));
+        let is_nested = is_nested(&envelope.request);
         is_certain &= !is_nested || self.blind_until == 0;
         // Clients delete what is there.
         for key in unseen {
@@ -252,6 +275,11 @@ impl<'s> Knowledge<'s> {
             self.last_cited.insert(key, revision);
         }
     }
+}
+
+pub(super) fn is_nested(request: &Request<'_>) -> bool {
+    let Request::Txn(txn) = request else { return false };
+    txn.success.iter().chain(&txn.failure).any(|operation| matches!(operation, Operation::Txn(_)))
 }
 
 fn expects_absence(compare: &Compare<'_>) -> bool {

@@ -9,6 +9,7 @@ mod course;
 mod coverage;
 mod evidence;
 mod guards;
+mod ledger;
 mod pins;
 mod pool;
 mod requests;
@@ -69,10 +70,12 @@ pub struct Open<'a> {
     /// Revisions whose rows, if any still counted, are gone. The last may have no end: `i64::MAX`.
     pub holes: Vec<RangeInclusive<i64>>,
     pub keys: BTreeMap<&'a [u8], Doubt>,
-    /// Keys with the right value and revision, whose version and creation revision are estimates.
+    /// Keys with the right value, whose revisions and version are estimates.
     pub recounted: BTreeSet<&'a [u8]>,
     /// Entries after the base's that are gone. Their rows may have survived, but no change to a lease or user has.
     pub entries: Vec<RangeInclusive<u64>>,
+    /// The leases and users come from another backend that no row ties to this history.
+    pub has_unproven_records: bool,
     /// The pages hold writes from after the last entry.
     pub outruns_log: bool,
     /// Old versions up to this revision were incomplete, and are compacted.
@@ -146,6 +149,7 @@ impl<'a> Salvaged<'a> {
             records: &base.records,
             has_records: base.origin != BaseOrigin::Remains,
             has_leases: base.has_all_leases(evidence),
+            begins_empty: begins_empty(&member.log, evidence),
             version: member.version,
         };
         let decided = verdict::decide(member, evidence, &base, navigator.replay(), arena);
@@ -161,11 +165,19 @@ impl<'a> Salvaged<'a> {
 fn choose_base<'a>(member: &Member<'a>, evidence: &Evidence<'a>, others: &[OtherBackend<'a>]) -> Base<'a> {
     let requests = &evidence.requests;
     let own = evidence.commits.iter().map(|commit| (commit.clone(), BaseOrigin::OwnFile));
-    let tied = evidence.ties.iter().filter(|tie| others[tie.other].shares_log);
+    let tied = evidence.ties.iter().filter(|tie| {
+        let OtherBackend { backend, shares_log, .. } = &others[tie.other];
+        let is_ahead = backend.records.consistent_index > member.log.last_index();
+        *shares_log && (!is_ahead || tie.through == backend.revision())
+    });
     let tied = tied.map(|tie| (Commit::of(&others[tie.other].backend), BaseOrigin::Other(tie.other)));
     let mut best: Option<(Commit<'a>, BaseOrigin)> = None;
     for (commit, origin) in own.chain(tied).filter(|(commit, _)| commit.has_all_records) {
         let index = commit.records.consistent_index;
+        // A voter will apply the rest of its log once it hears that those entries are committed.
+        if !member.is_sole_voter() && index > requests.last && index <= member.log.last_index() {
+            continue;
+        }
         let is_better = |(known, _): &(Commit<'a>, BaseOrigin)| {
             index > known.records.consistent_index
                 && !requests.gaps(known.records.consistent_index.saturating_add(1)..=index).is_empty()
@@ -177,15 +189,19 @@ fn choose_base<'a>(member: &Member<'a>, evidence: &Evidence<'a>, others: &[Other
     match best {
         Some((commit, origin)) => Base { records: commit.records, buckets: commit.buckets, origin },
         None if requests.runs.first().is_some_and(|run| *run.start() == 1) && begins_empty(&member.log, evidence) => {
-            let mut records = Records::default();
-            records.auth.revision = 1;
-            Base { records, buckets: Buckets::new(), origin: BaseOrigin::Beginning }
+            Base { records: empty_records(), buckets: Buckets::new(), origin: BaseOrigin::Beginning }
         }
         None => {
             let records = Records { consistent_index: 0, ..member.backend.records.clone() };
             Base { records, buckets: Buckets::new(), origin: BaseOrigin::Remains }
         }
     }
+}
+
+fn empty_records() -> Records {
+    let mut records = Records::default();
+    records.auth.revision = 1;
+    records
 }
 
 /// Whether the store was empty before the first entry. A restore and `etcdctl migrate` write rows without entries.

@@ -100,11 +100,17 @@ fn within<'p>(pins: &'p [Pin], run: &RangeInclusive<u64>) -> &'p [Pin] {
 fn consistent(mut pins: Vec<Pin>, evidence: &Evidence<'_>) -> Vec<Pin> {
     for mark in evidence.marks.iter().filter(|mark| mark.is_trusted) {
         let is_against = |pin: &Pin| pin.index > mark.index && pin.revision <= mark.revision;
-        if pins.iter().filter(|pin| is_against(pin)).count() < PINS_AGAINST_A_MARK {
+        let against = agreeing(&pins.iter().copied().filter(is_against).collect::<Vec<_>>());
+        if against.len() < PINS_AGAINST_A_MARK {
             pins.retain(|pin| !is_against(pin));
         }
     }
-    let pins = longest_chain(&pins, |earlier, later| earlier.revision < later.revision);
+    agreeing(&pins)
+}
+
+/// The most pins in which the revision rises with the index.
+fn agreeing(pins: &[Pin]) -> Vec<Pin> {
+    let pins = longest_chain(pins, |earlier, later| earlier.revision < later.revision);
     // Nor can the revision rise faster than the index.
     let slack = |pin: Pin| i128::from(pin.index) - i128::from(pin.revision);
     longest_chain(&pins, |earlier, later| slack(earlier) <= slack(later))

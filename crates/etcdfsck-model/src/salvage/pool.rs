@@ -85,13 +85,12 @@ impl<'a> Pool<'a> {
         let last_logged = theirs.iter().rfind(|row| !is_refuted && requests.knows(row.row())).map(StoredRow::main);
 
         let (revision, index) = (other.backend.revision(), other.backend.records.consistent_index);
-        let may_stand_in = other.is_vouched_for
-            && other.shares_log
-            && fork.is_none()
-            && !is_refuted
-            && self.rows.first().is_none_or(|first| first.row.main() > revision);
+        let is_trusted = other.is_vouched_for && other.shares_log && fork.is_none() && !is_refuted;
+        let may_stand_in = is_trusted && self.rows.first().is_none_or(|first| first.row.main() > revision);
         let leads_into_log = requests.runs.iter().any(|run| run.contains(&index.saturating_add(1)));
+        let own_top = self.rows.last().map_or(0, |last| last.row.main());
         let through = match last_shared.max(last_logged) {
+            Some(through) if is_trusted && through >= own_top => revision,
             tied if may_stand_in && (tied.is_some() || leads_into_log) => revision,
             Some(through) if theirs.last().is_some_and(|last| last.main() == through) && fork.is_none() => revision,
             Some(through) => through,
@@ -100,7 +99,7 @@ impl<'a> Pool<'a> {
         };
         self.ties.push(Tie { other: number, through });
 
-        let top = if may_stand_in { revision } else { self.rows.last().map_or(0, |last| last.row.main()) };
+        let top = if may_stand_in { revision } else { own_top };
         let mut added = Vec::new();
         for &row in theirs.iter().take_while(|row| row.main() <= through || (fork.is_none() && row.main() <= top)) {
             let place = if row.main() <= through { Place::Other(number) } else { Place::Untied(number) };

@@ -1,6 +1,6 @@
 //! What the log's requests say about revisions, without running them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
 use etcdfsck_format::mvcc::Row;
@@ -41,7 +41,8 @@ pub(super) struct Requests<'a> {
     writes: Vec<u64>,
     /// Each with the first entry that makes it.
     citations: BTreeMap<Citation<'a>, u64>,
-    puts: HashSet<(&'a [u8], &'a [u8]), RandomState>,
+    /// Each key and value, with the first entry that may put it.
+    puts: HashMap<(&'a [u8], &'a [u8]), u64, RandomState>,
     pub last_compaction: Option<i64>,
 }
 
@@ -75,7 +76,7 @@ impl<'a> Requests<'a> {
         let request = logged.request().unwrap_or_default().request;
         request.for_each_operation(|operation| {
             if let Operation::Put(put) = operation {
-                self.puts.insert((put.key, put.value));
+                self.puts.entry((put.key, put.value)).or_insert(logged.index);
             }
         });
         match request {
@@ -130,8 +131,12 @@ impl<'a> Requests<'a> {
     }
 
     pub fn puts(&self, key: &[u8], value: &[u8]) -> bool {
-        let puts: &HashSet<(&[u8], &[u8]), RandomState> = &self.puts;
-        puts.contains(&(key, value))
+        self.first_put(key, value).is_some()
+    }
+
+    pub fn first_put(&self, key: &[u8], value: &[u8]) -> Option<u64> {
+        let puts: &HashMap<(&[u8], &[u8]), u64, RandomState> = &self.puts;
+        puts.get(&(key, value)).copied()
     }
 
     /// Whether many of the guards after a backend's last entry cite what its keys never were, or no longer were.

@@ -92,6 +92,9 @@ impl<'a> Scanner<'_, 'a> {
         let leaf = self.leaf_beginning_with(start);
         let position = (start / self.geometry.page_size) as u64;
         let mut run = Run { rows: Vec::new(), leaf: leaf.map(|_| position), is_complete: false };
+        // The pages after a leaf that was written to the wrong place need not be its own.
+        let header = Header::decode(self.geometry, &self.file[start - start % self.geometry.page_size..]);
+        let is_misplaced = leaf.is_some() && header.is_some_and(|header| header.id != position);
         let mut at = start;
         while let Some(Outline { head, row_key, message }) = self.outline(at) {
             let is_in_order = run.rows.last().is_none_or(|last| last.row.revision() < head.revision);
@@ -102,7 +105,7 @@ impl<'a> Scanner<'_, 'a> {
             let crosses_page = self.page_after(at) < message.end;
             let listed = leaf.and_then(|leaf| leaf.leaf_element(run.rows.len()));
             let is_sound = listed.is_none_or(|listed| listed.value.len() == message.len())
-                && (!crosses_page || self.pages_belong_together(at..message.end, head.revision));
+                && (!crosses_page || (!is_misplaced && self.pages_belong_together(at..message.end, head.revision)));
             let stored = self.file.get(message.clone()).filter(|stored| is_sound && self.backend.is_readable(stored));
             let Some(row) = stored.and_then(|stored| StoredRow::new(row_key, stored).ok()) else {
                 // Only a put states its revision after its key, and so shows that the key is whole.

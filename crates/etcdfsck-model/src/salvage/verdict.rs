@@ -62,8 +62,11 @@ pub(super) fn decide<'s, 'a: 's>(
     if base.origin != BaseOrigin::Remains {
         open.entries = requests.gaps(applied.saturating_add(1)..=index);
     }
+    if let BaseOrigin::Other(other) = base.origin {
+        open.has_unproven_records = evidence.ties.iter().any(|tie| tie.other == other && tie.through == 0);
+    }
     let logged_to = replayed.state.keys.revision();
-    if takes_rows_beyond(member, evidence, logged_to, applied) {
+    if takes_rows_beyond(member, evidence, &replayed, applied) {
         open.outruns_log = applied > member.log.last_index()
             || (evidence.top() > logged_to && replayed.has_firm_end && requests.gaps(index..=index).is_empty());
         replayed.state.keys.adopt_up_to(evidence.top().max(evidence.compacted));
@@ -105,13 +108,16 @@ pub(super) fn decide<'s, 'a: 's>(
 }
 
 /// Rows after the log's last write show writes whose entries are lost, but for two cases.
-fn takes_rows_beyond(member: &Member<'_>, evidence: &Evidence<'_>, logged_to: i64, applied: u64) -> bool {
+fn takes_rows_beyond(member: &Member<'_>, evidence: &Evidence<'_>, replayed: &Replayed<'_>, applied: u64) -> bool {
     let last = evidence.requests.last;
     // A voter's log has the entries that it may not yet call committed, and a restart would write them again.
     let are_still_to_come = !member.is_sole_voter() && member.log.last_index() > last;
     // The free pages of a backup can be newer than the backup.
-    let beyond = &evidence.facts[evidence.history.end_of(logged_to)..];
+    let (earlier, beyond) = evidence.facts.split_at(evidence.history.end_of(replayed.state.keys.revision()));
+    let goes_on_from_the_log = earlier.last().is_some_and(|facts| facts.place != Place::Tree)
+        && replayed.ledger.confirmed.contains(&(earlier.len() - 1));
     let are_of_old_cluster = member.log.is_born_from_restore()
+        && !goes_on_from_the_log
         && member.log_end() == End::Clean
         && beyond.iter().all(|facts| matches!(facts.place, Place::Leaf | Place::Fragment));
     applied > last || !(are_still_to_come || are_of_old_cluster)
@@ -150,6 +156,9 @@ fn collect_rows<'a>(
     let mut all: Vec<_> = keys.adopted().map(|position| (history.rows()[position], Witness::Page(position))).collect();
     let mut next_rows: HashMap<&[u8], Row<'_>> = HashMap::new();
     for &(mut row, index) in keys.written().iter().rev() {
+        if replayed.ledger.forgotten.get(row.key).is_some_and(|gone_at| row.revision.main <= *gone_at) {
+            continue;
+        }
         if replayed.ledger.recounted_rows.contains(&row.revision) {
             let earlier = history.newest_before(row.key, history.end_of(row.revision.main));
             let later = match earlier {
@@ -193,6 +202,14 @@ impl<'a> Judge<'_, 'a> {
                 self.open.keys.insert(row.key(), doubt);
             }
         }
+        // The replay has left out the rows that were passed over, also by a page that may not be what it seems.
+        let found = &self.evidence.history;
+        for position in found.live_positions().filter(|at| self.evidence.facts[*at].fate == Fate::ProbablyRemoved) {
+            let row = found.rows()[position];
+            if self.history.newest(row.key()).is_none() {
+                self.open.keys.entry(row.key()).or_insert(Doubt::Unproven);
+            }
+        }
         for key in &self.replayed.ledger.doubted {
             if let Some(row) = arena.store(&Row::deletion(Revision::default(), key)) {
                 self.open.keys.entry(row.key()).or_insert(Doubt::Unproven);
@@ -222,6 +239,12 @@ impl<'a> Judge<'_, 'a> {
             return (matches!(facts.place, Place::Untied(_)) && ends_a_value && !is_logged).then_some(Doubt::Unproven);
         }
         let may_be_deleted = row.main().max(facts.current_at) < self.traceless_until;
+        // What replaced it is not part of the result, so it was current when the result's log ends.
+        let is_replaced_later =
+            self.evidence.history.next(found).is_some_and(|next| next >= self.replayed.state.keys.cursor());
+        if facts.fate != Fate::Kept && (is_replaced_later || (is_logged && self.is_last_in_the_log(row))) {
+            return Some(Doubt::Unproven);
+        }
         if facts.fate == Fate::Removed || (may_be_deleted && self.has_lost_its_lease(row) && self.has_all_leases) {
             self.gone.insert(row.key());
             return None;
@@ -235,6 +258,9 @@ impl<'a> Judge<'_, 'a> {
         match (facts.condition, facts.place) {
             (Condition::Torn, _) => Some(Doubt::Torn),
             _ if may_be_deleted => Some(Doubt::MaybeDeleted),
+            _ if self.has_lost_its_lease(row) && self.has_newest_leases && !self.evidence.is_calm && !is_logged => {
+                Some(Doubt::MaybeDeleted)
+            }
             _ if is_logged => None,
             _ if facts.is_disputed => Some(Doubt::Disputed),
             (Condition::Suspect | Condition::Unsure, _) | (_, Place::Untied(_) | Place::Fragment) => {
@@ -242,6 +268,12 @@ impl<'a> Judge<'_, 'a> {
             }
             _ => None,
         }
+    }
+
+    /// Whether the log has all that came after a row up to the compaction, and none of that can have changed its key.
+    /// That outranks a page which passes the row over.
+    fn is_last_in_the_log(&self, row: StoredRow<'_>) -> bool {
+        row.main() > self.traceless_until && !self.replayed.ledger.at_stake.contains(row.key())
     }
 
     /// Revoking a lease deletes its keys.
@@ -265,6 +297,9 @@ impl<'a> Judge<'_, 'a> {
         let is_passed_over = row.main() <= *compacted
             && covered.has(row.main()..=row.main())
             && history.position_of(row.revision()).is_none();
+        if is_passed_over && self.is_last_in_the_log(row) {
+            return Some(Doubt::Unproven);
+        }
         if is_passed_over {
             self.gone.insert(row.key());
             return (!ledger.guessed.contains(&index) && row.main() >= self.traceless_until).then_some(Doubt::Unproven);

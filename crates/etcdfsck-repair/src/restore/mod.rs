@@ -1,5 +1,6 @@
 //! `restore`: a new data directory for one member of a new cluster, from a backup and whatever came after it.
 
+mod damaged;
 mod founding;
 mod roll;
 mod source;
@@ -14,8 +15,10 @@ use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::raft::HardState;
 use etcdfsck_format::schema::Lease;
 use etcdfsck_model::Member;
+use etcdfsck_model::backend::Arena;
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::replay::{Keyspace, State};
+use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_source::store::gardener::Change as DeltaChange;
 use etcdfsck_source::{Files, SourceError};
 
@@ -49,6 +52,8 @@ pub struct Order<'a> {
     pub revision: Option<i64>,
     /// In seconds, for leases that keys name but that the backup does not hold.
     pub lease_ttl: i64,
+    /// Whether a damaged backup may be salvaged.
+    pub accept_loss: bool,
 }
 
 /// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
@@ -66,9 +71,12 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
     }
     let old_files = order.replay.map(|path| require_log((order.open)(path)?)).transpose()?;
     let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Diagnosis::of));
+    let arena = Arena::default();
+    let salvaged =
+        source.damage.as_ref().map(|damage| damaged::salvage(order, &backup, damage, &arena, account)).transpose()?;
     let mut plan = Plan { steps: source.steps.clone(), ..Plan::default() };
 
-    let mut state = backup.served();
+    let mut state = salvaged.as_ref().map_or_else(|| backup.served(), |salvaged| salvaged.state(backup.version));
     let dangling = missing_leases(&state);
     apply_deltas(&mut state.keys, &source.changes);
     if let Some(old) = &old {
@@ -83,6 +91,9 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
     revive_leases(&mut state, &dangling, order.lease_ttl, &mut plan);
 
     let mut contents = Contents::of(&backup.backend);
+    if let Some(Salvaged { base, .. }) = &salvaged {
+        (contents.records, contents.carried) = (base.records.clone(), base.buckets.clone());
+    }
     contents.advance_to(state, old.as_ref().map_or(&backup, |old| &old.member));
     bump(&mut contents, order.bump_revision, &mut plan)?;
     for alarm in contents.records.alarms.iter().map(|alarm| alarm.name()).collect::<BTreeSet<_>>() {

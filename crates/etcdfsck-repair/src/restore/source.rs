@@ -22,6 +22,8 @@ pub(super) struct Source {
     pub changes: Vec<Change>,
     pub is_chain: bool,
     pub steps: Vec<String>,
+    /// What is wrong with a backend whose pages or rows are damaged, as sentences.
+    pub damage: Option<String>,
 }
 
 impl Source {
@@ -46,8 +48,11 @@ impl Source {
         }
         match open(path) {
             Ok(files) => {
-                let steps = vec![verify(&Diagnosis::of(&files), skip_hash_check)?];
-                Ok(Self { files, changes: Vec::new(), is_chain: false, steps })
+                let diagnosis = Diagnosis::of(&files);
+                let damage = damage_in_lone_backend(&diagnosis);
+                let steps = if damage.is_some() { Vec::new() } else { vec![verify(&diagnosis, skip_hash_check)?] };
+                drop(diagnosis);
+                Ok(Self { files, changes: Vec::new(), is_chain: false, steps, damage })
             }
             Err(error @ SourceError::NotEtcd(_)) => match Chain::find(path) {
                 Ok(Some(chain)) if name.is_none() => chain.open(revision, skip_hash_check),
@@ -62,6 +67,19 @@ impl Source {
     }
 }
 
+/// A data directory has a log, and is for `repair`.
+fn damage_in_lone_backend(diagnosis: &Diagnosis<'_>) -> Option<String> {
+    let findings = diagnosis.as_backup();
+    let is_in_backend =
+        |finding: &&Finding| finding.is_damage() && matches!(finding.concern(), Concern::Pages | Concern::Rows);
+    let finding = findings.iter().filter(|finding| finding.is_error()).find(is_in_backend)?;
+    matches!(diagnosis.member.files.kind, Kind::Backup | Kind::Db).then(|| describe(diagnosis, finding))
+}
+
+fn describe(diagnosis: &Diagnosis<'_>, damage: &Finding) -> String {
+    format!("{} is damaged. {} ({}).", diagnosis.report.path.display(), damage.message, damage.code.name)
+}
+
 /// Refuses what is damaged. Gives a step that says what the check showed.
 pub(crate) fn verify(diagnosis: &Diagnosis<'_>, skip_hash_check: bool) -> Result<String> {
     let (kind, path) = (diagnosis.member.files.kind, &diagnosis.report.path);
@@ -72,8 +90,7 @@ pub(crate) fn verify(diagnosis: &Diagnosis<'_>, skip_hash_check: bool) -> Result
     let is_waived = |finding: &Finding| skip_hash_check && finding.concern() == Concern::Seal;
     let findings = diagnosis.as_backup();
     if let Some(error) = findings.iter().find(|finding| finding.is_error() && !is_waived(finding)) {
-        let reason = format!("{} is damaged. {} ({}).", path.display(), error.message, error.code.name);
-        let refusal = Refusal::unrepairable(reason);
+        let refusal = Refusal::unrepairable(describe(diagnosis, error));
         let subject = &diagnosis.report.subject;
         return Err(Error::Refused(match kind {
             Kind::DataDir if subject.is_writable() && error.is_damage() => {
@@ -136,7 +153,7 @@ impl Chain {
                     steps.push(step);
                     let changes =
                         self.changes(etcdfsck_model::Member::read(&files).backend.revision(), goal, &mut steps)?;
-                    return Ok(Source { files, changes, is_chain: true, steps });
+                    return Ok(Source { files, changes, is_chain: true, steps, damage: None });
                 }
                 Err(error @ (Error::Refused(_) | Error::Source(SourceError::NotEtcd(_)))) => {
                     steps.push(format!("Passed over a full snapshot: {error}"));

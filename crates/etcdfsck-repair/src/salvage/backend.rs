@@ -28,8 +28,7 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
         && disputes.is_empty()
         && reaches_the_end(case, member.backend.records.consistent_index);
     // What has harmed the log may have left old pages in the backend, and the log can no longer show that.
-    let is_unchecked = member.log.faults().any(|(_, _, fault)| fault.mended.is_none()) && case.end == End::Clean
-        || case.end == End::Lost;
+    let is_unchecked = case.end == End::Lost || case.spoilt_segments().next().is_some();
     if is_sound && !is_unchecked {
         return None;
     }
@@ -61,7 +60,10 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
     }
     if is_first_proven {
         account.merge(adopted);
-        return (!is_sound).then(|| accept(case, "its sound rows and the log", first, account));
+        // Where the log ends before a sound backend does, only the correction has compared the two.
+        let is_as_stored =
+            first.steps.is_empty() || first.draft.records.consistent_index > own.draft.records.consistent_index;
+        return (!(is_sound && is_as_stored)).then(|| accept(case, "its sound rows and the log", first, account));
     }
     announce(case, "all that survives", account);
     Some(rebuild::from_evidence(case, evidence, sources, others, account))
@@ -93,7 +95,10 @@ fn read_sources<'a>(case: &Case<'a>) -> (Vec<Source<'a>>, Vec<OtherBackend<'a>>)
     for source in case.sources() {
         let backend = source.read();
         if backend.page_faults.is_empty() && backend.is_whole() {
-            let shares_log = fits_the_log(case, &source) && source.knows(case.member);
+            // The pages of a damaged backend can show that a log which looks whole has lost its end.
+            let may_be_ahead =
+                case.member.is_sole_voter() && source.records.consistent_index > case.member.log.last_index();
+            let shares_log = (fits_the_log(case, &source) || may_be_ahead) && source.knows(case.member);
             others.push(OtherBackend { backend, shares_log, is_vouched_for: source.origin != Provenance::Found });
             sources.push(source);
         }

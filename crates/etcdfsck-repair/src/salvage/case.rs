@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use etcdfsck_check::Diagnosis;
-use etcdfsck_check::catalogue::backend::DB_BEHIND_SNAPSHOT;
+use etcdfsck_check::catalogue::backend::{COPY_AHEAD, DB_BEHIND_SNAPSHOT};
 use etcdfsck_model::backend::Arena;
 use etcdfsck_model::salvage::highest_stored_index;
 use etcdfsck_model::{End, Member};
@@ -85,6 +85,17 @@ impl<'a> Case<'a> {
         draft.map_or(&self.member.backend.records, |draft| &draft.records).consistent_index
     }
 
+    /// The segments with damage that neither a checksum mends nor a torn write explains, by position.
+    pub fn spoilt_segments(&self) -> impl Iterator<Item = usize> {
+        let (scans, end) = (&self.member.log.scans, self.end);
+        let is_before_tear = move |segment, offset| !matches!(end, End::Torn { segment: at, offset: torn } if (segment, offset) >= (at, torn));
+        (0..scans.len()).filter(move |&number| {
+            let scan = &scans[number];
+            let is_empty = scan.events.is_empty() && scans[number..].iter().any(|later| !later.events.is_empty());
+            is_empty || scan.faults().any(|(offset, fault)| fault.mended.is_none() && is_before_tear(number, offset))
+        })
+    }
+
     fn log_may_have_gone_on(&self) -> bool {
         let member = self.member;
         let last = member.log.last_index();
@@ -93,9 +104,9 @@ impl<'a> Case<'a> {
             || highest_stored_index(member) > last || (member.is_sole_voter() && self.sources().iter().any(is_ahead));
         let has_lost_its_index = !member.backend.has_all_records() || member.backend.metas.previous().is_none();
         let is_stale = self.diagnosis.findings().has(&DB_BEHIND_SNAPSHOT);
-        member.version.has_backend()
-            && (has_lost_its_index || is_stale)
-            && (member.log_may_have_gone_on() || has_later_copy())
+        let is_suspect = member.version.has_backend() && (has_lost_its_index || is_stale);
+        self.diagnosis.findings().has(&COPY_AHEAD)
+            || (is_suspect && (member.log_may_have_gone_on() || has_later_copy()))
     }
 }
 

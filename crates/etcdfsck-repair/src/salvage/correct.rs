@@ -86,6 +86,9 @@ fn revise<'a>(
         steps.push(format!(
             "Correct the consistent index from {applied} to {index}: the log shows that this entry wrote the last row."
         ));
+        // The rows may instead be newer than the records, which would then lack what these entries did.
+        let changes_records = |logged: Logged<'_>| !matches!(logged.topic, Topic::Keys | Topic::V2 | Topic::Nothing);
+        *has_guessed |= log.entries(applied.saturating_add(1)..=index).any(changes_records);
         let mut draft = draft.clone();
         draft.records.consistent_index = index;
         draft.records.term = draft.records.term.and(log.term_at(index));

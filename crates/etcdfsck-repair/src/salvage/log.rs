@@ -62,12 +62,7 @@ pub(super) fn name_lost_end(case: &Case<'_>, applied: u64, account: &mut Account
 /// The log can stay if all its lasting damage lies in segments that the snapshot has made obsolete.
 fn first_segment_to_keep(case: &Case<'_>, applied: u64) -> Option<usize> {
     let (log, snapshot) = (&case.member.log, case.member.log.snapshot_index());
-    let is_before_tear = |segment, offset| !matches!(case.end, End::Torn { segment: at, offset: torn } if (segment, offset) >= (at, torn));
-    let is_spoilt = |(number, scan): &(usize, &Scan<'_>)| {
-        let is_empty = scan.events.is_empty() && log.scans[*number..].iter().any(|later| !later.events.is_empty());
-        is_empty || scan.faults().any(|(offset, fault)| fault.mended.is_none() && is_before_tear(*number, offset))
-    };
-    let after_faults = log.scans.iter().enumerate().filter(is_spoilt).map(|(number, _)| number + 1);
+    let after_faults = case.spoilt_segments().map(|number| number + 1);
     let after_breaches = log.irregularities.iter().map(|irregular| match irregular.breach {
         Breach::Sequence { .. } | Breach::Chain => irregular.segment,
         _ => irregular.segment + 1,

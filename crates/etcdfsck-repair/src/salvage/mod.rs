@@ -17,6 +17,7 @@ mod sources;
 use etcdfsck_check::catalogue::{Tool, log::WAL_ENTRIES_CUT};
 use etcdfsck_check::words::{count, shell_path};
 use etcdfsck_check::{Advice, Diagnosis};
+use etcdfsck_model::Member;
 use etcdfsck_source::Kind;
 
 pub(crate) use self::case::Options;
@@ -25,6 +26,7 @@ use self::case::{Account, Case, unsafe_for_voter};
 pub(crate) use self::draft::Draft;
 pub use self::sources::with_uncut_log;
 use crate::build::{Rebase, mark_break};
+use crate::key_counts::KeyCounts;
 use crate::loss::{Loss, LossKind};
 use crate::plan::{Plan, Voters};
 use crate::refusal::{Refusal, RefusalKind};
@@ -70,6 +72,7 @@ pub(crate) fn as_last_survivor<'a>(
         records.term = records.term.map(|_| rebase.term);
     }
     account.put_into(plan);
+    plan.key_counts = draft.as_ref().map(|draft| count_keys(case.member, draft, &plan.losses));
     plan.before_accepting = Some(try_another_copy(diagnosis));
     Ok((rebase, draft))
 }
@@ -117,13 +120,20 @@ fn fill<'a>(case: &Case<'a>, plan: &mut Plan<'a>) -> Result<(), Refusal> {
     if is_installing && matches!(treatment, log::Treatment::Rebase(_)) {
         draft.get_or_insert_with(|| Draft::of(&member.backend));
     }
+    account.put_into(plan);
     if let Some(mut draft) = draft {
+        plan.key_counts = Some(count_keys(member, &draft, &plan.losses));
         treatment.align(&mut draft.records);
         draft.put_into(plan, member);
     }
-    account.put_into(plan);
     treatment.put_into(plan, member);
     Ok(())
+}
+
+fn count_keys(member: &Member<'_>, draft: &Draft<'_>, losses: &[Loss]) -> KeyCounts {
+    let mut after = draft.state(member.version);
+    after.apply_all(member.log.entries_after(after.index, member.last_to_apply()));
+    KeyCounts::of(&member.served().keys, &after.keys, losses)
 }
 
 /// `None`: the file stays as it is.

@@ -26,6 +26,7 @@ pub struct Loss {
     pub kind: String,
     pub keys: Vec<JsonKey>,
     pub revisions: Vec<Revisions>,
+    pub entries: Vec<Revisions>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -158,7 +158,7 @@ fn check_path(path: &Path, args: &Args, options: &Options<'_>, volumes: &mut Vec
         Err(_) if args.allow_empty && input.is_absent() => Files::absent(path),
         opened => opened?,
     };
-    let mut report = with_progress(|| Diagnosis::new(&files, options).report);
+    let mut report = with_progress(|| Diagnosis::new(&files, options).into_full_report());
     if let Some(volume) = files.volume {
         report.add(volumes.iter().flat_map(|other| against_volume(&volume, other)));
         volumes.push(volume);

@@ -8,6 +8,7 @@ use etcdfsck_check::json::named;
 use etcdfsck_check::view::{View, join};
 use etcdfsck_check::words::{defuse_json, quote};
 use etcdfsck_format::mvcc::KeyRange;
+use etcdfsck_model::backend::Arena;
 use etcdfsck_model::past::Api;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -98,7 +99,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let files = args.subject.open()?;
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let member = &diagnosis.member;
-    let view = View::of(&diagnosis, KeyRange { key: &key, end: &[] });
+    let arena = Arena::default();
+    let salvaged = diagnosis.salvage(&arena);
+    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &key, end: &[] });
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.at.rev)),

@@ -9,6 +9,7 @@ use etcdfsck_check::json::named;
 use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_check::words::{escape, quote};
 use etcdfsck_format::mvcc::KeyRange;
+use etcdfsck_model::backend::Arena;
 use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -113,8 +114,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     if is_empty {
         remark(listing.out, &format!("no trace of the key {} is left", quote(&key)))?;
     }
-    let missing =
-        join([View::of(&diagnosis, KeyRange { key: &key, end: &[] }).missing(0..=i64::MAX), missing_from_log(member)]);
+    let arena = Arena::default();
+    let salvaged = diagnosis.salvage(&arena);
+    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &key, end: &[] });
+    let missing = join([view.missing(0..=i64::MAX), missing_from_log(member)]);
     let exit = listing.finish(&Summary { key: named::Key(&key) }, &missing)?;
     Ok(if is_empty { Exit::Problem } else { exit })
 }

@@ -9,6 +9,7 @@ use etcdfsck_check::json::named;
 use etcdfsck_check::view::{View, join};
 use etcdfsck_check::words::{count, escape};
 use etcdfsck_format::mvcc::{KeyRange, Row};
+use etcdfsck_model::backend::Arena;
 use etcdfsck_model::cluster::V2Node;
 use etcdfsck_model::past::Api;
 use schemars::JsonSchema;
@@ -139,7 +140,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let member = &diagnosis.member;
     let end = KeyRange::prefix_end(&prefix);
-    let view = View::of(&diagnosis, KeyRange { key: &prefix, end: &end });
+    let arena = Arena::default();
+    let salvaged = diagnosis.salvage(&arena);
+    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &prefix, end: &end });
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&Summary::default(), &[why])?),

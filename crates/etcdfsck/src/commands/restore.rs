@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
     lease_ttl: i64,
 
+    /// Restore what can be salvaged of a damaged backup or db, although that loses data
+    #[arg(long)]
+    accept_loss: bool,
+
     #[command(flatten)]
     upstream: Upstream,
 }
@@ -100,6 +104,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         // As everywhere in etcd, 0 means the newest.
         revision: args.rev.filter(|revision| *revision > 0),
         lease_ttl: args.lease_ttl,
+        accept_loss: args.accept_loss,
     };
     let outcome = with_progress(|| restore(&order))?;
     match out.format {

@@ -11,6 +11,7 @@ use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_check::words::{count, defuse, escape, shell_path};
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_kube::ObjectKey;
+use etcdfsck_model::backend::Arena;
 use etcdfsck_model::past::{Api, Certainty, DeletedKey, KeyVersion, LastValue, Present, deleted_keys};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -122,7 +123,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let member = &diagnosis.member;
     let end = KeyRange::prefix_end(&prefix);
-    let view = View::of(&diagnosis, KeyRange { key: &prefix, end: &end });
+    let arena = Arena::default();
+    let salvaged = diagnosis.salvage(&arena);
+    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &prefix, end: &end });
     let present = Present { state: &view.state, has_all_keys: view.has_all_keys() };
     let is_in_namespace = |key: &[u8]| {
         args.namespace.as_ref().is_none_or(|name| ObjectKey::parse(key).is_some_and(|key| key.belongs_to(name)))

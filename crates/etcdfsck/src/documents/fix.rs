@@ -6,7 +6,7 @@ use etcdfsck_check::json::lossy_path;
 use etcdfsck_check::{Command, Hex};
 use etcdfsck_repair::prune::Leftover;
 use etcdfsck_repair::shrink::Figures;
-use etcdfsck_repair::{Loss, Outcome, RefusalKind, Room, SourceUse};
+use etcdfsck_repair::{KeyCounts, Loss, Outcome, RefusalKind, Room, SourceUse};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,6 +24,8 @@ pub struct Common<'a> {
     pub notes: &'a [String],
     /// What is gone once the plan is carried out. Any loss needs `--accept-loss`.
     pub losses: &'a [Loss],
+    /// Null unless a damaged backend is written anew.
+    pub key_counts: Option<&'a KeyCounts>,
     /// Why nothing was changed; the exit status is then 1.
     refusal: Option<RefusalKind>,
     /// The refusal in words.
@@ -51,6 +53,7 @@ impl<'a> Common<'a> {
             steps: &outcome.steps,
             notes: &outcome.notes,
             losses: &outcome.losses,
+            key_counts: outcome.key_counts.as_ref(),
             refusal: refusal.map(|refusal| refusal.kind),
             reason: refusal.map(|refusal| refusal.reason.as_str()),
             safe_steps: refusal.iter().flat_map(|refusal| &refusal.ways_on).map(ToString::to_string).collect(),
@@ -127,7 +130,7 @@ impl<'a> BackupDocument<'a> {
     }
 }
 
-/// What was written, or why not. `losses` is always empty and `undo` null.
+/// What was written, or why not. `losses` is empty unless the backup is damaged, and `undo` is null.
 #[derive(Serialize, JsonSchema)]
 pub struct RestoreDocument<'a> {
     #[serde(flatten)]

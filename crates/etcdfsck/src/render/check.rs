@@ -108,7 +108,9 @@ fn summary(out: &mut Output, report: &Report) -> io::Result<()> {
         });
         facts.extend((member.v2_keys > 0).then(|| count(member.v2_keys, "v2 key")));
     }
-    if let Some(backend) = &report.backend {
+    if let Some(salvageable) = &report.salvageable {
+        facts.push(format!("revision {}, {} can be salvaged", salvageable.revision, count(salvageable.keys, "key")));
+    } else if let Some(backend) = &report.backend {
         facts.push(format!("revision {}, {}", backend.revision, count(backend.keys, "key")));
     }
     if !facts.is_empty() {

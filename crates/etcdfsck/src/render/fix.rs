@@ -16,6 +16,7 @@ use crate::output::{Format, Output};
 
 /// Of the keys and revision ranges of one loss; JSON and the saved list have them all.
 const SHOWN: usize = 20;
+const GROUPS_SHOWN: usize = 8;
 
 /// The part that is printed before anything is written.
 pub fn plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result<()> {
@@ -31,6 +32,7 @@ pub fn plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result<
         None => (AnsiColor::Yellow, format!("plan for {command}, which LOSES DATA")),
     };
     writeln!(out, "{}: {}", shown_path(&outcome.path), out.paint(colour.on_default().bold(), verdict))?;
+    show_key_counts(out, outcome)?;
     let leftovers = own.leftovers.as_deref().unwrap_or_default();
     for leftover in leftovers {
         show_leftover(out, leftover, &outcome.path)?;
@@ -75,18 +77,42 @@ pub fn conclusion(out: &mut Output, outcome: &Outcome, own: &OwnFields, args: &F
 pub fn made(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
     let command = &outcome.command;
     let Some((path, made)) = outcome.out.as_ref().zip(outcome.made) else {
-        let verdict = out.paint(AnsiColor::Red.on_default().bold(), format!("{command} is REFUSED"));
+        let verdict = if outcome.losses.is_empty() { "is REFUSED" } else { "LOSES DATA" };
+        let verdict = out.paint(AnsiColor::Red.on_default().bold(), format!("{command} {verdict}"));
         writeln!(out, "{}: {verdict}", shown_path(&outcome.path))?;
+        show_key_counts(out, outcome)?;
+        outcome.losses.iter().try_for_each(|loss| show_loss(out, loss))?;
         return show_untouched(out, outcome, "written");
     };
-    let verdict = out.paint(AnsiColor::Green.on_default().bold(), format!("{command} done"));
+    let verdict = if outcome.losses.is_empty() {
+        out.paint(AnsiColor::Green.on_default().bold(), format!("{command} done"))
+    } else {
+        out.paint(AnsiColor::Yellow.on_default().bold(), format!("{command} done, WITH LOSSES"))
+    };
     writeln!(out, "{}: {verdict}; revision {}, {}", shown_path(path), made.revision, count(made.keys, "key"))?;
+    show_key_counts(out, outcome)?;
     show_steps(out, outcome)?;
+    outcome.losses.iter().try_for_each(|loss| show_loss(out, loss))?;
     outcome.notes.iter().try_for_each(|note| writeln!(out, "\n{}", defuse(note)))
 }
 
 pub fn exit(outcome: &Outcome) -> Exit {
     if outcome.refusal.is_some() { Exit::Problem } else { Exit::Fine }
+}
+
+fn show_key_counts(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
+    let Some(counts) = &outcome.key_counts else { return Ok(()) };
+    let in_doubt = |named: usize| if named == 0 { String::new() } else { format!("; {named} named below") };
+    let before = count(counts.before, "key");
+    writeln!(out, "  {before} can be read now, and {} afterwards{}", counts.after, in_doubt(counts.named))?;
+    for group in counts.groups.iter().take(GROUPS_SHOWN) {
+        let name = if group.prefix.0.is_empty() { "in no directory".to_owned() } else { quote(&group.prefix.0) };
+        writeln!(out, "  {:>7} -> {:<7} {name}{}", group.before, group.after, in_doubt(group.named))?;
+    }
+    if counts.groups.len() > GROUPS_SHOWN {
+        writeln!(out, "  and {}; --format json lists all", count(counts.groups.len() - GROUPS_SHOWN, "more group"))?;
+    }
+    if outcome.steps.is_empty() { Ok(()) } else { writeln!(out) }
 }
 
 fn show_steps(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
@@ -149,7 +175,10 @@ fn show_loss(out: &mut Output, loss: &Loss) -> io::Result<()> {
         writeln!(out, "  {}{fate}", quote(&lost.key.0))?;
     }
     for range in loss.revisions.iter().take(SHOWN) {
-        writeln!(out, "  {}", span("revision", "revisions", range.first, range.last))?;
+        match range.last {
+            i64::MAX => writeln!(out, "  revisions from {} on", range.first)?,
+            last => writeln!(out, "  {}", span("revision", "revisions", range.first, last))?,
+        }
     }
     for (total, noun) in [(loss.keys.len(), "more key"), (loss.revisions.len(), "more range")] {
         if total > SHOWN {

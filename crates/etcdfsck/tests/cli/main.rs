@@ -27,5 +27,6 @@ pub mod run;
 mod safety;
 mod salvage;
 mod shipped;
+mod simulated;
 mod upgrade;
 mod volume;

@@ -143,13 +143,8 @@ pub fn is_named(losses: &[Value], key: &[u8], revision: Option<i64>) -> bool {
         let covers = |range: &Value| {
             revision.is_none() || (range["first"].as_i64()..=range["last"].as_i64()).contains(&revision)
         };
-        // Nobody can know the keys of lost entries, or of the rows that came after the last one left.
-        let is_open_ended = loss["kind"] == "entries"
-            || loss["kind"] == "newest-rows"
-                && list("revisions")
-                    .last()
-                    .is_some_and(|range| revision.is_none() || revision >= range["first"].as_i64());
-        list("keys").iter().any(|named| key_of(named) == key) || list("revisions").iter().any(covers) || is_open_ended
+        let is_recounted = list("recounted_keys").iter().any(|named| key_of(named) == key);
+        list("keys").iter().any(|named| key_of(named) == key) || list("revisions").iter().any(covers) || is_recounted
     })
 }
 

@@ -274,11 +274,22 @@ impl Judge<'_> {
                 // A lease without keys just expires. A change that the log has lost is covered by that loss.
                 let matters = is_orphaning || !matches!(record, Record::Lease(_));
                 let is_past_log = change.is_some_and(|change| change.step >= self.evidence.logged.end);
-                if matters && !is_past_log && !losses.iter().any(|loss| loss.kind == "records") {
+                let is_named = losses.iter().any(|loss| loss.kind == "records") || self.names_entry_of(record);
+                if matters && !is_past_log && !is_named {
                     judgement.fail(Failure::Unnamed, label);
                 }
             }
         }
+    }
+
+    /// Any lost change will do: a grant to a user whose creation is lost fails in turn.
+    fn names_entry_of(&self, record: &Record) -> bool {
+        let Some(timeline) = self.history.records.get(record) else { return false };
+        let ranges: Vec<_> = self.losses().iter().flat_map(|loss| &loss.entries).collect();
+        timeline.during(0..*self.evidence.states.end()).any(|change| {
+            let index = self.history.steps[change.step].index.cast_signed();
+            ranges.iter().any(|range| (range.first..=range.last).contains(&index))
+        })
     }
 
     fn is_logged<T>(&self, change: Option<&Version<T>>) -> bool {

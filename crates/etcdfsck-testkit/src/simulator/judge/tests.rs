@@ -112,7 +112,7 @@ fn stored(key: &str, number: u64) -> Vec<u8> {
 }
 
 fn loss_of_kind(kind: &str) -> Loss {
-    Loss { kind: kind.to_owned(), keys: Vec::new(), revisions: Vec::new() }
+    Loss { kind: kind.to_owned(), keys: Vec::new(), revisions: Vec::new(), entries: Vec::new() }
 }
 
 fn loss_of_key(key: &str) -> Loss {
@@ -280,6 +280,9 @@ fn a_lost_user_needs_a_loss_of_records() {
     assert_eq!(bench.failures(Claim::Lossless), [Silent]);
     assert_eq!(bench.failures_with(loss_of_kind("rows")), [Unnamed]);
     assert_eq!(bench.failures_with(loss_of_kind("records")), []);
+    let loss_of_entries = |first, last| Loss { entries: vec![Revisions { first, last }], ..loss_of_kind("entries") };
+    assert_eq!(bench.failures_with(loss_of_entries(0, 100)), []);
+    assert_eq!(bench.failures_with(loss_of_entries(100, 200)), [Unnamed]);
 }
 
 #[test]

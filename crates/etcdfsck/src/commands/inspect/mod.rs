@@ -8,6 +8,7 @@ mod text;
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::view::View;
 use etcdfsck_format::mvcc::KeyRange;
+use etcdfsck_model::backend::Arena;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -46,7 +47,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     if let Some(id) = args.page {
         return page::show(member, id, out);
     }
-    let view = View::of(&diagnosis, KeyRange::ALL);
+    let arena = Arena::default();
+    let salvaged = diagnosis.salvage(&arena);
+    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange::ALL);
     let mut inspection = gather::inspect(&files.name, args.at.rev, member, &view);
     if let Some(endpoint) = &files.endpoint {
         inspection.add_live(endpoint);

@@ -110,7 +110,7 @@ fn writes_that_only_a_peers_backend_still_has_are_a_loss() -> Result<()> {
         for run in [solo, remove] {
             let document = run.exits(1).json();
             assert_eq!(document["refusal"], "needs-accept-loss");
-            assert_eq!(document["losses"][0]["keys"][0]["key"], "/late");
+            assert_eq!(document["losses"][0]["keys"][0]["key"], "/late", "{document}");
         }
         assert_eq!(files::fingerprint(&behind)?, untouched);
         etcdfsck!("member", "solo", behind, "--from", ahead, "--apply", "--accept-loss").exits(0);

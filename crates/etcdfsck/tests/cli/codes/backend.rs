@@ -37,6 +37,7 @@ pub const ROWS: &[Row] = &[
     row("db-state-differs", || check_edited(bucket::ALARM, add_an_alarm_that_was_never_raised)),
     row("replay-undecided", purged_log_with_scattered_leaves_lost),
     row("copy-differs", old_value_that_differs_from_the_backup),
+    row("copy-ahead", backup_with_a_later_write),
     row("copy-damaged", backup_with_a_flipped_bit_as_source),
     row("copy-unrelated", backup_of_another_cluster),
     row("lease-missing", || check_edited(bucket::LEASE, Bucket::clear)),
@@ -118,6 +119,13 @@ fn old_value_that_differs_from_the_backup() -> Result<Run> {
     let fixture = Fixture::purged_log(SERIES)?;
     flip_an_old_value(&fixture.data_dir)?;
     Ok(etcdfsck_json!("check", fixture.data_dir, "--from", fixture.backup))
+}
+
+fn backup_with_a_later_write() -> Result<Run> {
+    let (fixture, later) = (Fixture::whole_log(SERIES)?, Fixture::whole_log(SERIES)?);
+    forge::commit_put(&later.data_dir, "/later", "x")?;
+    crate::etcdfsck!("backup", later.data_dir, "--out", later.beside("later.db")).exits(0);
+    Ok(etcdfsck_json!("check", fixture.data_dir, "--from", later.beside("later.db")))
 }
 
 fn backup_of_another_cluster() -> Result<Run> {

@@ -210,7 +210,8 @@ fn a_tree_is_64_levels_deep_and_has_no_loop() -> Result<()> {
     for (branches, is_loop) in [(64, false), (65, false), (20_000, false), (3, true)] {
         fs::write(root.path().join("db"), chained_backend(branches, is_loop)?)?;
         let is_sound = branches == 64;
-        assert_eq!(capped("keys DIR/db", root.path()).exits(i32::from(!is_sound)).stdout == "k\n", is_sound);
+        // The row is found by its own bytes, whatever becomes of the tree.
+        assert_eq!(capped("keys DIR/db", root.path()).stdout, "k\n");
         assert_eq!(capped("check DIR/db", root.path()).stdout.contains("db-page"), !is_sound);
     }
     Ok(())

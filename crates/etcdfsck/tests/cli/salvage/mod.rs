@@ -1,8 +1,8 @@
 //! `repair` takes what is missing from each kind of surviving copy, and says so when there is none.
 
+mod outages;
 mod remains;
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -130,15 +130,9 @@ fn a_lost_leaf_of_kubernetes_data_comes_back_from_the_log_without_its_deleted_ke
     let page = rows.iter().find(|row| row.key == key(31).as_bytes()).unwrap().page;
     zero_page(&files::db(&dir), page)?;
 
-    let plan = etcdfsck_json!("repair", dir, "--apply", "--accept-loss").exits(0).json();
-    let losses = plan["losses"].as_array().unwrap();
-    let named: BTreeSet<_> = losses.iter().flat_map(|loss| loss["keys"].as_array().unwrap()).map(key_of).collect();
-    assert_eq!(named, rows.iter().filter(|row| row.page == page).map(|row| row.key.clone()).collect());
-    let after = served_by(&dir)?;
-    let values =
-        |served: &Served| served.keys.iter().map(|row| (row.key.clone(), row.value.clone())).collect::<Vec<_>>();
-    assert_eq!(values(&after), values(&before));
-    assert_eq!(after.revision, before.revision + 1_000_000_000);
+    // The log has each of these writes, and the rows around them show which revision it took.
+    etcdfsck!("repair", dir, "--apply").exits(0);
+    assert_eq!(served_by(&dir)?.differences(&before), [""; 0]);
     Ok(())
 }
 

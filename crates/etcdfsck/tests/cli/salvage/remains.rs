@@ -40,7 +40,7 @@ fn wipe_freed_tombstones(db: &Path) -> Result<()> {
     let (reachable, file) = (survey_backend(db)?.reachable, std::fs::read(db)?);
     let has_tombstone = |page: &[u8]| page.windows(10).any(|bytes| bytes == b"_\0\0\0\0\0\0\0\0t");
     let freed = (0..).zip(file.chunks(4096)).filter(|(id, page)| !reachable.contains(id) && has_tombstone(page));
-    freed.into_iter().try_for_each(|(id, _)| zero_page(db, id))
+    freed.into_iter().try_for_each(|(id, _)| files::overwrite(db, id * 4096, &[b'x'; 4096]))
 }
 
 fn named_keys(plan: &Value) -> BTreeSet<Vec<u8>> {
