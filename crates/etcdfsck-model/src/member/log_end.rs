@@ -92,6 +92,7 @@ impl Member<'_> {
             && log.faults().next().is_none()
             && log.scans.last().is_some_and(|scan| !scan.events.is_empty())
             && !self.log_may_have_gone_on()
+            && !self.lacks_its_last_puts()
     }
 
     /// The cuts that took entries which the backend had applied.

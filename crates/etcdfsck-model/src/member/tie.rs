@@ -5,7 +5,7 @@
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::raft::EntryType;
-use etcdfsck_format::request::Put;
+use etcdfsck_format::request::{Operation, Put, Request, Topic};
 
 use super::{End, Member};
 use crate::log::{EntryId, JointLog, Logged};
@@ -15,6 +15,9 @@ use crate::{Pair, pair_rows};
 /// How many of a log's last entries with puts are looked for among rows, and how many of those must be found.
 const PUTS_SOUGHT: usize = 16;
 const PUTS_NEEDED: usize = 4;
+/// Of the last entries, how many are searched for puts that nothing deletes, and how many of those cannot all have failed.
+const LAST_ENTRIES: usize = 256;
+const LASTING_PUTS: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tie {
@@ -95,6 +98,34 @@ impl Member<'_> {
         let keys = Keyspace::new(&backend.history, backend.revision(), records.compacted());
         let is_stored = |put: &Put<'_>| keys.versions(put.key).iter().any(|row| wrote(put, row));
         entries.len() >= PUTS_NEEDED && !entries.iter().flatten().any(is_stored) && self.row_faults().is_empty()
+    }
+
+    /// Whether the backend has none of the last puts of its own log, though nothing can have taken their rows.
+    pub(super) fn lacks_its_last_puts(&self) -> bool {
+        let (backend, compacted) = (&self.backend, self.backend.records.compacted());
+        let entries = || self.log.entries(1..=self.committed()).rev();
+        let is_its_compaction = |logged: Logged<'_>| {
+            logged.topic == Topic::Compaction
+                && logged.request().is_ok_and(|it| it.request == Request::Compact(compacted))
+        };
+        // A compaction after the end of the log may have followed any delete.
+        let has_gates = backend.records.auth.enabled || !backend.records.alarms.is_empty();
+        if has_gates || (compacted > 0 && !entries().any(is_its_compaction)) {
+            return false;
+        }
+        let (mut deleted, mut lasting) = (Vec::new(), Vec::new());
+        for logged in entries().take(LAST_ENTRIES) {
+            logged.request().unwrap_or_default().request.for_each_operation(|operation| match operation {
+                Operation::Delete(delete) if deleted.len() < LAST_ENTRIES * LASTING_PUTS => deleted.push(delete.range),
+                Operation::Put(put) if put.lease == 0 && !put.ignore_value && lasting.len() < LASTING_PUTS => {
+                    lasting.extend((!deleted.iter().any(|range| range.contains(put.key))).then_some(*put));
+                }
+                _ => {}
+            });
+        }
+        let keys = Keyspace::new(&backend.history, backend.revision(), compacted);
+        lasting.len() == LASTING_PUTS
+            && !lasting.iter().any(|put| keys.versions(put.key).iter().any(|row| wrote(put, row)))
     }
 
     /// Whether it has no request and no row, by which it could be tied to anything.

@@ -105,7 +105,8 @@ fn is_neglected(
     let is_settled = candidate.foundation.is_some_and(|(_, through)| row.revision.main <= through);
     let may_be_foreign =
         matches!(facts.place, Place::Untied(_)) || (log.is_born_from_restore() && facts.place != Place::Tree);
-    let is_still_to_come = log.last_index() > candidate.records.consistent_index;
+    let unapplied = log.last_index().saturating_sub(candidate.records.consistent_index);
+    let is_still_to_come = row.revision.main <= revision.saturating_add_unsigned(unapplied);
     if row.is_bump() || is_settled || kept.is_some_and(|kept| kept.revision >= row.revision) {
         return false;
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use etcdfsck_format::mvcc::{Revision, Row};
+use etcdfsck_kube::Encoding;
 
 use super::requests::Requests;
 use super::scan::{Condition, Run};
@@ -157,7 +158,14 @@ fn copies_in_order<'a>(own: &Backend<'a>, runs: &[Run<'a>]) -> Vec<Duplicate<'a>
 fn best_of<'a>(copies: &[Duplicate<'a>]) -> Found<'a> {
     let mut best = &copies[0];
     for copy in copies {
-        if copy.found.condition > best.found.condition {
+        let differs = copy.found.row.stored() != best.found.row.stored();
+        let is_well_formed = |copy: &Duplicate<'_>| {
+            etcdfsck_kube::verify(copy.found.row.row().value).is_ok_and(|it| !matches!(it, Encoding::Other))
+        };
+        let is_as_good = copy.found.condition == best.found.condition;
+        if copy.found.condition > best.found.condition
+            || (is_as_good && differs && is_well_formed(copy) && !is_well_formed(best))
+        {
             best = copy;
         }
     }

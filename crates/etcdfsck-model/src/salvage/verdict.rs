@@ -238,7 +238,11 @@ impl<'a> Judge<'_, 'a> {
             let ends_a_value = self.history.previous(position).is_some();
             return (matches!(facts.place, Place::Untied(_)) && ends_a_value && !is_logged).then_some(Doubt::Unproven);
         }
-        let may_be_deleted = row.main().max(facts.current_at) < self.traceless_until;
+        // After lost writes, an old commit may lead to a leaf that is older still.
+        let is_date_unsure =
+            !self.evidence.is_calm && facts.place == Place::Leaf && facts.current_at < self.evidence.compacted;
+        let date = if is_date_unsure { 0 } else { facts.current_at };
+        let may_be_deleted = row.main().max(date) < self.traceless_until;
         // What replaced it is not part of the result, so it was current when the result's log ends.
         let is_replaced_later =
             self.evidence.history.next(found).is_some_and(|next| next >= self.replayed.state.keys.cursor());
