@@ -151,8 +151,13 @@ impl<'a> Evidence<'a> {
         let start = start.map(|start| Start { is_agreed: start.is_agreed || own.meta.is_none(), ..start });
         let mut claims = self.claims_of_own_tree(member);
         claims.extend(start.and_then(|start| self.claim_of_start(start)));
+        // One bad page, or the loss of the meta pages, is no reason to doubt the inner pages of every long value.
+        let is_one_fault = own.page_faults.len() <= 1 && !self.has_stale_pages(member);
         for run in runs {
             self.hear_run(run, &reached, &mut claims);
+            if is_one_fault && run.leaf.is_some_and(|leaf| reached.contains_key(&leaf)) {
+                self.trust_inner_pages(run);
+            }
         }
         for seam in trees.seams() {
             let left = &runs[seam.left];
@@ -323,6 +328,14 @@ impl<'a> Evidence<'a> {
             // A leaf that has outlasted a compaction was on the disk long before any outage.
             if sighting.condition == Condition::Unsure && reached.oldest.finished < reached.newest.finished {
                 facts.condition = Condition::Whole;
+            }
+        }
+    }
+
+    fn trust_inner_pages(&mut self, run: &Run<'a>) {
+        for position in self.positions(run).collect::<Vec<_>>() {
+            if self.facts[position].condition == Condition::Unsure {
+                self.facts[position].condition = Condition::Whole;
             }
         }
     }

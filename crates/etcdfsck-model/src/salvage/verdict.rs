@@ -238,9 +238,11 @@ impl<'a> Judge<'_, 'a> {
             let ends_a_value = self.history.previous(position).is_some();
             return (matches!(facts.place, Place::Untied(_)) && ends_a_value && !is_logged).then_some(Doubt::Unproven);
         }
-        // After lost writes, an old commit may lead to a leaf that is older still.
+        // A leaf that the newest tree does not lead to may have been replaced, and be older than its commit says.
+        let Evidence { commits, compacted, is_calm, .. } = self.evidence;
+        let has_newest_tree = || commits.iter().any(|it| it.key_root.is_some() && it.records.compacted() >= *compacted);
         let is_date_unsure =
-            !self.evidence.is_calm && facts.place == Place::Leaf && facts.current_at < self.evidence.compacted;
+            !is_calm && facts.place == Place::Leaf && facts.current_at < *compacted && has_newest_tree();
         let date = if is_date_unsure { 0 } else { facts.current_at };
         let may_be_deleted = row.main().max(date) < self.traceless_until;
         // What replaced it is not part of the result, so it was current when the result's log ends.
@@ -314,12 +316,38 @@ impl<'a> Judge<'_, 'a> {
         (row.main() < self.traceless_until).then_some(Doubt::MaybeDeleted)
     }
 
+    /// The old versions that compaction took, though a freed page or the log still has them. Those of a key that was
+    /// deleted and put again would otherwise seem to have lasted until then.
+    fn removed_versions(&self) -> HashSet<usize> {
+        let (Evidence { history: found, facts, covered, compacted, .. }, history) = (self.evidence, &self.history);
+        let mut removed = HashSet::new();
+        for position in (0..history.end_of(*compacted)).rev() {
+            let mut later = std::iter::successors(history.next(position), |at| history.next(*at));
+            let Some(next) = later.find(|at| !removed.contains(at)).map(|at| history.row(at)) else { continue };
+            let (revision, main) = (history.rows()[position].revision(), history.rows()[position].main());
+            let is_removed = match self.witnesses[position] {
+                Witness::Page(at) => {
+                    facts[at].fate != Fate::Kept
+                        && !next.tombstone
+                        && next.create_revision != history.row(position).create_revision
+                }
+                Witness::Entry(_) => covered.has(main..=main) && found.position_of(revision).is_none(),
+            };
+            removed.extend((is_removed && next.revision.main > *compacted).then_some(position));
+        }
+        removed
+    }
+
     fn remaining_rows(&self) -> (Vec<StoredRow<'a>>, Tally) {
         let (mut rows, mut tally) = (Vec::new(), Tally::default());
+        let removed = self.removed_versions();
         tally.tied = self.evidence.ties.iter().map(|tie| tie.other).collect();
         for (position, (row, witness)) in self.history.rows().iter().zip(&self.witnesses).enumerate() {
             let facts = if let Witness::Page(found) = witness { Some(self.evidence.facts[*found]) } else { None };
-            if self.gone.contains(row.key()) || facts.is_some_and(|facts| facts.condition == Condition::Torn) {
+            if self.gone.contains(row.key())
+                || removed.contains(&position)
+                || facts.is_some_and(|facts| facts.condition == Condition::Torn)
+            {
                 continue;
             }
             rows.push(*row);
