@@ -324,14 +324,16 @@ impl<'a> Judge<'_, 'a> {
         for position in (0..history.end_of(*compacted)).rev() {
             let mut later = std::iter::successors(history.next(position), |at| history.next(*at));
             let Some(next) = later.find(|at| !removed.contains(at)).map(|at| history.row(at)) else { continue };
-            let (revision, main) = (history.rows()[position].revision(), history.rows()[position].main());
+            let (row, main) = (history.row(position), history.rows()[position].main());
+            let is_created_anew = !row.tombstone && !next.tombstone && next.create_revision > main;
+            // With no delete since the compaction, it was deleted before.
+            let was_deleted =
+                is_created_anew && self.replayed.covered.has(compacted.saturating_add(1)..=next.revision.main);
             let is_removed = match self.witnesses[position] {
-                Witness::Page(at) => {
-                    facts[at].fate != Fate::Kept
-                        && !next.tombstone
-                        && next.create_revision != history.row(position).create_revision
+                Witness::Page(at) => was_deleted || (is_created_anew && facts[at].fate != Fate::Kept),
+                Witness::Entry(_) => {
+                    was_deleted || (covered.has(main..=main) && found.position_of(row.revision).is_none())
                 }
-                Witness::Entry(_) => covered.has(main..=main) && found.position_of(revision).is_none(),
             };
             removed.extend((is_removed && next.revision.main > *compacted).then_some(position));
         }
