@@ -1,4 +1,7 @@
-//! etcd releases, and the one table of how they differ.
+//! etcd releases, and the one table of how they differ: here in how they start.
+
+mod apply;
+mod flags;
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,30 +27,6 @@ pub enum SnapshotRule {
 const fn v3(minor: u8, patch: u16) -> Version {
     Version { major: 3, minor, patch }
 }
-
-const DROPPED_FLAGS: [(Version, &str); 4] = [
-    (v3(4, 0), "ca-file peer-ca-file"),
-    (v3(5, 0), "debug log-output log-package-levels experimental-backend-bbolt-freelist-type"),
-    (
-        v3(6, 0),
-        "enable-v2 experimental-enable-v2v3 proxy proxy-dial-timeout proxy-failure-wait proxy-read-timeout \
-         proxy-refresh-interval proxy-write-timeout",
-    ),
-    (
-        v3(7, 0),
-        "discovery discovery-proxy experimental-bootstrap-defrag-threshold-megabytes \
-         experimental-compact-hash-check-enabled experimental-compact-hash-check-time \
-         experimental-compaction-batch-limit experimental-compaction-sleep-interval experimental-corrupt-check-time \
-         experimental-distributed-tracing-address experimental-distributed-tracing-instance-id \
-         experimental-distributed-tracing-sampling-rate experimental-distributed-tracing-service-name \
-         experimental-downgrade-check-time experimental-enable-distributed-tracing \
-         experimental-enable-lease-checkpoint experimental-enable-lease-checkpoint-persist \
-         experimental-initial-corrupt-check experimental-memory-mlock experimental-peer-skip-client-san-verification \
-         experimental-snapshot-catchup-entries experimental-stop-grpc-service-on-defrag \
-         experimental-txn-mode-write-with-shared-buffer experimental-warning-apply-duration \
-         experimental-warning-unary-request-duration experimental-watch-progress-notify-interval",
-    ),
-];
 
 impl Version {
     /// The newest known release of each series.
@@ -163,31 +142,6 @@ impl Version {
         !(v3(7, 0)..v3(7, 4)).contains(&self)
     }
 
-    /// With no client waiting, a transaction's top-level reads are dropped before they can fail it.
-    pub fn strips_unawaited_reads(self) -> bool {
-        self < v3(7, 0)
-    }
-
-    /// NOSPACE also stops puts inside nested transactions.
-    pub fn caps_nested_puts(self) -> bool {
-        self.since(&[v3(5, 33), v3(6, 14), v3(7, 1)])
-    }
-
-    /// Permissions are checked inside nested transactions.
-    pub fn authorises_nested_txns(self) -> bool {
-        self.since(&[v3(4, 42), v3(5, 28), v3(6, 9)])
-    }
-
-    /// Permissions are checked for the lease and previous value of puts inside transactions.
-    pub fn authorises_txn_put_options(self) -> bool {
-        self.since(&[v3(4, 44), v3(5, 30), v3(6, 11)])
-    }
-
-    /// Using or revoking a lease needs write permission on all its keys.
-    pub fn authorises_leases(self) -> bool {
-        self >= v3(3, 0)
-    }
-
     pub fn checks_storage_version(self) -> bool {
         self >= v3(6, 0) || (v3(4, 31)..v3(5, 0)).contains(&self)
     }
@@ -209,34 +163,6 @@ impl Version {
 
     /// It announces itself with a v3 request, on which members of 3.4 and older panic.
     pub fn announces_itself_in_v3(self) -> bool {
-        self >= v3(6, 0)
-    }
-
-    /// The flags that an earlier series took, and this one no longer does.
-    pub fn dropped_flags(self) -> impl Iterator<Item = &'static str> {
-        DROPPED_FLAGS.iter().filter(move |(since, _)| self >= *since).flat_map(|(_, flags)| flags.split(' '))
-    }
-
-    pub fn refuses_unparsable_variables(self) -> bool {
-        self >= v3(3, 0)
-    }
-
-    /// A setting given both as a flag and as a variable is fatal.
-    pub fn refuses_shadowed_variables(self) -> bool {
-        self >= v3(4, 0)
-    }
-
-    /// Naming a trusted CA demands client certificates, even without `--client-cert-auth`.
-    pub fn demands_certificates_of_any_ca(self) -> bool {
-        self >= v3(4, 0)
-    }
-
-    /// It has `/livez` and `/readyz`.
-    pub fn serves_livez(self) -> bool {
-        self.since(&[v3(4, 29), v3(5, 11)])
-    }
-
-    pub fn stores_lease_checkpoints(self) -> bool {
         self >= v3(6, 0)
     }
 }
