@@ -1,0 +1,12 @@
+// Upstream's etcd 3.6.0, the first release of 3.6.
+package main
+
+import (
+	"os"
+
+	"go.etcd.io/etcd/server/v3/etcdmain"
+)
+
+func main() {
+	etcdmain.Main(os.Args)
+}
