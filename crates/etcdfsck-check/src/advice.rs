@@ -203,9 +203,13 @@ pub(crate) fn fit_to_target(finding: Finding, files: &Files) -> Finding {
     {
         return finding;
     }
+    let is_restorable = finding.concern() == Concern::Fit;
     finding.next_step(match files.kind {
         _ if files.endpoint.is_some() => {
             "Stop this member, and run `etcdfsck repair` on its data directory, with --from for each of the others."
+        }
+        Kind::Backup | Kind::Db if is_restorable => {
+            "Restore it with `etcdfsck restore`, whose result does not have this."
         }
         Kind::Backup => "Use another backup.",
         Kind::DataDir => "Unpack the archive, and run `etcdfsck repair` on the data directory.",

@@ -11,6 +11,8 @@ use crate::raft::{Entry, HardState, Identity, SnapshotMark};
 
 /// etcd starts a new segment once one has reached this size.
 pub const SEGMENT_SIZE: u64 = 64_000_000;
+/// Some releases write a record of this size, with its padding, and cannot read it back.
+pub const LARGE_RECORD: u64 = 10 << 20;
 /// The names under which a running etcd keeps its next segment ready.
 pub const SPARE_SEGMENTS: [&str; 2] = ["0.tmp", "1.tmp"];
 pub const LENGTH_WORD: usize = 8;

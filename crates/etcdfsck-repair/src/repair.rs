@@ -1,5 +1,6 @@
 //! `repair`: mends what is damaged, or makes the edits around a move, or says why not.
 
+use etcdfsck_check::catalogue::directory::NO_VOTER;
 use etcdfsck_check::catalogue::{Concern, Remedy, Tool};
 use etcdfsck_check::{Advice, Diagnosis, Finding};
 use etcdfsck_model::Version;
@@ -25,7 +26,7 @@ pub fn plan<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Works
     let mut plan = attempt(diagnosis, order, workspace).unwrap_or_else(Plan::refused);
     let is_left = |finding: &&Finding| {
         let is_upgraded = order.upgrade_to.is_some() && matches!(finding.remedy(), Remedy::Run(_));
-        finding.is_error() && !finding.is_damage() && !is_upgraded
+        finding.is_error() && !finding.is_damage() && !is_upgraded && !migrate::is_misfit(finding)
     };
     if plan.refusal.is_none()
         && let Some(left) = diagnosis.findings().iter().find(is_left)
@@ -42,6 +43,12 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
     sources::require_trusted(diagnosis)?;
     if let Some(finding) = diagnosis.error_in(Concern::Identity) {
         return Err(Refusal::because_of("This is no damage to the files.", finding, diagnosis));
+    }
+    if let Some(finding) = diagnosis.findings().iter().find(|finding| finding.code == &NO_VOTER)
+        && finding.is_error()
+        && diagnosis.sources.is_empty()
+    {
+        return Err(Refusal::because_of("There is nothing to repair it from.", finding, diagnosis));
     }
     if let Some(split) = diagnosis.split.filter(|_| !split::is_settled_by_peers(diagnosis)) {
         if order.upgrade_to.is_some() || order.reattach_leases {
@@ -61,7 +68,13 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
     if has_edits && !plan.changes.is_empty() {
         return Err(needs_sound_directory(diagnosis));
     }
-    if has_edits && diagnosis.damage().is_none() {
+    let misfit = diagnosis.findings().iter().find(|finding| migrate::is_misfit(finding));
+    if let Some(misfit) = misfit
+        && !plan.changes.is_empty()
+    {
+        plan.note(format!("This may leave {}, which takes a second run: {}.", misfit.code.name, misfit.message));
+        plan.afterwards = Some(diagnosis.report.subject.check());
+    } else if (has_edits || misfit.is_some()) && diagnosis.damage().is_none() {
         let Order { upgrade_to, reattach_leases, .. } = order;
         plan = migrate::plan(diagnosis, migrate::Edits { upgrade_to, reattach_leases, bump_revision })?;
     }

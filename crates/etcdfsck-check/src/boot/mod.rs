@@ -1,6 +1,9 @@
 //! What etcd would do with these files: its own gates, in its own order. The first that fails hides the rest.
 
 mod backend;
+mod defects;
+mod freelist;
+mod members;
 mod versions;
 mod wal;
 
@@ -27,6 +30,9 @@ pub(crate) struct Prediction {
     pub message: Option<String>,
 }
 
+/// What etcd logs, again and again, while it has no leader.
+const NEVER_SERVES: &str = "failed to publish local member to cluster through raft";
+
 /// A gate passes, or ends the start with a prediction.
 type Gate<T = ()> = Result<T, Prediction>;
 
@@ -38,6 +44,10 @@ fn wrong_data(message: impl Into<String>) -> Gate {
     Err(Prediction { restart: Restart::WrongData, message: Some(message.into()) })
 }
 
+fn unknown(message: Option<&str>) -> Gate {
+    Err(Prediction { restart: Restart::Unknown, message: message.map(str::to_owned) })
+}
+
 /// The verdict, with findings for what stops this release in particular.
 pub(crate) fn judge(
     facts: &Facts<'_, '_>,
@@ -46,29 +56,41 @@ pub(crate) fn judge(
     findings: &mut Findings,
 ) -> Prediction {
     let prediction = predict(facts, version, findings);
-    // A loose mode stops a few old releases on any directory, which its own finding says.
-    let older = (0..version.patch)
-        .rev()
-        .map(|patch| Version { patch, ..version })
-        .filter(|older| !older.refuses_loose_directory_mode());
-    let is_troubled = facts.member.log.faults().next().is_some()
-        || !facts.member.backend.page_faults.is_empty()
-        || findings.has(&crate::catalogue::log::SNAP_UNCONFIRMED);
-    let mut others = older
-        .filter(|_| patch_is_assumed && is_troubled)
-        .map(|older| (older, predict(facts, older, &mut Findings::default())));
-    if let Some((older, other)) = others.find(|(_, other)| other.restart != prediction.restart) {
-        let outcome = match other.restart {
-            Restart::Refuses => "refuse to start",
-            Restart::WrongData => "start with wrong data",
-            _ => "start",
-        };
-        findings.push(Finding::new(
-            &directory::PATCH_RELEASE,
-            format!("etcd {older} would {outcome}; pass --etcd-version to be exact"),
-        ));
+    if patch_is_assumed {
+        findings.extend(older_release_that_differs(facts, version, prediction.restart, findings));
     }
     prediction
+}
+
+fn older_release_that_differs(
+    facts: &Facts<'_, '_>,
+    version: Version,
+    restart: Restart,
+    findings: &Findings,
+) -> Option<Finding> {
+    let member = facts.member;
+    let is_troubled = member.log.faults().next().is_some()
+        || !member.backend.page_faults.is_empty()
+        || findings.has(&crate::catalogue::log::SNAP_UNCONFIRMED);
+    if !is_troubled && !defects::is_in_rare_state(member) {
+        return None;
+    }
+    for patch in (0..version.patch).rev() {
+        let older = Version { patch, ..version };
+        // These fail on almost any directory, so they would hide the releases that differ on this one.
+        if older.refuses_loose_directory_mode() || older.refuses_purged_log() || older.forgets_permissions_at_start() {
+            continue;
+        }
+        let outcome = match predict(facts, older, &mut Findings::default()).restart {
+            other if other == restart => continue,
+            Restart::Refuses => "refuse to start",
+            Restart::WrongData => "start with wrong data",
+            Restart::Starts | Restart::Unknown => "start",
+        };
+        let message = format!("etcd {older} would {outcome}; pass --etcd-version to be exact");
+        return Some(Finding::new(&directory::PATCH_RELEASE, message));
+    }
+    None
 }
 
 fn predict(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Prediction {
@@ -79,7 +101,7 @@ fn predict(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> 
         Kind::Empty => wrong_data("it founds a new, empty cluster"),
         Kind::Proxy if version.has_v2_store() => Ok(()),
         Kind::Proxy => refuses("v2 http proxy has already been deprecated"),
-        Kind::Wal | Kind::Snap => Err(Prediction { restart: Restart::Unknown, message: None }),
+        Kind::Wal | Kind::Snap => unknown(None),
     };
     passed.err().unwrap_or(Prediction { restart: Restart::Starts, message: None })
 }
@@ -92,32 +114,56 @@ fn start_member(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings
     if version.refuses_loose_directory_mode() && passes::directory::is_open_to_others(files) {
         return refuses("check file permission");
     }
-    backend::open(member, version)?;
+    backend::open(member, version, findings)?;
     if files.segments.is_empty() {
         return bootstrap(member, version);
     }
-    let snapshot = wal::choose_snapshot(member, version)?;
+    let snapshot = wal::choose_snapshot(member, version, findings)?;
     backend::recover(member, version, snapshot.index)?;
-    let read = wal::read_from(member, version, &snapshot)?;
-    versions::admit(member, version, &snapshot, findings)?;
+    defects::received_backend(member, version, findings)?;
+    let read = wal::read_from(member, version, &snapshot, findings)?;
+    backend::load_members(member, version)?;
+    // Both name all that they find, so that one check lists all the work before an upgrade.
+    let admitted = versions::admit(member, version, &snapshot, findings);
+    let replayed = members::replay(member, version, &snapshot, findings);
+    worse(admitted, replayed.and_then(|()| take_part(facts, version, &snapshot, &read, findings)))
+}
+
+/// From the first entry that it applies to the first client that it serves.
+fn take_part(
+    facts: &Facts<'_, '_>,
+    version: Version,
+    snapshot: &wal::Start,
+    read: &wal::Reading,
+    findings: &mut Findings,
+) -> Gate {
     apply(facts, snapshot.index)?;
-    if member.is_outcast() || facts.is_removed {
+    if facts.member.is_outcast() || facts.is_removed {
         return refuses("the member has been permanently removed from the cluster");
     }
-    rejoin(facts, version, &read)?;
-    serve(facts)
+    rejoin(facts, version, read)?;
+    members::elect(facts.member)?;
+    run(facts, version, findings)
+}
+
+/// Harm that a start would do comes to nothing if a later gate stops it.
+fn worse(earlier: Gate, later: Gate) -> Gate {
+    match (earlier, later) {
+        (Err(harm), Err(stop)) if harm.restart != Restart::Refuses && stop.restart == Restart::Refuses => Err(stop),
+        (earlier, later) => earlier.and(later),
+    }
 }
 
 /// A backend alone. It shows nothing of the v2 store, which decides whether its member can go from 3.5 to 3.6.
 fn restore(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Gate {
-    backend::open(facts.member, version)?;
-    serve(facts)?;
+    backend::open(facts.member, version, findings)?;
+    run(facts, version, findings)?;
     if version.has_v2_store() || !facts.member.version.has_v2_store() {
         return Ok(());
     }
     let message = format!("Whether v2 data stops etcd {version} cannot be told from a snapshot");
     findings.push(Finding::new(&directory::V2_UNKNOWN, message));
-    Err(Prediction { restart: Restart::Unknown, message: None })
+    unknown(None)
 }
 
 /// etcd decodes every entry after its snapshot, and looks for a request in those that the backend has not applied.
@@ -157,9 +203,7 @@ fn rejoin(facts: &Facts<'_, '_>, version: Version, read: &wal::Reading) -> Gate 
         let acknowledged = member.log.state.commit.max(applied);
         return match end {
             End::IndexTooHigh => wrong_data(format!("it skips every entry up to {applied}")),
-            _ if member.may_have_outrun_log() => {
-                serve(facts).and(Err(Prediction { restart: Restart::Unknown, message: None }))
-            }
+            _ if member.may_have_outrun_log() => serve(facts).and(unknown(None)),
             _ if read.last < acknowledged => {
                 refuses(format!("tocommit({acknowledged}) is out of range [lastIndex({})]", read.last))
             }
@@ -180,8 +224,15 @@ fn skip_entries(excess: u64, version: Version) -> Gate {
     match (excess, version.has_v2_store()) {
         (0..=2, true) | (0..=3, false) => Ok(()),
         (_, true) => wrong_data(format!("it silently drops the next {excess} entries")),
-        (_, false) => refuses("failed to publish local member to cluster through raft"),
+        (_, false) => refuses(NEVER_SERVES),
     }
+}
+
+/// What clients get from an etcd that has come up.
+fn run(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Gate {
+    freelist::run(&facts.member.backend)?;
+    serve(facts)?;
+    defects::load_backend(facts.member, version, findings)
 }
 
 fn serve(facts: &Facts<'_, '_>) -> Gate {

@@ -4,7 +4,7 @@
 
 use etcdfsck_format::request::{Request, Topic};
 use etcdfsck_format::v2::V2Request;
-use etcdfsck_model::cluster::Membership;
+use etcdfsck_model::cluster::{Membership, V2Store};
 use etcdfsck_model::log::Logged;
 use etcdfsck_model::{Member, Version};
 
@@ -50,7 +50,9 @@ pub(super) fn admit(member: &Member<'_>, version: Version, start: &Start, findin
 impl<'a> Admission<'a> {
     fn v2_snapshot(&self) -> Blocker {
         let store = &self.start.cluster.as_ref().filter(|_| !self.version.has_v2_store())?.store;
-        store.has_custom_content().then_some(())?;
+        if passes_for_empty(store, self.version) {
+            return None;
+        }
         let message = match store.keys().next() {
             Some((first, _)) => {
                 format!(
@@ -59,6 +61,7 @@ impl<'a> Admission<'a> {
                     quote(first.as_bytes())
                 )
             }
+            None if !store.has_custom_content() => "The snapshot holds the empty directories of v2 auth".to_owned(),
             None => "The snapshot holds v2 users, roles or empty directories".to_owned(),
         };
         Some((
@@ -166,10 +169,19 @@ impl<'a> Admission<'a> {
         Some((finding, refuses("failed to publish local member")))
     }
 
-    /// 3.7 never opens the snapshot file, so it does not notice what it leaves behind.
+    /// 3.6 overlooks hidden keys, and 3.7 never opens the snapshot file. Neither notices what it leaves behind.
     fn unread_v2_keys(&self) -> Blocker {
-        let is_unread = !self.version.has_v2_store() && self.start.cluster.is_none() && self.start.index > 0;
-        let keys = Some(self.member.cluster.store.keys().count()).filter(|keys| is_unread && *keys > 0)?;
+        if self.version.has_v2_store() || self.start.index == 0 {
+            return None;
+        }
+        let keys = match &self.start.cluster {
+            Some(read) if passes_for_empty(&read.store, self.version) => read.store.keys().count(),
+            Some(_) => 0,
+            None => self.member.cluster.store.keys().count(),
+        };
+        if keys == 0 {
+            return None;
+        }
         let keys = count(keys, "v2 key");
         let finding = Finding::new(&V2_CONTENT, format!("etcd {} has no v2 store, and there are {keys}", self.version));
         Some((self.fixable(finding), wrong_data(format!("it silently drops {keys}"))))
@@ -177,7 +189,10 @@ impl<'a> Admission<'a> {
 
     fn skipped_series(&self) -> Blocker {
         let ((major, minor), target) = (self.member.version.series(), self.version.series());
-        (target > (major, minor.saturating_add(1)) && target != (3, 0) && !self.member.is_sole_voter()).then_some(())?;
+        let has_peers = !self.member.is_sole_voter() && !self.member.cluster.conf_state.voters.is_empty();
+        if target <= (major, minor.saturating_add(1)) || target == (3, 0) || !has_peers {
+            return None;
+        }
         let message = format!("The cluster runs {major}.{minor}, more than one series before etcd {}", self.version);
         let finding = Finding::new(&VERSION_SKIPPED, message);
         if !self.version.announces_itself_in_v3() || self.member.version.stores_term() {
@@ -216,6 +231,15 @@ impl<'a> Admission<'a> {
     fn fixable(&self, finding: Finding) -> Finding {
         finding.remedied_by(Remedy::Run(Tool::Upgrade), format!("Run `etcdfsck repair --upgrade-to {}`.", self.version))
     }
+}
+
+/// etcd's own test for v2 data. It lists the store, and a listing hides every name that begins with `_`.
+fn passes_for_empty(store: &V2Store, version: Version) -> bool {
+    let mut listed = store.nodes.keys().filter(|path| !path.contains("/_"));
+    listed.all(|path| {
+        let is_top_of_auth = path.strip_prefix("/2/").is_some_and(|name| !name.contains('/'));
+        is_top_of_auth && version.accepts_emptied_v2_auth()
+    })
 }
 
 /// The two v2 requests by which members up to 3.5 announce themselves and the cluster version.

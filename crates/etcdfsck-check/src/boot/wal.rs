@@ -1,13 +1,14 @@
 //! How etcd picks its snapshot and reads its log. Unlike our reader, it never looks behind damage.
 
 use etcdfsck_format::raft::{HardState, SnapshotMark};
+use etcdfsck_format::wal::LARGE_RECORD;
 use etcdfsck_model::cluster::Cluster;
 use etcdfsck_model::log::{Cause, Event, Fault, Scan};
 use etcdfsck_model::{Member, SnapshotRule, Version};
 
-use super::{Gate, refuses};
+use super::{Gate, NEVER_SERVES, defects, refuses};
+use crate::Findings;
 
-const RECORD_CAP: u64 = 10 << 20;
 /// Releases without a cap allocate whatever a length word claims.
 const UNALLOCATABLE: u64 = 16 << 30;
 
@@ -31,11 +32,12 @@ pub(super) struct Reading {
     is_cut_early: bool,
 }
 
-pub(super) fn choose_snapshot(member: &Member<'_>, version: Version) -> Gate<Start> {
+pub(super) fn choose_snapshot(member: &Member<'_>, version: Version, findings: &mut Findings) -> Gate<Start> {
     let rule = version.snapshot_rule();
     let mut valid = Vec::new();
     if rule != SnapshotRule::NewestFile {
-        let reading = read(&member.log.scans, version, 0)?;
+        defects::purged_log(member, version, findings)?;
+        let reading = read(member, &member.log.scans, version, 0, findings)?;
         valid = reading.marks.into_iter().filter(|mark| mark.index <= reading.state.commit).collect();
     }
     if rule == SnapshotRule::LastRecord {
@@ -55,7 +57,12 @@ pub(super) fn choose_snapshot(member: &Member<'_>, version: Version) -> Gate<Sta
     }
 }
 
-pub(super) fn read_from(member: &Member<'_>, version: Version, start: &Start) -> Gate<Reading> {
+pub(super) fn read_from(
+    member: &Member<'_>,
+    version: Version,
+    start: &Start,
+    findings: &mut Findings,
+) -> Gate<Reading> {
     let scans = &member.log.scans;
     let first = scans.iter().rposition(|scan| scan.segment.name.first_index <= start.index);
     let is_in_sequence = |scans: &&[Scan<'_>]| {
@@ -64,7 +71,7 @@ pub(super) fn read_from(member: &Member<'_>, version: Version, start: &Start) ->
     let Some(scans) = first.map(|first| &scans[first..]).filter(is_in_sequence) else {
         return refuses("wal: file not found");
     };
-    let reading = read(scans, version, start.index)?;
+    let reading = read(member, scans, version, start.index, findings)?;
     let Reading { last, state: HardState { commit, .. }, .. } = reading;
     if reading.has_gap {
         refuses("wal: slice bounds out of range")
@@ -77,19 +84,26 @@ pub(super) fn read_from(member: &Member<'_>, version: Version, start: &Start) ->
     } else if reading.state != HardState::default() && !(start.index..=last).contains(&commit) {
         refuses(format!("state.commit {commit} is out of range [{}, {last}]", start.index))
     } else if commit == 0 && start.index == 0 && member.is_sole_voter() {
-        refuses("failed to publish local member to cluster through raft")
+        refuses(NEVER_SERVES)
     } else {
         Ok(reading)
     }
 }
 
-fn read(scans: &[Scan<'_>], version: Version, snapshot_index: u64) -> Gate<Reading> {
+fn read(
+    member: &Member<'_>,
+    scans: &[Scan<'_>],
+    version: Version,
+    snapshot_index: u64,
+    findings: &mut Findings,
+) -> Gate<Reading> {
     let mut reading = Reading { last: snapshot_index, ..Reading::default() };
     let (mut crc, mut identity) = (0, None);
     'segments: for (number, scan) in scans.iter().enumerate() {
         if !scan.segment.blob.unreadable().is_empty() {
             return refuses("input/output error");
         }
+        defects::large_record(member, scan, version, findings)?;
         for (_, event) in &scan.events {
             match event {
                 Event::Seed(seed) if crc != 0 && *seed != crc => return refuses("wal: crc mismatch"),
@@ -124,7 +138,9 @@ fn read(scans: &[Scan<'_>], version: Version, snapshot_index: u64) -> Gate<Readi
 fn pass_as_torn(fault: &Fault, version: Version, is_last: bool) -> Gate {
     let looks_torn = fault.zero_sector && is_last && version.detects_torn_writes();
     match fault.cause {
-        _ if fault.claimed >= RECORD_CAP && version.caps_record_size() => refuses("wal: max entry size limit exceeded"),
+        _ if fault.claimed >= LARGE_RECORD && version.caps_record_size() => {
+            refuses("wal: max entry size limit exceeded")
+        }
         Cause::Cut if version.refuses_cut_frames() => refuses("wal: max entry size limit exceeded"),
         Cause::Cut if fault.claimed >= UNALLOCATABLE && !version.stores_term() => refuses("out of memory"),
         Cause::Checksum if !looks_torn => refuses("walpb: crc mismatch"),

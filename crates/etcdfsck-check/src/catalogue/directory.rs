@@ -41,6 +41,19 @@ codes! { "The directory, membership and versions":
         "A backup, and what a running member sends, holds the backend alone. v2 keys and requests are only in the `.snap` \
          files and the log. A member that is restored from the backup has none, and starts.",
         "Stop one member, and run `etcdfsck check --etcd-version` on its data directory.";
+    RELEASE_DEFECT = "release-defect", Error, Fit, Operator, "A defect of this release stops it on sound files",
+        "Some releases cannot start on what etcd itself wrote: a record of 10 MiB, a purged log, a backend from the leader, \
+         or changes to a member that has since been removed. Others start and lose the revision, permissions or a lease. \
+         The finding names the first release without the defect.",
+        "Run that release. Where the finding says so, `etcdfsck repair` writes files that suit this one, and loses nothing.";
+    DB_BYTE_ORDER = "db-byte-order", Error, Fit, Offer(Repair), "The backend is from a machine of the other byte order",
+        "bbolt stores its pages as they lie in memory. A backend from a big-endian machine, such as s390x, does not open on \
+         x86 or ARM, nor the other way round, and neither does a backup of it. The data is whole.",
+        "If etcd is to run on a machine like this one, `etcdfsck repair` converts a data directory, and `etcdfsck restore` a backup.";
+    NO_VOTER = "no-voter", Error, Log, Operator, "The first start was interrupted before it stored the members",
+        "etcd creates its log, and then writes the members into it. With a log it never looks at `--initial-cluster` again, \
+         so it waits for ever for a leader. A member with peers can still learn all from them; there this is a warning.",
+        "It holds no data: move `member` away and start etcd again. If it once had data, restore a backup instead.";
     START_FAILS = "start-fails", Error, Log, Run(Repair), "Each file is sound, yet etcd would not start on them",
         "No single file is damaged, but together they fail one of etcd's tests at start, such as a log without a hard \
          state or without a record of its snapshot. The message is the one that etcd would log.", super::REPAIR;

@@ -39,6 +39,8 @@ pub enum Concern {
     Membership,
     /// The release that is to start.
     Version,
+    /// The files are sound, and yet this release, or etcd on this machine, cannot use them as they lie.
+    Fit,
     /// How etcd is run: owners, modes, stray files and configuration.
     Setup,
     /// What was stored on purpose, and is trouble all the same.
@@ -63,7 +65,7 @@ impl Concern {
 
     /// Whether it stays behind when the data is restored into a new directory, with new members.
     pub fn ends_with_a_restore(self) -> bool {
-        matches!(self, Self::Identity | Self::Membership | Self::Setup)
+        matches!(self, Self::Identity | Self::Membership | Self::Fit | Self::Setup)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The membership: this member is in it, and its copies agree.
 
-use etcdfsck_model::{Member, StaleRow, Version};
+use etcdfsck_format::request::Topic;
+use etcdfsck_model::{End, Member, StaleRow, Version};
 use etcdfsck_source::{Files, Kind};
 
 use super::in_backend;
@@ -16,6 +17,16 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
             &codes::MEMBER_UNKNOWN,
             format!("Member {id:x} was removed from this cluster, or never in it"),
         ));
+    } else if has_stored_nothing(member) {
+        let finding = Finding::new(&codes::NO_VOTER, "The log names no voter, and the member holds no data");
+        findings.push(if member.is_sole_founder() {
+            finding.detail("No leader is ever elected.")
+        } else {
+            finding
+                .severity(Severity::Warning)
+                .detail("That is normal for a new member that has not heard from a leader yet.")
+                .next_step("Start it while the others have a leader. If they never had one, move `member` away first.")
+        });
     } else if member.cluster_is_certain && !member.cluster.membership.members.contains_key(&id) {
         let finding =
             Finding::new(&codes::MEMBER_UNKNOWN, format!("Member {id:x} is not in the membership that it has stored"));
@@ -39,6 +50,19 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
         let finding = in_backend(member, &codes::MEMBERSHIP_DIFFERS, message);
         findings.push(if takes_effect { finding.severity(Severity::Error) } else { finding });
     }
+}
+
+/// Whether nothing was ever committed, as far as any file shows, and no damage could hide that.
+fn has_stored_nothing(member: &Member<'_>) -> bool {
+    let (files, log, backend) = (member.files, &member.log, &member.backend);
+    let has_blank_backend = (backend.file.is_empty() || backend.is_whole())
+        && backend.history.rows().is_empty()
+        && backend.records.consistent_index == 0;
+    let has_blank_log = log.state.commit == 0
+        && matches!(&files.segments[..], [only] if only.name.first_index == 0)
+        && log.entries(1..=u64::MAX).all(|logged| matches!(logged.topic, Topic::Cluster | Topic::Nothing))
+        && (log.faults().next().is_none() || matches!(member.log_end(), End::Torn { .. }));
+    has_blank_backend && has_blank_log && files.snaps.is_empty() && files.snap_dbs.is_empty()
 }
 
 /// A member that was removed while it was down does not know.

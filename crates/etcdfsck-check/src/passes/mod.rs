@@ -22,11 +22,11 @@ use etcdfsck_source::Blob;
 use crate::Finding;
 use crate::catalogue::Code;
 
-fn in_blob(member: &Member<'_>, blob: &Blob, code: &'static Code, message: impl Into<String>) -> Finding {
+pub(crate) fn in_blob(member: &Member<'_>, blob: &Blob, code: &'static Code, message: impl Into<String>) -> Finding {
     Finding::new(code, message).in_file(member.files.relative(blob.path()))
 }
 
-fn in_backend(member: &Member<'_>, code: &'static Code, message: impl Into<String>) -> Finding {
+pub(crate) fn in_backend(member: &Member<'_>, code: &'static Code, message: impl Into<String>) -> Finding {
     match member.backend_file {
         Some(blob) => in_blob(member, blob, code, message),
         None => Finding::new(code, message).in_file(member.files.relative(&member.files.snap_dir.join("db"))),

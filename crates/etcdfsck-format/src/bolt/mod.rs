@@ -27,6 +27,15 @@ impl Geometry {
         (0..=14).map(|shift| 1024 << shift)
     }
 
+    /// The same in this machine's byte order, the only one that its bbolt can open.
+    pub fn to_native(self) -> Self {
+        Self { page_size: self.page_size, ..Self::default() }
+    }
+
+    pub fn is_native(self) -> bool {
+        self == self.to_native()
+    }
+
     /// The byte offset of a page; saturates, since ids come from the file.
     #[inline]
     pub fn offset(self, page: u64) -> u64 {

@@ -34,7 +34,7 @@ impl<'a> Backend<'a> {
         let (mut buckets, mut lost) = (std::mem::take(&mut self.buckets), Vec::new());
         for (&bucket, records) in &mut buckets {
             let damaged = records.extract_if(.., |(key, value)| !(self.is_readable(key) && self.is_readable(value)));
-            lost.extend(damaged.map(|(key, _)| BadRecord { bucket, key }));
+            lost.extend(damaged.map(|(key, value)| BadRecord { bucket, key, value }));
         }
         (self.records, self.bad_records) = Records::decode(&buckets);
         self.bad_records.extend(lost);

@@ -36,6 +36,7 @@ pub struct Records {
 pub struct BadRecord<'a> {
     pub bucket: &'a [u8],
     pub key: &'a [u8],
+    pub value: &'a [u8],
 }
 
 impl Records {
@@ -43,7 +44,7 @@ impl Records {
         let (mut records, mut bad) = (Self::default(), Vec::new());
         for (bucket, rows) in buckets {
             let rejected = rows.iter().filter(|(key, value)| records.add(bucket, key, value).is_none());
-            bad.extend(rejected.map(|(key, _)| BadRecord { bucket, key }));
+            bad.extend(rejected.map(|(key, value)| BadRecord { bucket, key, value }));
         }
         (records, bad)
     }

@@ -36,9 +36,12 @@ impl V2Store {
         leaves.map(|(path, node)| (&path[2..], node))
     }
 
-    /// Whether it holds what etcd 3.6 refuses: any key or directory of a client, or a v2 user or role.
+    /// Whether it holds any key or directory of a client, a v2 user or role, or v2 auth that is switched on.
     pub fn has_custom_content(&self) -> bool {
-        self.nodes.iter().any(|(path, node)| path.starts_with("/1/") || node.value.is_some())
+        self.nodes.iter().any(|(path, node)| match node.value.as_deref() {
+            Some("false") if path == "/2/enabled" => false,
+            value => value.is_some() || path.starts_with("/1/"),
+        })
     }
 
     pub(super) fn decode(json: &[u8]) -> Option<(Self, Membership)> {

@@ -16,7 +16,7 @@ use etcdfsck_format::wal::Frame;
 use etcdfsck_source::Segment;
 pub use joint::{EntryId, Fork, JointLog};
 use rayon::prelude::*;
-pub use scan::{Cause, Event, Fault, Scan, Span};
+pub use scan::{Cause, Event, Fault, LargeRecord, Scan, Span};
 
 /// A log that etcdfsck has renumbered, to mark a change outside the log, begins at a multiple of this.
 pub const MARK_STEP: u64 = 1_000_000;

@@ -25,7 +25,16 @@ pub struct Scan<'a> {
     pub crc: u32,
     /// False for a segment that only etcd 2.3 wrote to.
     pub padded: bool,
+    /// The first entry that takes [`wal::LARGE_RECORD`] or more.
+    pub large_record: Option<LargeRecord>,
     pub(super) slots: Vec<Slot>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LargeRecord {
+    pub offset: usize,
+    pub index: u64,
+    pub size: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +98,8 @@ pub enum Cause {
 
 impl<'a> Scan<'a> {
     pub(super) fn read(number: usize, segment: &'a Segment) -> Self {
-        let scan = Scan { segment, events: Vec::new(), end: 0, crc: 0, padded: false, slots: Vec::new() };
+        let scan =
+            Scan { segment, events: Vec::new(), end: 0, crc: 0, padded: false, large_record: None, slots: Vec::new() };
         let bytes = segment.blob.bytes();
         let mut scanner =
             Scanner { scan, number, bytes, span: None, state: None, last_index: 0, faults: 0, faulty_bytes: 0 };
@@ -236,6 +246,10 @@ impl Scanner<'_> {
                     }
                 }
                 self.last_index = entry.index;
+                let size = frame.length.body();
+                if size >= wal::LARGE_RECORD {
+                    self.scan.large_record.get_or_insert(LargeRecord { offset, index: entry.index, size });
+                }
                 return self.scan.slots.push(Slot { offset, topic: Topic::of(&entry), mended });
             }
             Payload::State(state) => {

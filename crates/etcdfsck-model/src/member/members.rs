@@ -127,6 +127,11 @@ impl Member<'_> {
             || (!self.version.has_backend() && self.snapshots().next().is_some())
     }
 
+    /// Whether its cluster began with this member alone: a cluster's ID is a hash of its founders' IDs.
+    pub fn is_sole_founder(&self) -> bool {
+        self.log.identity.is_some_and(|own| own.cluster_id == etcdfsck_format::ids::cluster_id([own.member_id]))
+    }
+
     /// Whether no learner follows it either, so that a change outside the log cannot make members differ.
     pub fn is_alone(&self) -> bool {
         self.is_sole_voter()

@@ -60,6 +60,16 @@ impl Version {
         }
     }
 
+    /// The first release after this one from which a series is free of a defect.
+    pub fn first_without(self, has_defect: fn(Self) -> bool) -> Self {
+        let mut mended = Self::NEWEST.into_iter().filter(|newest| *newest > self && !has_defect(*newest));
+        let Some(mut first) = mended.next() else { return Self { patch: self.patch.saturating_add(1), ..self } };
+        while first.patch > 0 && !has_defect(Self { patch: first.patch - 1, ..first }) {
+            first.patch -= 1;
+        }
+        first
+    }
+
     pub fn has_backend(self) -> bool {
         self >= v3(0, 0)
     }
@@ -89,7 +99,12 @@ impl Version {
         self < v3(7, 0)
     }
 
-    /// A length word of 10 MiB or more is fatal.
+    /// It takes the checksum that its first segment continues for a mismatch.
+    pub fn refuses_purged_log(self) -> bool {
+        self == v3(3, 21) || self == v3(4, 8)
+    }
+
+    /// A length word of 10 MiB or more is fatal, even where it wrote that record itself.
     pub fn caps_record_size(self) -> bool {
         self.since(&[v3(2, 32), v3(3, 23), v3(4, 10)]) && self < v3(5, 5)
     }
@@ -113,9 +128,37 @@ impl Version {
         self >= v3(3, 0)
     }
 
-    /// That walk also tests the order of keys.
+    /// It has bbolt 1.3.7 or later, where that walk also tests the order of keys, and every read the ID of its page.
     pub fn checks_key_order_at_start(self) -> bool {
-        self >= v3(5, 8)
+        self.since(&[v3(4, 24), v3(5, 8)])
+    }
+
+    /// Having moved a leader's `.snap.db` into place at start, it goes on reading the backend that it has closed.
+    pub fn panics_after_installing_backend(self) -> bool {
+        (v3(5, 0)..v3(5, 2)).contains(&self)
+    }
+
+    /// Where an interrupted compaction has taken the newest rows, it counts on from the rows that are left.
+    pub fn overlooks_unfinished_compaction(self) -> bool {
+        !self.since(&[v3(4, 32), v3(5, 14)])
+    }
+
+    pub fn overlooks_negative_leases(self) -> bool {
+        !self.since(&[v3(4, 20), v3(5, 3)])
+    }
+
+    /// After a start only `root` has any right, until a user or role changes.
+    pub fn forgets_permissions_at_start(self) -> bool {
+        self == v3(4, 20)
+    }
+
+    pub fn reads_users_at_start(self) -> bool {
+        self.since(&[v3(4, 21), v3(5, 5)])
+    }
+
+    /// At its own announcement it reads the backend's members, and removes those that raft does not know.
+    pub fn removes_zombies(self) -> bool {
+        (v3(5, 26)..v3(6, 0)).contains(&self)
     }
 
     /// All buckets are exact at the consistent index, and its term and the voters are stored with it.
@@ -128,6 +171,31 @@ impl Version {
         self >= v3(6, 0) || self == v3(5, 0)
     }
 
+    /// It makes each change that it replays to its list of members, even one that the backend has applied.
+    pub fn repeats_applied_member_changes(self) -> bool {
+        self < v3(6, 0)
+    }
+
+    /// It cannot replay the removal of a member that the backend no longer lists.
+    pub fn panics_on_repeated_removal(self) -> bool {
+        self == v3(5, 0)
+    }
+
+    /// Nor the promotion or the new peer URLs of such a member.
+    pub fn panics_on_change_of_removed_member(self) -> bool {
+        self == v3(5, 0) || self == v3(6, 0)
+    }
+
+    /// It passes over that promotion, and counts the member as a learner until the replay comes to its removal.
+    pub fn skips_promotion_of_removed_member(self) -> bool {
+        (v3(6, 1)..v3(6, 4)).contains(&self)
+    }
+
+    /// A change after the consistent index reaches raft only if it fits the backend's members, which raft does not count.
+    pub fn validates_member_changes_by_backend(self) -> bool {
+        self.series() == (3, 6)
+    }
+
     /// Later ones take v2 requests only with `--enable-v2`.
     pub fn serves_v2_by_default(self) -> bool {
         self < v3(4, 0)
@@ -135,6 +203,16 @@ impl Version {
 
     pub fn has_v2_store(self) -> bool {
         self < v3(6, 0)
+    }
+
+    /// Its test for v2 data passes what v2 auth leaves behind once every user and role is deleted.
+    pub fn accepts_emptied_v2_auth(self) -> bool {
+        self.since(&[v3(5, 22), v3(6, 3)])
+    }
+
+    /// Later ones drop the v2 requests by which older members announce themselves, if they can read them at all.
+    pub fn applies_v2_announcements(self) -> bool {
+        self < v3(7, 0)
     }
 
     /// Copes with the v2 requests by which older members announce themselves and the cluster version.
@@ -211,5 +289,14 @@ mod tests {
             [false, false, true, false, true, false]
         );
         assert!("3".parse::<Version>().is_err());
+    }
+
+    #[test]
+    fn the_release_to_move_to_is_not_followed_by_the_same_defect() {
+        assert_eq!(v3(3, 21).first_without(Version::refuses_purged_log), v3(3, 22));
+        assert_eq!(v3(6, 1).first_without(Version::skips_promotion_of_removed_member), v3(6, 4));
+        // 3.4.0 to 3.4.9 read a large record too, but their series ends with the defect.
+        assert_eq!(v3(3, 27).first_without(Version::caps_record_size), v3(5, 5));
+        assert_eq!(v3(6, 99).first_without(Version::validates_member_changes_by_backend), v3(7, 0));
     }
 }

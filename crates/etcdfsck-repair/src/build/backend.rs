@@ -65,6 +65,16 @@ impl<'a> Contents<'a> {
         self.keys.compact(revision);
     }
 
+    /// Makes it a file that etcd can open on this machine. Gives a step if it was not.
+    pub fn convert_byte_order(&mut self) -> Option<String> {
+        if self.geometry.is_native() {
+            return None;
+        }
+        self.geometry = self.geometry.to_native();
+        let order = if self.geometry.big_endian { "big" } else { "little" };
+        Some(format!("The new backend is {order}-endian, as this machine is and the old one was not."))
+    }
+
     /// The room that the file takes, at most.
     pub fn size(&self) -> u64 {
         let page = self.geometry.page_size as u64;

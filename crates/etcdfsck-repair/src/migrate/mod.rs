@@ -1,13 +1,14 @@
-//! Edits of a sound directory around a move: clearing the way for an upgrade, and mending what a copy dropped.
+//! Edits of a sound directory around a move: clearing the way for a release or a machine, and mending what a copy dropped.
 //!
 //! Each brings the backend up to the last committed entry, changes it, and rebases the log there.
 
 mod leases;
 mod v2_export;
 
-use etcdfsck_check::Diagnosis;
-use etcdfsck_check::catalogue::directory::V2_CONTENT;
+use etcdfsck_check::catalogue::directory::{DB_BYTE_ORDER, V2_CONTENT};
 use etcdfsck_check::catalogue::{Concern, Remedy};
+use etcdfsck_check::{Diagnosis, Finding};
+use etcdfsck_format::wal::LARGE_RECORD;
 use etcdfsck_model::cluster::V2Store;
 use etcdfsck_model::{Member, Version};
 
@@ -20,6 +21,14 @@ pub(crate) struct Edits {
     pub upgrade_to: Option<Version>,
     pub reattach_leases: bool,
     pub bump_revision: Option<i64>,
+}
+
+/// More than the fields around an entry's data take in its record.
+const RECORD_OVERHEAD: u64 = 64;
+
+/// Whether this stops etcd on sound files, and no longer does once they are written anew.
+pub(crate) fn is_misfit(finding: &Finding) -> bool {
+    finding.concern() == Concern::Fit && finding.is_error() && finding.remedy() != Remedy::Operator
 }
 
 pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Plan<'a>, Refusal> {
@@ -36,6 +45,7 @@ pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Pla
     let mut contents = Contents::of(&member.backend);
     contents.advance_to(served, member);
 
+    make_fit(diagnosis, &mut contents, &rebase, &mut plan)?;
     if let Some(version) = edits.upgrade_to {
         clear_the_way(diagnosis, version, &mut contents, &mut rebase, &mut plan)?;
     }
@@ -73,6 +83,46 @@ fn require_lone_member(member: &Member<'_>, online: &str) -> Result<(), Refusal>
     let reason = "This is, or may be, one of several members. Its keys would no longer match theirs.";
     let solo = "Or make it the only one with `etcdfsck member solo`, run this again, and add the others anew.";
     Err(Refusal::unsafe_for_cluster(reason).instead(online).instead(solo))
+}
+
+/// Apart from the byte order, the new backend and the rebased log are the whole cure.
+fn make_fit(
+    diagnosis: &Diagnosis<'_>,
+    contents: &mut Contents<'_>,
+    rebase: &Rebase<'_>,
+    plan: &mut Plan<'_>,
+) -> Result<(), Refusal> {
+    let version = diagnosis.version;
+    let mut misfits = diagnosis.findings().iter().filter(|finding| is_misfit(finding)).peekable();
+    if misfits.peek().is_none() {
+        return Ok(());
+    }
+    let large = rebase.entries.iter().find(|entry| entry.data.len() as u64 + RECORD_OVERHEAD >= LARGE_RECORD);
+    if let Some(entry) = large
+        && version.caps_record_size()
+    {
+        let reason = format!(
+            "Entry {} is too large for etcd {version}, and has to stay: only the cluster can say whether it was committed.",
+            entry.index
+        );
+        let later = version.first_without(Version::caps_record_size);
+        return Err(Refusal::unsafe_for_cluster(reason)
+            .instead(
+                "If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.",
+            )
+            .instead(format!("Or run etcd {later} or later, which reads the entry.")));
+    }
+    for misfit in misfits {
+        if misfit.code == &DB_BYTE_ORDER {
+            plan.steps.extend(contents.convert_byte_order());
+        } else {
+            plan.step(format!("Get round {}: {}.", misfit.code.name, misfit.message));
+        }
+    }
+    if plan.voters == Voters::Several {
+        plan.note("Check each of the other members before its next start: the same may stop it.");
+    }
+    Ok(())
 }
 
 fn clear_the_way<'a>(

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 
 const FORMAT: u32 = 1;
 
-/// Empty directories are no loss, and need no file.
+/// Empty directories, and the mark that v2 auth is off, are no loss and need no file.
 pub(super) fn drop_and_save(store: V2Store, raft_index: u64, beside: &Path, plan: &mut Plan<'_>) {
     let keys = store.keys().map(
         |(key, node)| json!({"key": key, "value": node.value, "expires": node.expires.map(|time| time.to_string())}),
@@ -21,7 +21,7 @@ pub(super) fn drop_and_save(store: V2Store, raft_index: u64, beside: &Path, plan
     let auth = store.nodes.iter().filter(|(path, _)| path.starts_with("/2/"));
     let auth = auth.filter_map(|(path, node)| Some(json!({"path": path, "value": node.value.as_ref()?})));
     let (keys, auth): (Vec<_>, Vec<_>) = (keys.collect(), auth.collect());
-    if keys.is_empty() && auth.is_empty() {
+    if (keys.is_empty() && auth.is_empty()) || !store.has_custom_content() {
         return;
     }
     let what = match auth.len() {

@@ -95,6 +95,7 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
         (contents.records, contents.carried) = (base.records.clone(), base.buckets.clone());
     }
     contents.advance_to(state, old.as_ref().map_or(&backup, |old| &old.member));
+    plan.steps.extend(contents.convert_byte_order());
     bump(&mut contents, order.bump_revision, &mut plan)?;
     for alarm in contents.records.alarms.iter().map(|alarm| alarm.name()).collect::<BTreeSet<_>>() {
         plan.note(format!("The {alarm} alarm is restored too: etcd refuses writes until `etcdctl alarm disarm`."));

@@ -118,7 +118,9 @@ impl<'a> Draft<'a> {
         (self.records.scheduled_compaction, self.records.finished_compaction) = (point, point);
     }
 
-    pub fn put_into(self, plan: &mut Plan<'a>, member: &Member<'_>) {
+    pub fn put_into(mut self, plan: &mut Plan<'a>, member: &Member<'_>) {
+        // The source may be from a machine of the other byte order.
+        self.geometry.big_endian = member.backend.meta.map(|own| own.geometry).unwrap_or_default().big_endian;
         // Left in place, a leader's backend could be installed over the new one.
         member.files.snap_dbs.iter().for_each(|blob| plan.remove(Place::snap(blob.name())));
         plan.put(Place::db(), self.contents().size(), move |file| self.contents().write(file));

@@ -11,6 +11,18 @@ pub type Bucket = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Writes a sound backend anew, with one bucket changed by `edit`.
 pub fn edit_bucket(db: &Path, edited: &[u8], edit: impl FnOnce(&mut Bucket)) -> Result<()> {
+    let (geometry, mut buckets) = read_buckets(db)?;
+    edit(buckets.get_mut(edited).context("no such bucket")?);
+    write_buckets(db, geometry, buckets)
+}
+
+/// Writes a sound backend anew, as a machine of the other byte order would have. A backup loses its SHA-256.
+pub fn swap_byte_order(db: &Path) -> Result<()> {
+    let (geometry, buckets) = read_buckets(db)?;
+    write_buckets(db, Geometry { big_endian: !geometry.big_endian, ..geometry }, buckets)
+}
+
+fn read_buckets(db: &Path) -> Result<(Geometry, BTreeMap<Vec<u8>, Bucket>)> {
     let file = fs::read(db)?;
     let meta = Metas::decode(&file).current().context("no valid meta page")?;
     let geometry = meta.geometry;
@@ -23,8 +35,10 @@ pub fn edit_bucket(db: &Path, edited: &[u8], edit: impl FnOnce(&mut Bucket)) -> 
         };
         buckets.insert(name, read_tree(&file, geometry, root)?);
     }
-    edit(buckets.get_mut(edited).context("no such bucket")?);
+    Ok((geometry, buckets))
+}
 
+fn write_buckets(db: &Path, geometry: Geometry, buckets: BTreeMap<Vec<u8>, Bucket>) -> Result<()> {
     let mut builder = Builder::new(File::create(db)?, geometry)?;
     for (name, bucket) in buckets {
         for (key, value) in bucket {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 
-pub use buckets::{Bucket, edit_bucket};
+pub use buckets::{Bucket, edit_bucket, swap_byte_order};
 pub use survey::{BackendSurvey, LoggedRecord, StoredRow, survey_backend, survey_log, survey_pages};
 
 use crate::files;

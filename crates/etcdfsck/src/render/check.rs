@@ -82,6 +82,8 @@ fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
         (AnsiColor::Red, format!("this {noun} is DAMAGED"))
     } else if report.findings.has(&migration::NO_LEADER) {
         (AnsiColor::Red, format!("no damage found, but this {noun} has NO LEADER"))
+    } else if report.findings.iter().any(|finding| finding.is_error() && finding.concern() == Concern::Fit) {
+        (AnsiColor::Red, format!("no damage found, but etcd {series} CANNOT USE this {noun} as it is"))
     } else if report.findings.iter().any(|finding| finding.concern() == Concern::Version) {
         (AnsiColor::Yellow, format!("no damage found in this {noun}; cannot say whether etcd {series} will start"))
     } else {

@@ -3,11 +3,12 @@
 use anyhow::ensure;
 use etcdfsck_testkit::damage::Harm;
 use etcdfsck_testkit::fixtures::Fixture;
-use etcdfsck_testkit::{Damage, Member, Result, Series, Verdict, files, for_each_case, sweep_size};
+use etcdfsck_testkit::{Damage, Result, Series, Verdict, files, for_each_case, sweep_size};
 use serde_json::Value;
 
 use crate::etcdfsck_json;
 use crate::run::{Run, key_of};
+use crate::start::Release;
 
 /// One kind of damage to a recorded directory.
 #[derive(Debug)]
@@ -41,25 +42,41 @@ impl Case {
 
 #[test]
 fn verdicts_match_the_real_server() -> Result<()> {
-    for_each_case(&Case::all(), |case| {
-        let (fixture, harm) = case.make()?;
-        let before = files::strict_fingerprint(&fixture.data_dir)?;
-        let run = etcdfsck_json!("check", fixture.data_dir, "--etcd-version", case.series.release()?);
-        ensure!(files::strict_fingerprint(&fixture.data_dir)? == before, "check touched its input");
+    for_each_case(&Case::all(), |case| hold_verdict(case, case.series.into()))
+}
 
-        let truth = Member::new(case.series, &fixture.data_dir)?.boot()?.judge(&fixture.served);
-        let predicted = run.target()["restart"].take();
-        // Without HashKV, 3.2 cannot show that older revisions are wrong.
-        let unseen = case.series == Series::V3_2 && truth == Verdict::Starts && Damage::DB.contains(&case.kind);
-        ensure!(predicted == truth.name() || unseen && predicted == "wrong-data", "{harm:?}: etcd: {truth:?}\n{run}");
-        if truth != Verdict::Starts {
-            ensure!(run.code == 1, "{harm:?} is missed\n{run}");
+#[test]
+fn verdicts_match_other_patch_releases() -> Result<()> {
+    let mut cases = Vec::new();
+    for case in Case::all() {
+        let releases = Release::patches().filter(|release| release.series == case.series);
+        // Each gets damage of its own, and the first of a series the log that the series' own release does not.
+        for (release, turn) in releases.zip(1..) {
+            let purged = case.purged != (turn % 2 == 1);
+            cases.push((Case { purged, seed: case.seed + 1000 * turn, ..case }, release));
         }
-        let is_never_read =
-            case.series == Series::V3_7 && matches!(case.kind, Damage::SnapMissing | Damage::SnapsAllMissing);
-        ensure!(is_never_read || is_located(&run, &harm), "no finding leads to {harm:?}\n{run}");
-        Ok(())
-    })
+    }
+    for_each_case(&cases, |(case, release)| hold_verdict(case, *release))
+}
+
+fn hold_verdict(case: &Case, release: Release) -> Result<()> {
+    let (fixture, harm) = case.make()?;
+    let before = files::strict_fingerprint(&fixture.data_dir)?;
+    let run = etcdfsck_json!("check", fixture.data_dir, "--etcd-version", release.name()?);
+    ensure!(files::strict_fingerprint(&fixture.data_dir)? == before, "check touched its input");
+
+    let truth = release.boot(&fixture.data_dir)?.judge(&fixture.served);
+    let predicted = run.target()["restart"].take();
+    // Without HashKV, 3.2 cannot show that older revisions are wrong.
+    let unseen = case.series == Series::V3_2 && truth == Verdict::Starts && Damage::DB.contains(&case.kind);
+    ensure!(predicted == truth.name() || unseen && predicted == "wrong-data", "{harm:?}: etcd: {truth:?}\n{run}");
+    if truth != Verdict::Starts {
+        ensure!(run.code == 1, "{harm:?} is missed\n{run}");
+    }
+    let is_never_read =
+        case.series == Series::V3_7 && matches!(case.kind, Damage::SnapMissing | Damage::SnapsAllMissing);
+    ensure!(is_never_read || is_located(&run, &harm), "no finding leads to {harm:?}\n{run}");
+    Ok(())
 }
 
 /// Whether a finding has a code that fits the damage, and names the key if a single row was hit.

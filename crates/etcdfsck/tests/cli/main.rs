@@ -28,5 +28,6 @@ mod safety;
 mod salvage;
 mod shipped;
 mod simulated;
+mod start;
 mod upgrade;
 mod volume;

@@ -3,47 +3,16 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
 
 use etcdfsck_testkit::fixtures::{Fixture, sample};
 use etcdfsck_testkit::{
-    Cluster, Member, Port, Result, Series, Served, files, for_each_case, programs, scratch, sweep_size, wait_until,
+    Cluster, Member, Port, Result, Series, Served, files, for_each_case, scratch, sweep_size, wait_until,
 };
 
-use crate::run::Run;
+use crate::start::{Release, V3_5_0, V3_5_37, V3_6_0, V3_7_3, confirm, have, have_patches};
 use crate::{etcdfsck, etcdfsck_json};
 
 use Series::{V3_3, V3_4, V3_5, V3_6, V3_7};
-
-fn have(all: &[Series]) -> bool {
-    all.iter().all(|series| series.available())
-}
-
-/// Asserts that the verdict is `expected`, and that `series` does just that on a copy, in the predicted words.
-fn confirm(dir: &Path, series: Series, expected: &str) -> Result<Run> {
-    confirm_on(dir, series, (&series.release()?, &series.program("etcd")?), expected)
-}
-
-fn confirm_on(dir: &Path, series: Series, (release, etcd): (&str, &Path), expected: &str) -> Result<Run> {
-    let run = etcdfsck_json!("check", dir, "--etcd-version", release);
-    assert!(run.target()["restart"] == expected, "expected {expected} on {release}\n{run}");
-    let copy = scratch()?;
-    let member = Member::new(series, copy.path().join("data"))?;
-    files::sparse_copy(dir, &member.data_dir)?;
-    let mut server = member.spawn_by(Command::new(etcd))?;
-    if expected != "refuses" {
-        server.ready()?.client().probe_write()?;
-        return Ok(run);
-    }
-    let predicted = run.target()["restart_message"].as_str().unwrap_or_default().to_owned();
-    let serves = |log: &str| log.contains("ready to serve client requests");
-    wait_until("etcd gives up", || {
-        Ok(server.process().exit_status()?.is_some() || server.log().contains(&predicted) || serves(&server.log()))
-    })?;
-    let log = server.log();
-    assert!(log.contains(&predicted) && !serves(&log), "etcd {release} does not refuse with {predicted:?}:\n{log}");
-    Ok(run.exits(1))
-}
 
 /// Repairs for `series`, which must then serve `served`.
 fn upgrade(dir: &Path, series: Series, served: &Served) -> Result<()> {
@@ -62,14 +31,16 @@ fn upgrade(dir: &Path, series: Series, served: &Served) -> Result<()> {
 fn newer_releases_start_and_older_ones_refuse() -> Result<()> {
     let all: Vec<_> = Series::all_available().collect();
     let reach = if sweep_size("ETCDFSCK_ALL_SERIES", 0) > 0 { all.len() } else { 1 };
-    let pairs = all.iter().flat_map(|&from| all.iter().map(move |&to| (from, to)));
-    let pairs: Vec<_> =
-        pairs.filter(|&(from, to)| (1..=reach).contains(&(from as usize).abs_diff(to as usize))).collect();
+    let mut pairs = Vec::new();
+    for to in all.iter().copied().map(Release::from).chain(Release::patches()) {
+        let is_in_reach = |from: &&Series| (1..=reach).contains(&(**from as usize).abs_diff(to.series as usize));
+        pairs.extend(all.iter().filter(is_in_reach).map(|from| (*from, to)));
+    }
     for_each_case(&pairs, |&(from, to)| {
         let fixture = Fixture::whole_log(from)?;
-        if to < from {
+        if to.series < from {
             assert!(confirm(&fixture.data_dir, to, "refuses")?.codes("error").contains(&"version-too-old".into()));
-            etcdfsck!("repair", fixture.data_dir, "--upgrade-to", to.name(), "--apply").exits(1);
+            etcdfsck!("repair", fixture.data_dir, "--upgrade-to", to.name()?, "--apply").exits(1);
         } else {
             confirm(&fixture.data_dir, to, "starts")?.exits(0);
         }
@@ -79,7 +50,7 @@ fn newer_releases_start_and_older_ones_refuse() -> Result<()> {
 
 #[test]
 fn v2_keys_in_the_log_or_the_snapshot() -> Result<()> {
-    if !have(&[V3_5, V3_6, V3_7]) {
+    if !(have(&[V3_7]) && have_patches()) {
         return Ok(());
     }
     for (writes_after, on_3_7) in [(0, "refuses"), (30, "wrong-data")] {
@@ -95,6 +66,8 @@ fn v2_keys_in_the_log_or_the_snapshot() -> Result<()> {
 
         confirm(&dir, V3_5, "starts")?.exits(0);
         assert_eq!(confirm(&dir, V3_6, "refuses")?.says("--upgrade-to 3.6").codes("error"), ["v2-content"]);
+        confirm(&dir, V3_5_37, "starts")?.exits(0);
+        confirm(&dir, V3_6_0, "refuses")?;
         confirm(&dir, V3_7, on_3_7)?.exits(1);
 
         let before = files::fingerprint(scratch.path())?;
@@ -117,7 +90,7 @@ fn v2_keys_in_the_log_or_the_snapshot() -> Result<()> {
 
 #[test]
 fn zombies_of_a_restore_by_3_4() -> Result<()> {
-    if !have(&[V3_4, V3_5, V3_6, V3_7]) {
+    if !(have(&[V3_4, V3_7]) && have_patches()) {
         return Ok(());
     }
     let fixture = Fixture::whole_log(V3_4)?;
@@ -129,6 +102,9 @@ fn zombies_of_a_restore_by_3_4() -> Result<()> {
     server.stop()?;
 
     assert_eq!(confirm(dir, V3_5, "starts")?.exits(0).codes("warning"), ["membership-differs"]);
+    confirm(dir, V3_5_0, "starts")?;
+    confirm(dir, V3_5_37, "starts")?.exits(0);
+    confirm(dir, V3_6_0, "starts")?.exits(1);
     confirm(dir, V3_6, "starts")?.exits(1);
     confirm(dir, V3_7, "refuses")?.says("no quorum");
     let on_3_6 = restored.on(V3_6).in_dir(fixture.beside("on-3.6"));
@@ -140,7 +116,7 @@ fn zombies_of_a_restore_by_3_4() -> Result<()> {
 /// 3.5.1 to 3.5.19 leave a promoted member's row as it was.
 #[test]
 fn learners_that_were_promoted_long_ago() -> Result<()> {
-    if !have(&[V3_5, V3_6, V3_7]) {
+    if !(have(&[V3_7]) && have_patches()) {
         return Ok(());
     }
     let scratch = scratch()?;
@@ -155,8 +131,8 @@ fn learners_that_were_promoted_long_ago() -> Result<()> {
     cluster.client(0).put("/kept", "value")?;
     cluster.settle()?;
     cluster.stop_all()?;
-    for series in [V3_6, V3_7] {
-        confirm(&cluster.members[0].data_dir, series, "refuses")?.says("2 learners");
+    for release in [V3_6_0, V3_6.into(), V3_7.into()] {
+        confirm(&cluster.members[0].data_dir, release, "refuses")?.says("2 learners");
     }
 
     for member in &mut cluster.members {
@@ -175,7 +151,7 @@ fn learners_that_were_promoted_long_ago() -> Result<()> {
 
 #[test]
 fn a_downgrade_that_etcd_has_prepared() -> Result<()> {
-    if !have(&[V3_4, V3_5, V3_6]) {
+    if !(have(&[V3_4]) && have_patches()) {
         return Ok(());
     }
     let scratch = scratch()?;
@@ -186,7 +162,9 @@ fn a_downgrade_that_etcd_has_prepared() -> Result<()> {
     server.stop()?;
     // With no snapshot yet, nothing that 3.4 reads names a version.
     confirm(&dir, V3_4, "starts")?.exits(1).says("will not notice");
-    confirm(&dir, V3_5, "refuses")?;
+    for release in [V3_5_0, V3_5.into(), V3_5_37] {
+        confirm(&dir, release, "refuses")?;
+    }
 
     let server = member.start()?;
     server.client().etcdctl(&["downgrade", "enable", "3.5"])?;
@@ -195,8 +173,9 @@ fn a_downgrade_that_etcd_has_prepared() -> Result<()> {
         server.client().put("/kept", "value").and_then(|_| Ok(!files::snaps(&dir)?.is_empty()))
     })?;
     server.stop()?;
-    confirm(&dir, V3_5, "starts")?.exits(0);
-    confirm(&dir, V3_6, "starts")?.exits(0);
+    for release in [V3_5.into(), V3_6.into()].into_iter().chain(Release::patches()) {
+        confirm(&dir, release, "starts")?.exits(0);
+    }
     confirm(&dir, V3_4, "refuses").map(drop)
 }
 
@@ -219,11 +198,10 @@ fn a_downgrade_shuts_out_the_release_that_it_leaves() -> Result<()> {
 
 #[test]
 fn early_3_7_cannot_read_the_announcements_of_3_5() -> Result<()> {
-    const EARLY: &str = "3.7.3";
-    if !(have(&[V3_5, V3_6, V3_7]) && programs::available(EARLY)) {
+    if !(have(&[V3_5, V3_6, V3_7]) && V3_7_3.available()) {
         return Ok(());
     }
-    let (scratch, early) = (scratch()?, programs::path(EARLY, "etcd")?);
+    let scratch = scratch()?;
     let dir = &scratch.path().join("data");
     // The way that upstream prescribes, but too quick for a snapshot.
     for series in [V3_5, V3_6] {
@@ -232,9 +210,9 @@ fn early_3_7_cannot_read_the_announcements_of_3_5() -> Result<()> {
         server.stop()?;
     }
     confirm(dir, V3_7, "starts")?.exits(0);
-    assert_eq!(confirm_on(dir, V3_7, (EARLY, &early), "refuses")?.codes("error"), ["v2-content"]);
-    etcdfsck!("repair", dir, "--upgrade-to", EARLY, "--apply").exits(0);
-    confirm_on(dir, V3_7, (EARLY, &early), "starts")?.exits(0);
+    assert_eq!(confirm(dir, V3_7_3, "refuses")?.codes("error"), ["v2-content"]);
+    etcdfsck!("repair", dir, "--upgrade-to", V3_7_3.name()?, "--apply").exits(0);
+    confirm(dir, V3_7_3, "starts")?.exits(0);
     Ok(())
 }
 

@@ -7,11 +7,11 @@ use std::path::Path;
 use etcdfsck_format::Message;
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType};
 use etcdfsck_format::schema::{bucket, name};
-use etcdfsck_testkit::damage::{Bucket, edit_bucket};
+use etcdfsck_testkit::damage::{Bucket, edit_bucket, swap_byte_order};
 use etcdfsck_testkit::fixtures::{self, Fixture};
 use etcdfsck_testkit::{BadDisk, Result, Series, files, scratch};
 
-use super::inputs::{Identity, SERIES, check_after, check_edited};
+use super::inputs::{Identity, SERIES, check_after, check_edited, incident};
 use super::{LeftOut, Row, row};
 use crate::hostile::or_left_out;
 use crate::run::Run;
@@ -33,6 +33,9 @@ pub const ROWS: &[Row] = &[
     row("v2-content", || check_for(fixtures::unpack("corpus/v34-v2-auth.tar.xz")?.path(), "3.6")),
     row("downgrade-enabled", || check_edited(bucket::CLUSTER, enable_a_downgrade)),
     row("v2-unknown", || Ok(etcdfsck_json!("check", Fixture::whole_log(SERIES)?.backup, "--etcd-version", "3.6"))),
+    row("release-defect", || check_for(&Fixture::purged_log(Series::V3_4)?.data_dir, "3.4.8")),
+    row("db-byte-order", || check_after(|dir| swap_byte_order(&files::db(dir)))),
+    row("no-voter", || Ok(etcdfsck_json!("check", incident("log-without-members")?.path().join("a")))),
     row("start-fails", || check_after(forge::drop_hard_states)),
 ];
 
