@@ -29,6 +29,19 @@ pub fn defuse(sentence: &str) -> String {
     text
 }
 
+/// Masks the `USER:PASSWORD` of a URL in a message.
+///
+/// A password can hold any character, so all from the first `://` to the last `@` goes.
+pub fn without_logins(message: &str) -> String {
+    if let Some((scheme, rest)) = message.split_once("://")
+        && let Some((login, host)) = rest.rsplit_once('@')
+        && login.split('/').next().is_some_and(|authority| authority.contains(':'))
+    {
+        return format!("{scheme}://***@{host}");
+    }
+    message.to_owned()
+}
+
 /// JSON text with the controls escaped that JSON itself allows inside a string.
 pub fn defuse_json(json: &str) -> Cow<'_, str> {
     let needs_escape = |character: char| character >= '\x7f' && is_harmful(character);

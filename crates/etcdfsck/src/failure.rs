@@ -4,6 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::{fmt, io};
 
+use etcdfsck_check::words::without_logins;
 use etcdfsck_remote::live::LiveError;
 use etcdfsck_source::SourceError;
 use etcdfsck_source::config::ConfigError;
@@ -141,19 +142,6 @@ impl Cause {
             }
         }
     }
-}
-
-/// Masks the `USER:PASSWORD` of a URL, which a command that takes only paths would quote in full.
-///
-/// A password can hold any character, so all from the first `://` to the last `@` goes.
-pub fn without_logins(message: &str) -> String {
-    if let Some((scheme, rest)) = message.split_once("://")
-        && let Some((login, host)) = rest.rsplit_once('@')
-        && login.split('/').next().is_some_and(|authority| authority.contains(':'))
-    {
-        return format!("{scheme}://***@{host}");
-    }
-    message.to_owned()
 }
 
 #[cfg(test)]

@@ -4,9 +4,10 @@ use std::io::Write;
 
 use clap::ValueEnum;
 use clap::error::{ContextKind, ContextValue};
+use etcdfsck_check::words::without_logins;
 
 use crate::commands::Exit;
-use crate::failure::{Failure, without_logins};
+use crate::failure::Failure;
 use crate::output::{Format, Output};
 
 /// Says what is wrong, also as JSON if that was asked for. `--help` and `--version` end here too.

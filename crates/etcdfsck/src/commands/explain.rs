@@ -31,7 +31,7 @@ pub struct Args {
     markdown: bool,
 }
 
-/// Finding codes, or with `--log` the known failures in a log.
+/// Finding codes, or with `--log` the failures in a log.
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Document<'a> {
@@ -65,7 +65,7 @@ struct Explained {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "explain.log")]
 pub struct Log<'a> {
-    /// Each known failure, once.
+    /// Each failure, once. The fatal ones stand first, and of those the newest.
     matches: &'a [Match],
 }
 
@@ -128,20 +128,27 @@ fn explain_log(path: &Path, out: &mut Output) -> anyhow::Result<Exit> {
     if out.format == Format::Json {
         out.json(&Document::Log(Log { matches: &matches }))?;
     } else if matches.is_empty() {
-        writeln!(
-            out,
-            "No known failure line. That proves nothing about the data: run `etcdfsck check` on the directory."
-        )?;
+        writeln!(out, "No failure line. That proves nothing about the data: run `etcdfsck check` on the directory.")?;
     } else {
         for found in &matches {
-            let heading = out.paint(Style::new().bold(), format!("\"{}\"", defuse(found.text)));
-            writeln!(out, "{heading} on line {} ({})\n  {}", found.line, count(found.times, "time"), found.meaning)?;
-            writeln!(out, "  Next: {}", found.next_step)?;
-            if let Some(code) = found.code {
-                writeln!(out, "  More: etcdfsck explain {}", code.name)?;
-            }
-            writeln!(out)?;
+            write_match(found, out)?;
         }
     }
     Ok(if matches.iter().any(|found| found.harmful) { Exit::Problem } else { Exit::Fine })
+}
+
+fn write_match(found: &Match, out: &mut Output) -> io::Result<()> {
+    let heading = out.paint(Style::new().bold(), format!("\"{}\"", defuse(&found.text)));
+    let fatal = if found.fatal { "fatal: " } else { "" };
+    let last = if found.times > 1 { format!(", last on line {}", found.last_line) } else { String::new() };
+    writeln!(out, "{fatal}{heading} on line {} ({}{last})", found.line, count(found.times, "time"))?;
+    writeln!(out, "  {}", found.meaning)?;
+    if let Some(line) = found.ready_line.filter(|_| found.fatal) {
+        writeln!(out, "  etcd has started since, on line {line}.")?;
+    }
+    writeln!(out, "  Next: {}", found.next_step)?;
+    if let Some(code) = found.code {
+        writeln!(out, "  More: etcdfsck explain {}", code.name)?;
+    }
+    writeln!(out)
 }
