@@ -111,8 +111,8 @@ fn start_member(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings
     if files.has_proxy_directory() {
         return refuses("both member and proxy directories exist");
     }
-    if version.refuses_loose_directory_mode() && passes::directory::is_open_to_others(files) {
-        return refuses("check file permission");
+    if version.refuses_loose_directory_mode() && !passes::directory::loose_directories(files).is_empty() {
+        return refuses("exist without desired file permission");
     }
     backend::open(member, version, findings)?;
     if files.segments.is_empty() {
@@ -157,6 +157,7 @@ fn worse(earlier: Gate, later: Gate) -> Gate {
 /// A backend alone. It shows nothing of the v2 store, which decides whether its member can go from 3.5 to 3.6.
 fn restore(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Gate {
     backend::open(facts.member, version, findings)?;
+    versions::admit_backend(facts.member, version, findings)?;
     run(facts, version, findings)?;
     if version.has_v2_store() || !facts.member.version.has_v2_store() {
         return Ok(());

@@ -42,6 +42,16 @@ pub(super) fn admit(member: &Member<'_>, version: Version, start: &Start, findin
         admission.unnoticed_downgrade(),
         admission.skipped_series(),
     ];
+    report(blockers, findings)
+}
+
+/// A restore keeps the versions that the backend records.
+pub(super) fn admit_backend(member: &Member<'_>, version: Version, findings: &mut Findings) -> Gate {
+    let admission = Admission { member, version, start: &Start::default() };
+    report([admission.storage_version(), admission.cluster_version()], findings)
+}
+
+fn report(blockers: impl IntoIterator<Item = Blocker>, findings: &mut Findings) -> Gate {
     let (found, gates): (Vec<_>, Vec<_>) = blockers.into_iter().flatten().unzip();
     findings.extend(found);
     gates.into_iter().collect()
@@ -95,8 +105,10 @@ impl<'a> Admission<'a> {
     /// Up to 3.5, every version that is replayed counts, and not only the last.
     fn cluster_version(&self) -> Blocker {
         let is_target = self.downgrade_target().is_some_and(|target| target.series() == self.version.series());
+        // A running member has a snapshot and a log too, which are not at hand and say the same as its backend.
+        let goes_by_backend = self.version.trusts_backend_membership() || self.member.files.endpoint.is_some();
         let stored = match &self.start.cluster {
-            _ if self.version.trusts_backend_membership() => self.member.backend_membership().cluster_version,
+            _ if goes_by_backend => self.member.backend_membership().cluster_version,
             snapshot => {
                 let replayed =
                     self.replayed().filter_map(|logged| self.announced_version(&logged.request().ok()?.request));

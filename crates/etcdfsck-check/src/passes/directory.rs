@@ -99,14 +99,24 @@ fn is_expected(member: &Member<'_>, path: &Path) -> bool {
     }
 }
 
-pub(crate) fn is_open_to_others(files: &Files) -> bool {
-    files.root.metadata().is_ok_and(|metadata| metadata.mode() & 0o777 != 0o700)
+/// The directories whose mode etcd tests, as far as it is not 0700.
+pub(crate) fn loose_directories(files: &Files) -> Vec<&Path> {
+    let tested = [Some(&*files.root), files.snap_dir.parent(), Some(&files.snap_dir)];
+    let is_loose = |path: &&Path| path.metadata().is_ok_and(|metadata| metadata.mode() & 0o777 != 0o700);
+    let mut loose: Vec<_> = tested.into_iter().flatten().filter(is_loose).collect();
+    loose.dedup();
+    loose
 }
 
 fn check_access(files: &Files, version: Version, findings: &mut Findings) {
-    if is_open_to_others(files) {
+    for path in loose_directories(files) {
         let severity = if version.refuses_loose_directory_mode() { Severity::Error } else { Severity::Note };
-        findings.push(Finding::new(&codes::DIR_MODE, "The data directory's mode is not 0700").severity(severity));
+        if path == files.root {
+            findings.push(Finding::new(&codes::DIR_MODE, "The data directory's mode is not 0700").severity(severity));
+        } else if severity == Severity::Error {
+            let finding = Finding::new(&codes::DIR_MODE, format!("etcd {version} needs mode 0700 here too"));
+            findings.push(finding.severity(severity).in_file(files.relative(path)).next_step("Run `chmod 700` on it."));
+        }
     }
     let directories = files.snap_dir.parent().into_iter().chain([&*files.wal_dir, &files.snap_dir]);
     let directories = directories.filter_map(|path| Some((path, path.metadata().ok()?, 0o700)));

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::AnsiColor;
 use etcdfsck_check::catalogue::{Concern, backend, migration};
 use etcdfsck_check::words::{count, defuse};
-use etcdfsck_check::{Coverage, Report, Restart};
+use etcdfsck_check::{Coverage, Finding, Report, Restart};
 use etcdfsck_source::Kind;
 
 use crate::output::Output;
@@ -82,13 +82,17 @@ fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
         (AnsiColor::Red, format!("this {noun} is DAMAGED"))
     } else if report.findings.has(&migration::NO_LEADER) {
         (AnsiColor::Red, format!("no damage found, but this {noun} has NO LEADER"))
-    } else if report.findings.iter().any(|finding| finding.is_error() && finding.concern() == Concern::Fit) {
+    } else if report.findings.iter().any(is_unusable) {
         (AnsiColor::Red, format!("no damage found, but etcd {series} CANNOT USE this {noun} as it is"))
     } else if report.findings.iter().any(|finding| finding.concern() == Concern::Version) {
         (AnsiColor::Yellow, format!("no damage found in this {noun}; cannot say whether etcd {series} will start"))
     } else {
         (AnsiColor::Green, format!("no damage found in this {noun}"))
     }
+}
+
+fn is_unusable(finding: &Finding) -> bool {
+    finding.is_error() && matches!(finding.concern(), Concern::Fit | Concern::Version)
 }
 
 fn is_only_misconfigured(report: &Report) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use etcdfsck_format::bolt::Metas;
 use etcdfsck_format::schema::{bucket, name};
-use etcdfsck_testkit::Series::{V3_2, V3_4, V3_5, V3_6};
+use etcdfsck_testkit::Series::{V3_2, V3_4, V3_5, V3_6, V3_7};
 use etcdfsck_testkit::damage::{Bucket, edit_bucket, survey_backend, swap_byte_order};
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Boot, Damage, Member, Result, Verdict, files, for_each_case, scratch};
@@ -174,4 +174,39 @@ fn a_record_that_does_not_decode_stops_the_releases_that_read_it() -> Result<()>
         ensure!((run.target()["restart"] == "refuses") == is_refused, "etcd: {truth:?}\n{run}");
         Ok(())
     })
+}
+
+#[test]
+fn a_backup_is_too_new_for_the_releases_that_read_its_versions() -> Result<()> {
+    if !(have(&[V3_7]) && have_patches()) {
+        return Ok(());
+    }
+    let cases = [(V3_7, V3_6.into(), "refuses"), (V3_6, V3_5_0, "refuses"), (V3_6, V3_5_37, "starts")];
+    for_each_case(&cases, |&(series, release, verdict)| {
+        let fixture = Fixture::whole_log(series)?;
+        let run = predict(&fixture.backup, &release.name()?, verdict);
+        ensure!(run.codes("error").contains(&"version-too-old".into()) == (verdict == "refuses"), "{run}");
+        let restored = Member::new(release.series, fixture.beside("restored"))?;
+        restored.restore(&fixture.backup, &[])?;
+        let truth = release.boot(&restored.data_dir)?;
+        ensure!(matches!(truth, Boot::Refuses(_)) == (verdict == "refuses"), "etcd: {truth:?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_running_member_cannot_go_back_a_series() -> Result<()> {
+    if !have(&[V3_5, V3_6]) {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let member = Member::new(V3_6, scratch.path().join("data"))?;
+    let server = member.start()?;
+    server.client().put("/kept", "v")?;
+    etcdfsck!("check", member.client_url(), "--etcd-version", "3.5")
+        .exits(1)
+        .says("version-too-old")
+        .says("CANNOT USE");
+    server.stop()?;
+    confirm(&member.data_dir, V3_5, "refuses").map(drop)
 }

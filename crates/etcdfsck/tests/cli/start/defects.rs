@@ -1,6 +1,7 @@
 //! Sound files that trip a defect of some releases.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::Context;
@@ -115,6 +116,22 @@ fn two_releases_cannot_read_a_purged_log() -> Result<()> {
 
     predict(&Fixture::purged_log(V3_3)?.data_dir, "3.3.21", "refuses").says("3.3.22");
     predict(&Fixture::whole_log(V3_3)?.data_dir, "3.3.21", "starts");
+    Ok(())
+}
+
+/// None of these releases is a package; this follows their source.
+#[test]
+fn a_few_releases_test_the_mode_of_three_directories() -> Result<()> {
+    let fixture = Fixture::whole_log(V3_4)?;
+    let dir = &fixture.data_dir;
+    let set_mode = |part: &str, mode| fs::set_permissions(dir.join(part), Permissions::from_mode(mode));
+    let parts = [("", "refuses"), ("member", "refuses"), ("member/snap", "refuses"), ("member/wal", "starts")];
+    for (part, verdict) in parts {
+        parts.iter().try_for_each(|(other, _)| set_mode(other, 0o700))?;
+        set_mode(part, 0o755)?;
+        assert_eq!(predict(dir, "3.4.12", verdict).codes("error") == ["dir-mode"], verdict == "refuses");
+        predict(dir, "3.4.13", "starts").exits(0);
+    }
     Ok(())
 }
 
