@@ -5,9 +5,13 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_format::request::{AuthChange, Password};
-use etcdfsck_format::schema::{Permission, Role, User};
+use etcdfsck_format::schema::{Permission, Role, User, UserOptions};
+
+use crate::Version;
 
 const ROOT: &[u8] = b"root";
+/// bcrypt reads no more bytes than this.
+const LONGEST_PASSWORD: usize = 72;
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Auth {
@@ -58,7 +62,24 @@ impl Auth {
         false
     }
 
-    /// Says whether the change took effect.
+    /// For a change that some releases refuse and others take: whether this one refuses it.
+    pub(crate) fn is_refused_by(change: &AuthChange<'_>, version: Version) -> Option<bool> {
+        let is_long =
+            |password: &Password<'_>| password.hash_base64.is_empty() && password.clear.len() > LONGEST_PASSWORD;
+        match change {
+            AuthChange::GrantPermission { permission, .. } if is_empty_range(permission) => {
+                Some(version.refuses_empty_permissions())
+            }
+            AuthChange::AddUser { options: Some(UserOptions { no_password: true }), .. } => None,
+            AuthChange::AddUser { password, .. } | AuthChange::ChangePassword { password, .. } if is_long(password) => {
+                Some(version.refuses_long_passwords())
+            }
+            AuthChange::AddRole { role: [] } => Some(version.refuses_nameless_roles()),
+            _ => None,
+        }
+    }
+
+    /// Says whether the change took effect. See also [`Self::is_refused_by`].
     pub(crate) fn apply(&mut self, change: &AuthChange<'_>) -> bool {
         let changed = self.try_apply(change).is_some();
         if changed && *change != AuthChange::Enable {
@@ -75,10 +96,15 @@ impl Auth {
             AuthChange::Disable => self.enabled = require(self.enabled).map(|()| false)?,
             AuthChange::AddUser { user, password, options } => {
                 require(!user.is_empty() && !self.users.contains_key(user))?;
-                self.users.insert(user.to_vec(), User { name: user.to_vec(), options, ..User::default() });
-                self.set_password(user, password)?;
+                self.store_user(User { name: user.to_vec(), options, ..User::default() }, password)?;
             }
-            AuthChange::ChangePassword { user, password } => self.set_password(user, password)?,
+            AuthChange::ChangePassword { user, password } => {
+                self.store_user(self.users.get(user)?.clone(), password)?;
+                // From 3.5 an empty password is stored as no hash, with which nobody can log in.
+                if password.clear.is_empty() {
+                    self.unhashed_passwords.remove(user);
+                }
+            }
             AuthChange::DeleteUser { user } => {
                 require(!is_protected(user))?;
                 self.users.remove(user)?;
@@ -95,7 +121,7 @@ impl Auth {
                 roles.remove(roles.iter().position(|other| other == role)?);
             }
             AuthChange::AddRole { role } => {
-                require(!role.is_empty() && !self.roles.contains_key(role))?;
+                require(!self.roles.contains_key(role))?;
                 self.roles.insert(role.to_vec(), Role { name: role.to_vec(), permissions: Vec::new() });
             }
             AuthChange::DeleteRole { role } => {
@@ -121,17 +147,24 @@ impl Auth {
         Some(())
     }
 
-    fn set_password(&mut self, name: &[u8], password: Password<'_>) -> Option<()> {
-        let user = self.users.get_mut(name)?;
-        self.unhashed_passwords.remove(name);
-        if !user.options.is_some_and(|options| options.no_password) {
-            user.password = base64::prelude::BASE64_STANDARD.decode(password.hash_base64).unwrap_or_default();
-            if user.password.is_empty() {
-                self.unhashed_passwords.insert(name.to_vec(), password.clear.to_vec());
-            }
+    /// `None` if the hash is not base64.
+    fn store_user(&mut self, mut user: User, password: Password<'_>) -> Option<()> {
+        let has_password = !user.options.is_some_and(|options| options.no_password);
+        user.password.clear();
+        if has_password {
+            user.password = base64::prelude::BASE64_STANDARD.decode(password.hash_base64).ok()?;
         }
+        self.unhashed_passwords.remove(&user.name);
+        if has_password && user.password.is_empty() {
+            self.unhashed_passwords.insert(user.name.clone(), password.clear.to_vec());
+        }
+        self.users.insert(user.name.clone(), user);
         Some(())
     }
+}
+
+fn is_empty_range(Permission { key, range_end, .. }: &Permission) -> bool {
+    key.is_empty() || !(range_end.is_empty() || range_end == &[0] || range_end > key)
 }
 
 /// `None` for a range without an end.

@@ -65,10 +65,9 @@ impl<'a> Survivors<'a> {
 
     /// Applies the membership and v2 entries after `cluster` up to `index`, passing over any that are lost.
     pub fn advance(&self, cluster: Cluster, index: u64) -> Cluster {
-        let newest = self.members.iter().max_by_key(|member| member.backend.records.consistent_index);
-        let outcome = newest.map(|member| member.backend.records.membership.clone()).unwrap_or_default();
+        let admitted = self.members.iter().flat_map(|member| member.admitted()).copied().collect();
         let entries = self.log.entries(cluster.index.saturating_add(1)..=index);
-        cluster.advanced(entries, index, &outcome)
+        cluster.advanced(entries, index, &admitted)
     }
 
     /// The members as `member` would see them once it had every entry up to `index`.

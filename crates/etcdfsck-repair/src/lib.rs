@@ -27,6 +27,7 @@ mod build;
 mod write;
 
 mod outcome;
+mod unconfirmed;
 mod undo;
 
 mod session;

@@ -46,6 +46,8 @@ pub enum LossKind {
     InexactReplay,
     /// `keys` are otherwise than a page or an entry has them, for no known reason.
     UnaccountedKeys,
+    /// The requests of `entries`, for `keys`, are taken to have been refused, and no backend confirms that.
+    RefusedRequests,
     /// The revisions and version of `recounted_keys`.
     Counters,
     /// Old versions of keys.

@@ -108,6 +108,7 @@ impl Cluster {
             .collect();
         let index = self.describe_member(self.members[leader].series, self.members[leader].flags.clone())?;
         self.client(leader).add_member(&self.members[index].peer_url, learner)?;
+        self.members[index].package = self.members[leader].package;
         let member = &mut self.members[index];
         initial.push(format!("{}={}", member.name, member.peer_url));
         member.initial_cluster = Some(initial.join(","));

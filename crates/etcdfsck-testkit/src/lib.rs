@@ -30,6 +30,7 @@ mod served;
 mod server;
 pub mod simulator;
 mod sweep;
+pub mod whole_api;
 mod workload;
 
 pub use anyhow::Result;

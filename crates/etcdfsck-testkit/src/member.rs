@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::process::PATIENCE;
-use crate::{Boot, Client, Port, Process, Series, Server, files, output, wait_until};
+use crate::{Boot, Client, Port, Process, Series, Server, files, output, programs, wait_until};
 
 /// A damaged page tree can make etcd allocate without end.
 const BOOT_MEMORY_KIB: u64 = 512 << 10;
@@ -15,6 +15,8 @@ const BOOT_MEMORY_KIB: u64 = 512 << 10;
 #[derive(Clone, Debug)]
 pub struct Member {
     pub series: Series,
+    /// Another release of that series to run, such as `3.5.0`.
+    pub package: Option<&'static str>,
     pub name: String,
     pub data_dir: PathBuf,
     /// Advertised and listened on.
@@ -31,7 +33,8 @@ impl Member {
     pub fn new(series: Series, data_dir: impl Into<PathBuf>) -> Result<Self> {
         let ports = Arc::new([Port::reserve()?, Port::reserve()?]);
         let (name, peer_url) = ("member-0".to_owned(), ports[1].url());
-        Ok(Self { series, name, data_dir: data_dir.into(), peer_url, initial_cluster: None, flags: Vec::new(), ports })
+        let (data_dir, flags) = (data_dir.into(), Vec::new());
+        Ok(Self { series, package: None, name, data_dir, peer_url, initial_cluster: None, flags, ports })
     }
 
     #[must_use]
@@ -43,7 +46,7 @@ impl Member {
     /// The same member under another etcd, for upgrades.
     #[must_use]
     pub fn on(&self, series: Series) -> Self {
-        Self { series, ..self.clone() }
+        Self { series, package: None, ..self.clone() }
     }
 
     /// The same member on another directory, such as a copy.
@@ -52,13 +55,27 @@ impl Member {
         Self { data_dir: data_dir.into(), ..self.clone() }
     }
 
+    /// With the release and flags of `other`.
+    #[must_use]
+    pub fn like(self, other: &Self) -> Self {
+        Self { package: other.package, flags: other.flags.clone(), ..self }
+    }
+
+    /// The exact release that runs, such as `3.5.16`.
+    pub fn release(&self) -> Result<String> {
+        match self.package {
+            Some(package) if package != self.series.name() => Ok(package.to_owned()),
+            _ => self.series.release(),
+        }
+    }
+
     pub fn client_url(&self) -> String {
         self.ports[0].url()
     }
 
     /// Starts etcd and returns at once.
     pub fn spawn(&self) -> Result<Server> {
-        self.spawn_by(Command::new(self.series.program("etcd")?))
+        self.spawn_by(Command::new(self.etcd()?))
     }
 
     /// As [`Self::spawn`], with another build of etcd or a wrapper around it. The flags are added to `command`.
@@ -88,7 +105,7 @@ impl Member {
     pub fn boot_within(&self, limit: Duration) -> Result<Boot> {
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(format!(r#"ulimit -d {BOOT_MEMORY_KIB}; exec "$0" "$@""#));
-        command.arg(self.series.program("etcd")?);
+        command.arg(self.etcd()?);
         self.spawn_by(command)?.outcome(limit)
     }
 
@@ -107,6 +124,10 @@ impl Member {
         let server = self.clone().flag("--max-wals=1").start()?;
         wait_until("etcd purges the oldest segment", || Ok(!segments[0].exists()))?;
         Ok(server)
+    }
+
+    fn etcd(&self) -> Result<PathBuf> {
+        programs::path(self.package.unwrap_or(self.series.name()), "etcd")
     }
 
     fn add_identity(&self, command: &mut Command) {

@@ -1,10 +1,11 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
 
 use crate::process::{PATIENCE, holds_within};
-use crate::{Client, Member, Process, Served};
+use crate::{Client, Member, Process, Series, Served};
 
 /// A running etcd, killed when dropped.
 #[derive(Debug)]
@@ -92,6 +93,17 @@ impl Server {
 
     pub fn log(&self) -> String {
         self.process.log()
+    }
+
+    /// Whom raft itself counts, which etcd's own list of members need not say. Needs 3.4.
+    pub fn raft_voters(&self) -> Result<BTreeSet<u64>> {
+        let log = self.log();
+        let Some((_, rest)) = log.rsplit_once("switched to configuration voters=(") else {
+            anyhow::bail!("raft has logged no configuration")
+        };
+        let radix = if self.member.series >= Series::V3_7 { 16 } else { 10 };
+        let ids = rest.split(')').next().unwrap_or_default().split_whitespace();
+        ids.map(|id| Ok(u64::from_str_radix(id, radix)?)).collect()
     }
 
     /// Waits until it serves. A refusal is an error that holds the end of the log.

@@ -218,7 +218,7 @@ fn read_steps(member: &Member<'_>, version: Version, start: &Start) -> Vec<Step>
         let Ok(change) = ConfChange::decode(entry.data) else { continue };
         let id = change.node_id;
         let was_member = cluster.membership.members.contains_key(&id);
-        if !cluster.apply(&entry, &member.backend.records.membership) {
+        if !cluster.apply(&entry, member.admitted()) {
             continue;
         }
         let action = match cluster.membership.members.get(&id) {

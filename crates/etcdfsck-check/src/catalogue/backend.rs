@@ -42,6 +42,10 @@ codes! { "The backend and backups":
     DB_WRITE_MISSING = "db-write-missing", Error, Rows, Run(Repair), "The backend lacks a committed write",
         "The log holds a committed write that the backend claims to have applied, but its row is not there. etcd serves \
          an older value, or no key, or a key that was deleted.", REPAIR;
+    DB_WRITE_REFUSED = "db-write-refused", Warning, Content, Operator, "The member refused writes that the log allows",
+        "By the users and roles in its log these writes were allowed, so other members have taken them. Up to 3.3.20 and \
+         3.4.7 a restart applies changes to users a second time, after which the member denies every request as outdated.",
+        "Run `etcdfsck compare` on all members. If this one differs, run `etcdfsck repair` on it with --from for another.";
     DB_ROW_UNEXPLAINED = "db-row-unexplained", Error, Rows, Run(Repair), "No log entry explains a row",
         "The log covers this revision, yet none of its entries wrote the row. Entries were applied twice, or the backend \
          comes from another history.", REPAIR;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 
-use etcdfsck_model::replay::{Discrepancy, Guide, Replay, State};
+use etcdfsck_model::replay::{Discrepancy, Replay, State, StoredState};
 use etcdfsck_model::{Member, Survivors};
 use rayon::prelude::*;
 
@@ -132,7 +132,7 @@ fn decide(by_log: [Option<bool>; 2], votes: [usize; 2]) -> Option<(usize, Suppor
 fn testify(witness: &Member<'_>, member: &Member<'_>, difference: &Difference) -> Option<bool> {
     let (backend, applied) = (&member.backend, member.backend.records.consistent_index);
     witness.log.entry(applied)?;
-    let replay = Replay::run(&witness.log, Guide::of(backend, member.version));
+    let replay = Replay::run(&witness.log, StoredState::of(backend, member.version));
     let Some(revision) = difference.first_revision else {
         // Only a replay from the first entry owes nothing to the backend's own leases, alarms and users.
         let is_independent = replay.origin == etcdfsck_model::replay::Origin::Beginning && replay.undecided.is_empty();
@@ -150,7 +150,8 @@ fn testify(witness: &Member<'_>, member: &Member<'_>, difference: &Difference) -
         };
         difference.first_keys.iter().any(|differing| differing == key)
     };
-    if replay.has_drifted || !replay.fits_index(applied) || replay.discrepancies.iter().any(is_concerned) {
+    let is_out_of_step = replay.has_drifted || !replay.fits_index(applied) || !replay.dropped.is_empty();
+    if is_out_of_step || replay.discrepancies.iter().any(is_concerned) {
         return Some(false);
     }
     let mut rows = backend.history.positions_of(revision).peekable();

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::schema::{Permission, Role};
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::{Discrepancy, Origin, Replay, State};
 
 use super::{at_row, in_backend, in_blob};
 use crate::catalogue::{backend as codes, log};
 use crate::words::{count, escape, quote};
-use crate::{Finding, Findings, Severity};
+use crate::{Finding, Findings};
 
 /// Fewer than this can all have failed in the ordinary course of things.
 const UNMATCHED_PUTS: usize = 64;
@@ -38,14 +39,10 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
     let puts = replay.unmatched_puts(&member.log);
     if is_whole && puts >= UNMATCHED_PUTS && member.backend.revision() > member.backend.records.compacted() {
         let message = format!("None of the {puts} applied entries that put keys matches any row");
-        let finding = in_backend(member, &codes::DB_WRITE_MISSING, message)
-            .detail("Either all were refused, or this backend belongs to another log.");
-        findings.push(finding.severity(if member.backend.revision() == 1 {
-            Severity::Error
-        } else {
-            Severity::Warning
-        }));
+        let finding = Finding::new(&codes::REPLAY_UNDECIDED, message);
+        findings.push(finding.detail("Either all of them failed, or this backend belongs to another log."));
     }
+    findings.extend(dropped_writes(member, replay));
     let applied = member.backend.records.consistent_index;
     if is_whole && applied <= replay.state.index && applied <= member.log.last_index() {
         check_index(member, replay, findings);
@@ -59,6 +56,19 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
         }
     }
     report_unexplained(member, replay, &unexplained, findings);
+}
+
+fn dropped_writes(member: &Member<'_>, replay: &Replay<'_>) -> Option<Finding> {
+    let first = *replay.dropped.first()?;
+    let message = format!(
+        "The member refused {} that the log allows, the first at entry {first}",
+        count(replay.dropped.len(), "committed write")
+    );
+    let mut finding = in_backend(member, &codes::DB_WRITE_REFUSED, message).raft_index(first);
+    if let Some(put) = member.log.entry(first)?.puts().first() {
+        finding = finding.key(put.key);
+    }
+    Some(finding)
 }
 
 fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Option<Finding> {
@@ -230,11 +240,7 @@ fn differing_state(member: &Member<'_>, replay: &Replay<'_>) -> Vec<String> {
         compare("a permission", |state| {
             let grants =
                 state.auth.roles.values().flat_map(|role| role.permissions.iter().map(move |grant| (role, grant)));
-            let is_valid = |(_, grant): &(_, &etcdfsck_format::schema::Permission)| {
-                !grant.key.is_empty()
-                    && (grant.range_end.is_empty() || grant.range_end == [0] || grant.range_end > grant.key)
-            };
-            let describe = |(role, grant): (&etcdfsck_format::schema::Role, &etcdfsck_format::schema::Permission)| {
+            let describe = |(role, grant): (&Role, &Permission)| {
                 format!(
                     "of type {} on {} to {} for role {}",
                     grant.access,
@@ -243,7 +249,7 @@ fn differing_state(member: &Member<'_>, replay: &Replay<'_>) -> Vec<String> {
                     quote(&role.name)
                 )
             };
-            grants.filter(is_valid).map(describe).collect()
+            grants.map(describe).collect()
         });
     }
     messages

@@ -124,7 +124,8 @@ fn weigh(member: &Member<'_>, replay: &Replay<'_>) -> Signs {
     let mut signs = Signs { confirmed: replay.verified.count(), ..Signs::default() };
     if signs.confirmed == 0 {
         signs.has_other_records = has_other_records(member) && replay.unmatched_puts(log) > 0;
-        signs.ends_differ = member.has_applied_other_puts_than(member);
+        signs.ends_differ =
+            member.has_applied_other_puts_than(member) && replay.has_unmatched_sure_put(log, &member.backend.records);
         if replay.origin == Origin::Beginning {
             signs.foreign = foreign_creations(member);
         }

@@ -25,6 +25,11 @@ impl Membership {
         self.members.values().filter(|member| member.is_learner).map(|member| member.id)
     }
 
+    /// Everyone who is or was a member.
+    pub fn all_ids(&self) -> BTreeSet<u64> {
+        self.members.keys().chain(&self.removed).copied().collect()
+    }
+
     pub fn conf_state(&self) -> ConfState {
         ConfState { voters: self.voters().collect(), learners: self.learners().collect(), auto_leave: false }
     }
@@ -36,7 +41,7 @@ impl Membership {
     }
 
     /// Validates a change as etcd does at apply time; one that fails stays in the log and does nothing.
-    pub(super) fn apply(&mut self, change: &ConfChange, outcome: &Self) -> bool {
+    pub(super) fn apply(&mut self, change: &ConfChange, admitted: &BTreeSet<u64>) -> bool {
         let id = change.node_id;
         let Ok(kind) = ConfChangeType::try_from(change.change) else { return false };
         if self.removed.contains(&id) {
@@ -50,12 +55,9 @@ impl Membership {
         };
         let mut others = self.members.values().filter(|member| member.id != id);
         let url_is_taken = others.any(|other| other.peer_urls.iter().any(|url| asked.peer_urls.contains(url)));
-        let got_in = outcome.members.contains_key(&id) || outcome.removed.contains(&id);
-        let is_one_learner_too_many = asked.is_learner && self.learners().next().is_some() && !got_in;
+        let is_one_learner_too_many = asked.is_learner && self.learners().next().is_some() && !admitted.contains(&id);
         match (kind, self.members.get_mut(&id)) {
-            (ConfChangeType::UpdateNode, Some(member)) if !url_is_taken => {
-                (member.peer_urls, member.is_learner) = (asked.peer_urls, member.is_learner && asked.is_learner);
-            }
+            (ConfChangeType::UpdateNode, Some(member)) if !url_is_taken => member.peer_urls = asked.peer_urls,
             (ConfChangeType::UpdateNode, _) => return false,
             (_, Some(member)) if asked.is_promote && member.is_learner => member.is_learner = false,
             (_, None) if !asked.is_promote && !url_is_taken && !is_one_learner_too_many => {

@@ -3,6 +3,8 @@
 mod membership;
 mod v2store;
 
+use std::collections::BTreeSet;
+
 use etcdfsck_format::Message;
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, ConfState, Entry, EntryType};
 use etcdfsck_format::request::{Envelope, Request, Topic};
@@ -29,7 +31,11 @@ pub struct Cluster {
 impl Cluster {
     /// `None` if the payload is not a v2 store.
     pub fn from_snapshot(snapshot: &Snapshot<'_>) -> Option<Self> {
-        let (store, membership) = V2Store::decode(snapshot.store)?;
+        let (store, mut membership) = V2Store::decode(snapshot.store)?;
+        // Before 3.5.31 and 3.6.12, updating a learner's URLs makes it a voter in etcd's record, though not for raft.
+        for member in membership.members.values_mut() {
+            member.is_learner |= snapshot.conf_state.learners.contains(&member.id);
+        }
         Some(Self { index: snapshot.index, membership, conf_state: snapshot.conf_state.clone(), store })
     }
 
@@ -45,22 +51,28 @@ impl Cluster {
         (snapshot.file_name(), snapshot.encode())
     }
 
-    /// Moves on to `index` through those of `entries` that concern it. For `outcome`, see [`Self::apply`].
-    pub fn advanced<'a>(mut self, entries: impl Iterator<Item = Logged<'a>>, index: u64, outcome: &Membership) -> Self {
+    /// Moves on to `index` through those of `entries` that concern it. For `admitted`, see [`Self::apply`].
+    pub fn advanced<'a>(
+        mut self,
+        entries: impl Iterator<Item = Logged<'a>>,
+        index: u64,
+        admitted: &BTreeSet<u64>,
+    ) -> Self {
         for logged in entries.filter(|logged| matches!(logged.topic, Topic::Cluster | Topic::V2)) {
-            self.apply(&logged.entry(), outcome);
+            self.apply(&logged.entry(), admitted);
         }
         Self { index: index.max(self.index), ..self }
     }
 
     /// Applies a committed entry, and says whether it changed anything here.
     ///
-    /// How many learners etcd allows is a flag; `outcome`, a later membership, shows whether a further one got in.
-    pub fn apply(&mut self, entry: &Entry<'_>, outcome: &Membership) -> bool {
+    /// How many learners etcd allows is a flag; `admitted`, the IDs that later were members, shows whether a
+    /// further one got in.
+    pub fn apply(&mut self, entry: &Entry<'_>, admitted: &BTreeSet<u64>) -> bool {
         self.index = entry.index;
         let writes = match entry.kind {
             EntryType::ConfChange => {
-                ConfChange::decode(entry.data).ok().and_then(|change| self.reconfigure(&change, outcome))
+                ConfChange::decode(entry.data).ok().and_then(|change| self.reconfigure(&change, admitted))
             }
             EntryType::ConfChangeV2 => None,
             EntryType::Normal => Envelope::decode(entry.data).ok().and_then(|envelope| self.serve(&envelope.request)),
@@ -69,9 +81,12 @@ impl Cluster {
     }
 
     /// This and [`Self::serve`] return how many writes etcd makes under `/0`, since the v2 index counts them.
-    fn reconfigure(&mut self, change: &ConfChange, outcome: &Membership) -> Option<u64> {
+    fn reconfigure(&mut self, change: &ConfChange, admitted: &BTreeSet<u64>) -> Option<u64> {
         let id = change.node_id;
-        self.membership.apply(change, outcome).then_some(())?;
+        self.membership.apply(change, admitted).then_some(())?;
+        if change.change == ConfChangeType::UpdateNode as i32 {
+            return Some(1);
+        }
         let ConfState { voters, learners, .. } = &mut self.conf_state;
         voters.retain(|voter| *voter != id);
         learners.retain(|learner| *learner != id);

@@ -6,9 +6,11 @@
 //! | 3.6 | The backend, zombies included | The `.snap` file and the log |
 //! | 3.7 | The backend | The backend |
 
+use std::collections::BTreeSet;
+
 use etcdfsck_format::Message;
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, Entry, EntryType};
-use etcdfsck_format::request::Topic;
+use etcdfsck_format::request::{Request, Topic};
 use etcdfsck_format::schema::MemberRecord;
 
 use super::Member;
@@ -84,7 +86,30 @@ impl Member<'_> {
     /// Applies whichever entries up to `index` the log has.
     pub fn advance(&self, cluster: Cluster, index: u64) -> Cluster {
         let entries = self.log.entries(cluster.index.saturating_add(1)..=index);
-        cluster.advanced(entries, index, &self.backend.records.membership)
+        cluster.advanced(entries, index, self.admitted())
+    }
+
+    /// The IDs that the files show to have been members. A client never learns the ID of one that was refused.
+    pub fn admitted(&self) -> &BTreeSet<u64> {
+        self.admitted.get_or_init(|| {
+            let mut ids = self.backend.records.membership.all_ids();
+            let in_files = self.snapshots().map(|snapshot| snapshot.conf_state);
+            for raft in in_files.chain(self.log.valid_marks().filter_map(|mark| mark.conf_state.clone())) {
+                ids.extend(raft.voters.into_iter().chain(raft.learners));
+            }
+            for logged in self.log.entries(1..=u64::MAX).filter(|logged| logged.topic == Topic::Cluster) {
+                let entry = logged.entry();
+                if let Request::MemberAttributes(published) = logged.request().unwrap_or_default().request {
+                    ids.insert(published.member_id);
+                } else if entry.kind == EntryType::ConfChange
+                    && let Ok(change) = ConfChange::decode(entry.data)
+                    && change.change != ConfChangeType::AddLearnerNode as i32
+                {
+                    ids.insert(change.node_id);
+                }
+            }
+            ids
+        })
     }
 
     /// Pieces the cluster together across gaps: from the newest `.snap` file, else from the backend.

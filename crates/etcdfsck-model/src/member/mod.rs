@@ -7,6 +7,7 @@ mod sequel;
 mod state;
 mod tie;
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use etcdfsck_format::schema::bucket;
@@ -40,6 +41,7 @@ pub struct Member<'a> {
     pub cluster_is_certain: bool,
     assumed: Assumed,
     log_end: OnceLock<End>,
+    admitted: OnceLock<BTreeSet<u64>>,
 }
 
 /// What the files cannot tell.
@@ -99,6 +101,7 @@ impl<'a> Member<'a> {
             cluster_is_certain: false,
             assumed,
             log_end: OnceLock::new(),
+            admitted: OnceLock::new(),
         };
         let certain = member.cluster_at(member.committed()).filter(|cluster| !cluster.membership.members.is_empty());
         member.cluster_is_certain = certain.is_some();

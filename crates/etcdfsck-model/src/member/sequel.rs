@@ -6,7 +6,7 @@ use etcdfsck_format::request::{Operation, Put};
 
 use super::Member;
 use crate::backend::Arena;
-use crate::replay::{Discrepancy, Guide, Keyspace, Replay};
+use crate::replay::{Discrepancy, Keyspace, Replay, StoredState};
 use crate::salvage::Salvaged;
 use crate::{Pair, pair_rows};
 
@@ -31,7 +31,7 @@ impl Member<'_> {
         if is_exact && own.rows().last().is_some_and(|row| row.revision.main > last_hole) {
             return by_rows(&own, &theirs);
         }
-        let replay = Replay::run(&self.log, Guide::of(&copy.backend, self.version));
+        let replay = Replay::run(&self.log, StoredState::of(&copy.backend, self.version));
         if replay.discrepancies.iter().any(|discrepancy| matches!(discrepancy, Discrepancy::Differs { .. })) {
             return Sequel::Doubtful;
         }

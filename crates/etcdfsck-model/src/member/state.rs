@@ -2,7 +2,7 @@
 
 use super::Member;
 use crate::backend::{RowFault, row_faults};
-use crate::replay::{Guide, Replay, State};
+use crate::replay::{Replay, State, StoredState};
 
 impl Member<'_> {
     /// The last entry that a restart would apply: a sole voter commits its whole log.
@@ -36,7 +36,7 @@ impl Member<'_> {
 
     /// Compares the backend with the log.
     pub fn replay(&self) -> Replay<'_> {
-        Replay::run(&self.log, Guide::of(&self.backend, self.version))
+        Replay::run(&self.log, StoredState::of(&self.backend, self.version))
     }
 
     /// The backend's breaches of the rules between rows. `etcdctl migrate` copies each v2 key to the revision of its

@@ -13,9 +13,9 @@ use etcdfsck_format::request::{Compare, Operand, Operation, Put, Relation, Reque
 use etcdfsck_format::schema::Alarm;
 
 use super::Certainty;
-use crate::Member;
 use crate::log::Logged;
-use crate::replay::{Effect, Refusal, State};
+use crate::replay::{Barrier, Effect, Refusal, State};
+use crate::{Member, Version};
 
 const NEVER: i64 = i64::MAX;
 
@@ -42,6 +42,8 @@ pub(super) struct Inference<'a> {
     /// A lease that nothing tells of did not exist: it would have been revoked since, or be there still.
     knows_all_leases: bool,
     alarms: BTreeSet<Alarm>,
+    barrier: Barrier,
+    version: Version,
     /// The store's revision is known to lie between these.
     floor: i64,
     ceiling: i64,
@@ -82,6 +84,8 @@ impl<'a> Inference<'a> {
             leases: leases_before(member, *indexes.start()),
             knows_all_leases: final_revision.is_some() && member.backend.has_all_records(),
             alarms,
+            barrier: Barrier::default(),
+            version: member.version,
             floor: 0,
             ceiling: final_revision.unwrap_or(i64::MAX),
             counted_back,
@@ -113,27 +117,20 @@ impl<'a> Inference<'a> {
             Request::LeaseRevoke(id) => self.revoke(*id, &mut effect.rows),
             Request::LeaseGrant(lease) => drop(self.leases.insert(lease.id, true)),
             Request::Compact(revision) if *revision <= self.ceiling => self.floor = self.floor.max(*revision),
-            Request::AlarmSet(alarm) => drop(self.alarms.insert(*alarm)),
-            Request::AlarmClear(alarm) => drop(self.alarms.remove(alarm)),
+            Request::AlarmSet(alarm) => self.barrier.raise(&mut self.alarms, *alarm),
+            Request::AlarmClear(alarm) => self.barrier.clear(&mut self.alarms, *alarm),
             _ => {}
         }
         (effect, certainty)
     }
 
     fn refusal(&self, logged: &Logged<'a>, request: &Request<'a>) -> Option<Refusal> {
-        let is_raised = |kind| logged.topic.may_write_rows() && self.alarms.iter().any(|alarm| alarm.kind == kind);
-        let has_put = || match request {
-            Request::Txn(txn) => txn.success.iter().chain(&txn.failure).any(|op| matches!(op, Operation::Put(_))),
-            _ => matches!(request, Request::Put(_)),
-        };
-        if is_raised(Alarm::CORRUPT) {
-            return Some(Refusal::Corrupt);
-        }
-        if is_raised(Alarm::NOSPACE) && has_put() {
-            return Some(Refusal::NoSpace);
+        if let Some(refusal) = self.barrier.refusal(&self.alarms, self.version, request) {
+            return Some(refusal);
         }
         let (state, _) = self.auth.as_ref().filter(|(_, last_change)| logged.index > *last_change)?;
-        state.preview(logged).1.refusal.filter(|refusal| *refusal == Refusal::Denied)
+        let refusal = state.evaluate(&logged.request().ok()?).refusal;
+        refusal.filter(|refusal| *refusal == Refusal::Denied && !self.barrier.skips_permissions(self.version))
     }
 
     /// Whether the compares hold, with the operations that then run; `None` if that cannot be told at every depth.

@@ -11,7 +11,7 @@ use super::infer::Inference;
 use super::v2::{V2Change, V2Follower};
 use crate::Member;
 use crate::log::{Event, Fault, Logged, Scan};
-use crate::replay::{Doubt, Effect, Guide, Origin, Refusal, Replay};
+use crate::replay::{Doubt, Effect, Origin, Refusal, Replay, StoredState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -110,8 +110,8 @@ impl<'a> Walk<'_, 'a> {
         let certainty =
             |effect: &Effect<'_>| if effect.doubt == Doubt::Unknown { Certainty::Inferred } else { Certainty::Exact };
         let compacted = if origin == Origin::Beginning { 0 } else { member.backend.records.compacted() };
-        let guide = Guide::of(&member.backend, member.version);
-        let mut state = Replay::from(&member.log, guide, origin, &mut |logged, envelope, effect| {
+        let stored = StoredState::of(&member.backend, member.version);
+        let mut state = Replay::from(&member.log, stored, origin, &mut |logged, envelope, effect| {
             // Such a replay begins with the backend's compaction point, so it takes the entry that set it for a repeat.
             let is_first = matches!(envelope.request, Request::Compact(to) if to > self.compacted && to <= compacted);
             let effect =

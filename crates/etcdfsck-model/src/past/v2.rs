@@ -49,7 +49,7 @@ impl<'a> V2Follower<'a> {
         }
         let v2 = if let Request::V2(request) = request { Some(&**request) } else { None };
         let at_risk = v2.map(|request| self.keys_at_risk(request)).unwrap_or_default();
-        let changed = self.cluster.apply(&logged.entry(), &self.member.backend.records.membership);
+        let changed = self.cluster.apply(&logged.entry(), self.member.admitted());
         let store = &self.cluster.store;
         let gone = at_risk.into_iter().filter(|path| !store.nodes.contains_key(path)).map(|path| (path, None));
         let written = v2.filter(|_| changed).and_then(|request| {

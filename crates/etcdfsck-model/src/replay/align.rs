@@ -5,10 +5,11 @@
 
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{AuthChange, Operation, Put, Request, Topic};
+use etcdfsck_format::schema::Lease;
 
-use super::{Guide, State};
+use super::{Origin, State, StoredState};
 use crate::backend::History;
 use crate::log::Log;
 
@@ -22,21 +23,27 @@ pub(crate) struct Anchor {
     pub revision: i64,
 }
 
+impl Anchor {
+    pub(super) fn origin(self) -> Origin {
+        Origin::Anchor { index: self.index.saturating_sub(1), revision: self.revision.saturating_sub(1) }
+    }
+}
+
 /// Matches revisions to entries from the end backward. Returns the matches oldest first.
-pub(super) fn anchors(log: &Log<'_>, guide: &Guide<'_>, indexes: RangeInclusive<u64>) -> Vec<Anchor> {
-    let (rows, mut newest) = (guide.history.rows(), *indexes.end());
-    let firsts =
-        (guide.history.end_of(guide.records.compacted())..rows.len()).rev().filter(|at| rows[*at].revision().sub == 0);
+///
+/// They are only proposals: a request that failed, or the same write made again, matches too.
+pub(super) fn anchors(log: &Log<'_>, stored: &StoredState<'_>, indexes: RangeInclusive<u64>) -> Vec<Anchor> {
+    let (history, (first, mut last)) = (stored.history, indexes.into_inner());
     let (mut anchors, mut misses) = (Vec::new(), 0);
-    for position in firsts {
-        let mut entries = log.entries(*indexes.start()..=newest).rev().filter(|logged| logged.topic.may_write_rows());
-        let found = entries.find(|logged| {
-            logged.request().is_ok_and(|envelope| could_write(&envelope.request, guide.history, position))
-        });
-        match found {
-            Some(logged) => {
-                anchors.push(Anchor { index: logged.index, revision: rows[position].main() });
-                (newest, misses) = (logged.index - 1, 0);
+    for position in (history.end_of(stored.records.compacted())..history.rows().len()).rev() {
+        let revision = history.rows()[position].revision();
+        if revision.sub != 0 {
+            continue;
+        }
+        match last_writer(log, first..=last, history, position) {
+            Some(index) => {
+                anchors.push(Anchor { index, revision: revision.main });
+                (last, misses) = (index.saturating_sub(1), 0);
             }
             None if misses == PATIENCE => break,
             None => misses += 1,
@@ -46,18 +53,19 @@ pub(super) fn anchors(log: &Log<'_>, guide: &Guide<'_>, indexes: RangeInclusive<
     anchors
 }
 
-/// Whether no neighbouring write of the same key looks like the anchor's, so that it cannot be matched out of step.
-pub(super) fn is_distinctive(history: &History<'_>, anchor: Anchor) -> bool {
-    let position = history.positions_of(anchor.revision).start;
-    let row = history.row(position);
-    let mut neighbours = history.previous(position).into_iter().chain(history.next(position));
-    !row.tombstone && neighbours.all(|other| history.row(other).value != row.value)
+fn last_writer(log: &Log<'_>, indexes: RangeInclusive<u64>, history: &History<'_>, position: usize) -> Option<u64> {
+    for logged in log.entries(indexes).rev().filter(|logged| logged.topic.may_write_rows()) {
+        if logged.request().is_ok_and(|envelope| could_write(&envelope.request, history, position)) {
+            return Some(logged.index);
+        }
+    }
+    None
 }
 
 /// Whether some outcome of `request` writes the row at `position`.
 pub(crate) fn could_write(request: &Request<'_>, history: &History<'_>, position: usize) -> bool {
     let row = history.row(position);
-    let deletes = |range: etcdfsck_format::mvcc::KeyRange<'_>| row.tombstone && range.contains(row.key);
+    let deletes = |range: KeyRange<'_>| row.tombstone && range.contains(row.key);
     match request {
         Request::Put(put) => could_put(put, &row),
         Request::Delete(delete) => deletes(delete.range),
@@ -86,12 +94,12 @@ pub(crate) fn could_put(put: &Put<'_>, row: &Row<'_>) -> bool {
 }
 
 /// The state just before an anchor: the backend's, with each later change to a lease, alarm or user taken back.
-pub(crate) fn state_before<'a>(log: &'a Log<'a>, guide: &Guide<'a>, anchor: Anchor) -> State<'a> {
-    let mut state = State::at(guide.history, guide.records, anchor.revision - 1, guide.version);
+pub(crate) fn state_before<'a>(log: &'a Log<'a>, stored: &StoredState<'a>, anchor: Anchor) -> State<'a> {
+    let mut state = State::at(stored.history, stored.records, anchor.revision - 1, stored.version);
     state.index = anchor.index - 1;
     // Up to 3.4 these buckets can be ahead of the consistent index; later changes cannot be in them otherwise.
-    let newest = if guide.records.term.is_some() && guide.records.consistent_index >= anchor.index {
-        guide.records.consistent_index
+    let newest = if stored.records.term.is_some() && stored.records.consistent_index >= anchor.index {
+        stored.records.consistent_index
     } else {
         u64::MAX
     };
@@ -99,13 +107,19 @@ pub(crate) fn state_before<'a>(log: &'a Log<'a>, guide: &Guide<'a>, anchor: Anch
     let (mut may_be_on, mut users_changed) = (state.auth.enabled, false);
     for logged in log.entries(anchor.index..=newest).rev().filter(|logged| is_relevant(logged.topic)) {
         let guessed = &mut state.guessed;
-        match logged.request().unwrap_or_default().request {
+        let request = logged.request().unwrap_or_default().request;
+        if let Request::LeaseGrant(Lease { id, .. }) | Request::LeaseRevoke(id) = request
+            && logged.index > stored.records.consistent_index
+        {
+            guessed.open_leases.insert(id);
+        }
+        match request {
             Request::LeaseGrant(lease) => {
                 state.leases.remove(&lease.id);
                 guessed.leases.remove(&lease.id);
             }
             Request::LeaseRevoke(id) => {
-                state.leases.insert(id, etcdfsck_format::schema::Lease { id, ..Default::default() });
+                state.leases.insert(id, Lease { id, ..Default::default() });
                 guessed.leases.insert(id);
             }
             Request::AlarmSet(alarm) => {

@@ -2,9 +2,9 @@
 
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Request, Txn};
-use etcdfsck_format::schema::{Alarm, Permission};
+use etcdfsck_format::schema::Permission;
 
-use super::State;
+use super::{Barrier, State};
 
 const MAX_LEASE_TTL: i64 = 9_000_000_000;
 
@@ -67,7 +67,8 @@ impl Effect<'_> {
 }
 
 impl<'a> State<'a> {
-    pub(crate) fn evaluate(&self, envelope: &Envelope<'a>, is_awaited: bool) -> Effect<'a> {
+    pub(crate) fn evaluate(&self, envelope: &Envelope<'a>) -> Effect<'a> {
+        let is_awaited = self.has_proposed(envelope);
         let mut run = Run { state: self, envelope, is_awaited, effect: Effect::default(), has_deleted: false };
         match run.pass_alarms().and_then(|()| run.pass_auth()).and_then(|()| run.execute()) {
             Ok(()) => run.effect,
@@ -118,35 +119,13 @@ impl<'r, 'a> Run<'r, 'a> {
 
     fn pass_alarms(&mut self) -> Result<(), Refusal> {
         let (state, request) = (self.state, &self.envelope.request);
-        let is_guarded = matches!(
-            request,
-            Request::Put(_)
-                | Request::Delete(_)
-                | Request::Txn(_)
-                | Request::Compact(_)
-                | Request::LeaseGrant(_)
-                | Request::LeaseRevoke(_)
-        );
-        self.doubt_if(is_guarded && !state.guessed.alarms.is_empty(), Doubt::Unknown);
-        if !is_guarded || state.alarms.is_empty() {
+        if !Barrier::concerns(request) {
             return Ok(());
         }
-        let is_raised = |kind| state.alarms.iter().any(|alarm| alarm.kind == kind);
-        refuse_if(is_raised(Alarm::CORRUPT), Refusal::Corrupt)?;
-        // Which applier is in place after one of several alarms is cleared differs between releases.
-        self.doubt_if(true, Doubt::Slight);
-        let takes_room = match request {
-            Request::Txn(txn) if state.version.caps_nested_puts() => {
-                let mut has_put = false;
-                txn.for_each_operation(&mut |operation| has_put |= matches!(operation, Operation::Put(_)));
-                has_put
-            }
-            Request::Txn(txn) => {
-                txn.success.iter().chain(&txn.failure).any(|operation| matches!(operation, Operation::Put(_)))
-            }
-            _ => matches!(request, Request::Put(_) | Request::LeaseGrant(_)),
-        };
-        refuse_if(takes_room && is_raised(Alarm::NOSPACE), Refusal::NoSpace)
+        self.doubt_if(!state.guessed.alarms.is_empty(), Doubt::Unknown);
+        // What is in force depends on the release, and on when the member last started.
+        self.doubt_if(!state.alarms.is_empty(), Doubt::Slight);
+        state.barrier.refusal(&state.alarms, state.version, request).map_or(Ok(()), Err)
     }
 
     fn pass_auth(&mut self) -> Result<(), Refusal> {
@@ -156,7 +135,7 @@ impl<'r, 'a> Run<'r, 'a> {
             Request::Put(_) | Request::Delete(_) | Request::Txn(_) | Request::LeaseRevoke(_)
         );
         self.doubt_if(touches_keys && self.state.guessed.auth, Doubt::Unknown);
-        if !auth.enabled {
+        if !auth.enabled || self.state.barrier.skips_permissions(self.state.version) {
             return Ok(());
         }
         self.doubt_if(touches_keys && !auth.is_root(envelope.user), Doubt::Slight);
@@ -257,8 +236,9 @@ impl<'r, 'a> Run<'r, 'a> {
                 Operation::Get(get) if get.revision != 0 => {
                     // Members disagree here: one without a waiting client drops the read before it can fail.
                     self.doubt_if(true, Doubt::Slight);
-                    let is_readable =
-                        (self.state.keys.compacted()..=self.state.keys.revision()).contains(&get.revision);
+                    // Before the first compaction, etcd has -1 for its point.
+                    let oldest = Some(self.state.keys.compacted()).filter(|point| *point > 0).unwrap_or(-1);
+                    let is_readable = (oldest..=self.state.keys.revision()).contains(&get.revision);
                     refuse_if(!(is_readable || is_outermost && self.is_stripped()), Refusal::Revision)?;
                 }
                 Operation::Get(_) => {}

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use etcdfsck_format::request::{AuthChange, Envelope, Request};
-use etcdfsck_format::schema::{Alarm, Lease};
+use etcdfsck_format::request::{Envelope, Request};
+use etcdfsck_format::schema::{Alarm, Downgrade, Lease};
 
-use super::{Doubt, Effect, Keyspace, Refusal};
+use super::users::OtherUsers;
+use super::{Barrier, Doubt, Effect, Keyspace, Refusal, Refused};
 use crate::backend::{Backend, History, Records};
-use crate::log::Logged;
+use crate::log::{Log, Logged};
 use crate::{Auth, Version};
 
 #[derive(Clone)]
@@ -18,11 +19,17 @@ pub struct State<'a> {
     pub leases: BTreeMap<i64, Lease>,
     pub alarms: BTreeSet<Alarm>,
     pub auth: Auth,
+    pub downgrade: Option<Downgrade>,
     pub version: Version,
+    /// The entries so far that did less than they asked for, for a reason that replay could be wrong about.
+    pub refused: Vec<Refused>,
+    /// The member whose clients waited for the entries that it proposed. `None` after a restart, when nobody waits.
+    proposer: Option<u64>,
+    pub(super) barrier: Barrier,
     pub(super) guessed: Guessed,
 }
 
-/// What had to be guessed, because replay began in the middle of history.
+/// What had to be guessed, because replay began in the middle of history or the log does not name the release.
 #[derive(Clone, Default)]
 pub(super) struct Guessed {
     pub leases: BTreeSet<i64>,
@@ -31,6 +38,10 @@ pub(super) struct Guessed {
     pub auth: bool,
     /// Some grant or revoke may have gone the other way.
     pub grants: bool,
+    /// Leases on which the backend has the last word: those granted or revoked while an alarm was stored, which need not
+    /// have been in force, or after the consistent index.
+    pub open_leases: BTreeSet<i64>,
+    pub other_users: OtherUsers,
 }
 
 impl<'a> State<'a> {
@@ -47,14 +58,29 @@ impl<'a> State<'a> {
             leases: records.leases.clone(),
             alarms: records.alarms.clone(),
             auth: records.auth.clone(),
+            downgrade: records.downgrade.clone(),
             version,
+            refused: Vec::new(),
+            proposer: None,
+            barrier: Barrier::default(),
             guessed: Guessed::default(),
         }
     }
 
-    /// Applies the next entry as a restarted member would.
+    /// From here on, entries do what they did on the member of this log while it ran. Otherwise they do what they would
+    /// do at a restart, which up to 3.6 drops a transaction's reads before they can fail it.
+    pub fn act_as_writer_of(&mut self, log: &Log<'_>) {
+        self.proposer = log.identity.map(|identity| identity.member_id);
+    }
+
+    /// A request's ID begins with the low 16 bits of the ID of the member that proposed it.
+    pub(super) fn has_proposed(&self, envelope: &Envelope<'_>) -> bool {
+        self.proposer.is_some_and(|member| member & 0xffff == envelope.id >> 48)
+    }
+
+    /// Applies the next entry.
     pub fn apply(&mut self, logged: &Logged<'a>) -> Effect<'a> {
-        let (envelope, mut effect) = self.preview(logged);
+        let (envelope, mut effect) = self.begin(logged);
         self.keys.write(&effect.rows, logged.index);
         self.settle(logged.index, &envelope, &mut effect);
         effect
@@ -68,51 +94,68 @@ impl<'a> State<'a> {
 
     /// Applies a request that is not, or not like this, in a log.
     pub fn apply_request(&mut self, index: u64, envelope: &Envelope<'a>) -> Effect<'a> {
-        let mut effect = self.evaluate(envelope, false);
+        let mut effect = self.evaluate(envelope);
         self.keys.write(&effect.rows, index);
         self.settle(index, envelope, &mut effect);
         effect
     }
 
-    /// What an entry would do, without doing it.
-    pub fn preview(&self, logged: &Logged<'a>) -> (Envelope<'a>, Effect<'a>) {
-        self.preview_as(logged, |_| false)
-    }
-
-    /// `is_awaited` says whether a client was waiting for the answer on this member.
-    pub(super) fn preview_as(
-        &self,
-        logged: &Logged<'a>,
-        is_awaited: impl Fn(&Envelope<'_>) -> bool,
-    ) -> (Envelope<'a>, Effect<'a>) {
+    /// What the next entry does. The caller writes its rows, and then calls [`Self::settle`].
+    pub(super) fn begin(&mut self, logged: &Logged<'a>) -> (Envelope<'a>, Effect<'a>) {
         match logged.request() {
             Ok(envelope) if !matches!(envelope.request, Request::Unknown(_)) => {
-                let effect = self.evaluate(&envelope, is_awaited(&envelope));
+                self.heed_auth_revision(envelope.auth_revision);
+                let effect = self.evaluate(&envelope);
                 (envelope, effect)
             }
             _ => (Envelope::default(), Effect::refused(Refusal::Undecodable, Doubt::Unknown)),
         }
     }
 
+    /// At the consistent index the backend knows what hung on the release or on a restart.
+    pub(super) fn resolve_disputes(&mut self, records: &Records) {
+        self.heed_auth_revision(records.auth.revision);
+        if std::mem::take(&mut self.guessed.other_users).are_possible() {
+            self.auth = records.auth.clone();
+        }
+        for id in std::mem::take(&mut self.guessed.open_leases) {
+            match records.leases.get(&id) {
+                Some(lease) => self.leases.insert(id, *lease),
+                None => self.leases.remove(&id),
+            };
+        }
+    }
+
     /// At the consistent index the backend knows what had to be guessed before it.
     pub(crate) fn replace_guesses(&mut self, records: &Records) {
+        self.resolve_disputes(records);
         (self.auth, self.guessed.auth) = (records.auth.clone(), false);
         if self.guessed.grants {
             self.leases = records.leases.clone();
         }
         self.guessed.leases.clear();
-        self.guessed.alarms.clear();
+        for alarm in std::mem::take(&mut self.guessed.alarms) {
+            self.alarms.remove(&alarm);
+            self.alarms.extend(records.alarms.get(&alarm));
+        }
     }
 
     /// Makes the changes of an entry other than its rows.
     pub(crate) fn settle(&mut self, index: u64, envelope: &Envelope<'a>, effect: &mut Effect<'a>) {
         self.index = index;
-        if let (Request::LeaseGrant(Lease { id, .. }) | Request::LeaseRevoke(id), Doubt::Unknown) =
-            (&envelope.request, effect.doubt)
-        {
-            self.guessed.leases.insert(*id);
-            self.guessed.grants |= self.guessed.auth || !self.guessed.alarms.is_empty();
+        if let Request::LeaseGrant(Lease { id, .. }) | Request::LeaseRevoke(id) = &envelope.request {
+            if effect.doubt == Doubt::Unknown {
+                self.guessed.leases.insert(*id);
+                self.guessed.grants |= self.guessed.auth || !self.guessed.alarms.is_empty();
+            }
+            if !self.alarms.is_empty() {
+                self.guessed.open_leases.insert(*id);
+            }
         }
+        if let Request::Auth(change) = &envelope.request {
+            self.change_users(change, envelope.user, effect);
+        }
+        self.refused.extend(Refused::of(self, &envelope.request, effect));
         if effect.refusal.is_some() {
             return;
         }
@@ -126,20 +169,26 @@ impl<'a> State<'a> {
                 }
             }
             Request::AlarmSet(alarm) if alarm.kind != 0 => {
-                self.alarms.insert(*alarm);
+                self.barrier.raise(&mut self.alarms, *alarm);
                 self.guessed.alarms.remove(alarm);
             }
             Request::AlarmClear(alarm) => {
-                self.alarms.remove(alarm);
+                self.barrier.clear(&mut self.alarms, *alarm);
                 self.guessed.alarms.remove(alarm);
             }
-            Request::Auth(change @ (AuthChange::Enable | AuthChange::Disable)) if self.guessed.auth => {
-                self.auth.enabled = *change == AuthChange::Enable;
-            }
-            Request::Auth(change) if !self.guessed.auth && !self.auth.apply(change) => {
-                effect.refusal = Some(Refusal::AuthChange)
-            }
+            Request::Downgrade(downgrade) if downgrade.enabled => self.downgrade = Some(downgrade.clone()),
+            Request::Downgrade(_) => self.downgrade = Some(Downgrade::default()),
+            request if is_announcement(request) && self.has_proposed(envelope) => self.barrier = Barrier::AsStored,
             _ => {}
         }
+    }
+}
+
+/// Whether it is the request by which a member publishes its name and URLs at each start.
+fn is_announcement(request: &Request<'_>) -> bool {
+    match request {
+        Request::MemberAttributes(_) => true,
+        Request::V2(request) => request.path.starts_with(b"/0/members/"),
+        _ => false,
     }
 }

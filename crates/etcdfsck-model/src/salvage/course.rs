@@ -13,7 +13,7 @@ use super::steer::{Course, Footing, Scene, Steer};
 use crate::Version;
 use crate::backend::Records;
 use crate::replay::align::{Anchor, state_before};
-use crate::replay::{Guide, Keyspace, State};
+use crate::replay::{Keyspace, State, StoredState};
 
 /// Of each kind, how many ties between an entry and a revision propose starts.
 const LEADS: usize = 4;
@@ -216,8 +216,8 @@ impl<'s> Navigator<'s> {
         let mut state = if *run.start() == 1 && self.begins_empty {
             State::at(history, &super::empty_records(), 1, self.version)
         } else if self.has_records && *run.start() <= records.consistent_index.saturating_add(1) {
-            let guide = Guide { history, records, version: self.version, has_holes: true, follows_drift: false };
-            state_before(self.scene.log, &guide, Anchor { index: *run.start(), revision: 2 })
+            let stored = StoredState { history, records, version: self.version, has_holes: true, follows_drift: false };
+            state_before(self.scene.log, &stored, Anchor { index: *run.start(), revision: 2 })
         } else {
             State::at(history, records, 1, self.version)
         };

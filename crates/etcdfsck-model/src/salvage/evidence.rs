@@ -21,7 +21,7 @@ use crate::backend::{Arena, Backend, History, Problem, RowFault};
 /// All that survives of a member's history.
 pub struct Evidence<'a> {
     /// The best copy of every row, also of those that were removed.
-    pub(super) history: History<'a>,
+    pub history: History<'a>,
     /// By position in `history`.
     pub(super) facts: Vec<Facts>,
     /// Stretches in which every row that was not compacted away is known.

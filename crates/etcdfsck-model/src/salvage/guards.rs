@@ -139,7 +139,7 @@ impl<'s> Knowledge<'s> {
         outcome.otherwise = branch(!holds).effect.rows;
         // Permissions and quota are checked for both branches and the guards.
         if state.auth.enabled || !state.alarms.is_empty() {
-            let whole = state.evaluate(envelope, false);
+            let whole = state.evaluate(envelope);
             if whole.refusal.is_some_and(crate::replay::Refusal::is_at_the_door) {
                 let is_certain = whole.doubt != Doubt::Unknown;
                 return Outcome { effect: whole, writes: false, is_certain, otherwise: outcome.effect.rows };
@@ -150,7 +150,7 @@ impl<'s> Knowledge<'s> {
 
     /// Runs a request that has no guard of its own.
     fn run(&self, state: &State<'s>, envelope: &Envelope<'s>) -> Outcome<'s> {
-        let mut effect = state.evaluate(envelope, false);
+        let mut effect = state.evaluate(envelope);
         let mut is_certain = effect.doubt != Doubt::Unknown;
         let (mut may_delete_unseen, mut unseen) = (false, Vec::new());
         envelope.request.for_each_operation(|operation| match operation {

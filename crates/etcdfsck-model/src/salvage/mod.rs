@@ -33,7 +33,7 @@ use self::pool::Place;
 use self::steer::Scene;
 use crate::backend::{Arena, Buckets, History, Records};
 use crate::log::{Log, Logged};
-use crate::replay::State;
+use crate::replay::{Refused, State};
 use crate::{Member, Version};
 
 /// The closest state to the member's last that the evidence allows.
@@ -64,7 +64,7 @@ pub enum BaseOrigin {
     Remains,
 }
 
-/// All that may differ from the member's last state. Empty if the result is proven.
+/// All that may differ from the member's last state.
 #[derive(Default)]
 pub struct Open<'a> {
     /// Revisions whose rows, if any still counted, are gone. The last may have no end: `i64::MAX`.
@@ -80,6 +80,8 @@ pub struct Open<'a> {
     pub outruns_log: bool,
     /// Old versions up to this revision were incomplete, and are compacted.
     pub history_cut: Option<i64>,
+    /// Entries that the replay turned down. Whether a backend confirms that is still to be seen.
+    pub refused: Vec<Refused>,
     /// How many leases had to be made up, because keys name them.
     pub stand_in_leases: usize,
 }

@@ -94,12 +94,14 @@ pub(super) fn decide<'s, 'a: 's>(
     let mut open = judge.open;
 
     let state = replayed.state;
+    open.refused = state.refused;
     let compacted = evidence.compacted.max(state.keys.compacted()).min(state.keys.revision());
     let mut records = Records {
         consistent_index: index,
         leases: state.leases,
         alarms: state.alarms,
         auth: state.auth,
+        downgrade: state.downgrade,
         ..base.records.clone()
     };
     let history = compact(History::new(rows), state.keys.revision(), compacted, &mut records, &mut open);

@@ -28,6 +28,30 @@ impl Version {
         self >= v3(3, 0)
     }
 
+    /// Only the kind of alarm that was raised last is in force, and clearing one kind lifts both, until a restart.
+    pub fn obeys_only_the_last_alarm(self) -> bool {
+        self < v3(6, 0)
+    }
+
+    /// An alarm that is raised at run time switches permission checks off.
+    pub fn skips_permissions_under_alarm(self) -> bool {
+        self < v3(5, 34)
+    }
+
+    /// A permission with an empty key, or with an end that is not above its key, is logged and then refused.
+    pub fn refuses_empty_permissions(self) -> bool {
+        self.since(&[v3(4, 25), v3(5, 8)])
+    }
+
+    /// A password that is logged in clear is refused if it is longer than the 72 bytes that bcrypt reads.
+    pub fn refuses_long_passwords(self) -> bool {
+        self >= v3(4, 28)
+    }
+
+    pub fn refuses_nameless_roles(self) -> bool {
+        self >= v3(4, 0)
+    }
+
     pub fn stores_lease_checkpoints(self) -> bool {
         self >= v3(6, 0)
     }

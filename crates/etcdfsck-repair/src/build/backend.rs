@@ -49,11 +49,18 @@ impl<'a> Contents<'a> {
                 records.conf_state =
                     Some(member.cluster_at(state.index).map_or(after.conf_state, |cluster| cluster.conf_state));
             }
+            // In a downgrade, etcd lowers the storage version once the cluster version has gone down.
+            if let Some(lowered) = after.membership.cluster_version
+                && Some(lowered) < before.membership.cluster_version
+            {
+                records.storage_version = Some(lowered).filter(|version| !version.has_v2_store());
+            }
             records.membership = after.membership;
             records.term = records.term.map(|term| member.log.term_at(state.index).unwrap_or(term));
         }
         (records.consistent_index, records.leases, records.alarms, records.auth) =
             (state.index, state.leases, state.alarms, state.auth);
+        records.downgrade = state.downgrade;
         self.keys = state.keys;
     }
 

@@ -61,8 +61,9 @@ impl<'a> Rebase<'a> {
         let Cluster { index, membership, conf_state, .. } = &self.cluster;
         let mut cluster =
             Cluster { conf_state: conf_state.clone(), ..Cluster::from_membership(*index, membership.clone()) };
+        let admitted = stored.all_ids();
         for KeptEntry { kind, term, index, data } in &self.entries {
-            cluster.apply(&Entry { kind: *kind, term: *term, index: *index, data }, stored);
+            cluster.apply(&Entry { kind: *kind, term: *term, index: *index, data }, &admitted);
         }
         cluster
     }

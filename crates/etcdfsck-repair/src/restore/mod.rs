@@ -33,6 +33,7 @@ use crate::files::{self, tree};
 use crate::layout::{Layout, Place};
 use crate::outcome::{Made, Outcome};
 use crate::plan::{Change, Plan};
+use crate::refusal::{Refusal, RefusalKind};
 use crate::verify::verify;
 use crate::write::create;
 use crate::write::edits::Content;
@@ -52,7 +53,7 @@ pub struct Order<'a> {
     pub revision: Option<i64>,
     /// In seconds, for leases that keys name but that the backup does not hold.
     pub lease_ttl: i64,
-    /// Whether a damaged backup may be salvaged.
+    /// Whether a damaged backup may be salvaged, and a replay may refuse what no backend confirms.
     pub accept_loss: bool,
 }
 
@@ -81,6 +82,8 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
     apply_deltas(&mut state.keys, &source.changes);
     if let Some(old) = &old {
         roll::forward(&mut state, &backup, old, order.revision, &mut plan)?;
+        account.losses.append(&mut plan.losses);
+        require_consent(order, account)?;
     } else if order.revision.is_none() {
         plan.notes.extend(uncommitted_note(&backup));
     }
@@ -110,6 +113,17 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
         None => drop(create(plan.changes, order.out, &|staged| verify(staged, false))?),
     }
     Ok(Made { revision, keys })
+}
+
+/// Naming the revision accepts the replay too: the operator has then chosen its result.
+fn require_consent(order: &Order<'_>, account: &Plan<'_>) -> Result<()> {
+    if account.losses.is_empty() || order.accept_loss || order.revision.is_some() {
+        return Ok(());
+    }
+    let refusal = Refusal::new(RefusalKind::NeedsAcceptLoss, "The replay refuses requests that etcd may have taken.")
+        .instead("Name the whole data directory with --replay, if its backend is left. Or use a newer backup.")
+        .instead("To restore without those requests, add --accept-loss.");
+    Err(Error::Refused(refusal))
 }
 
 fn require_log(files: Files) -> Result<Files> {

@@ -68,7 +68,7 @@ pub(super) fn take_rows<'a>(
     if !unproven.is_empty() {
         let message = "Neither a log nor a further copy shows that the source is right. This member's version of these keys is lost.";
         let keys = unproven.into_iter().map(|key| LostKey::new(key, None));
-        account.disputed = Some(Loss::new(LossKind::DisputedKeys, message).with_keys(keys));
+        account.unproven.push(Loss::new(LossKind::DisputedKeys, message).with_keys(keys));
     }
     rows.sort_by_key(|row| row.revision());
     draft.with_rows(rows)

@@ -17,6 +17,7 @@ use super::correct::{Corrected, Damaged, correct};
 use super::draft::Draft;
 use super::sources::{Provenance, Source};
 use super::{adopt, rebuild};
+use crate::unconfirmed::Witnesses;
 
 /// `None`: the file stays as it is.
 pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'a>> {
@@ -55,6 +56,7 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
             && passes_audit(case, &evidence, &candidate.draft, Some(&other.backend), &Account::default())
         {
             account.used.push(source.path.into());
+            name_refusals(case, &candidate, &evidence, &others, account);
             return Some(accept(case, &source.name, candidate, account));
         }
     }
@@ -63,7 +65,11 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
         // Where the log ends before a sound backend does, only the correction has compared the two.
         let is_as_stored =
             first.steps.is_empty() || first.draft.records.consistent_index > own.draft.records.consistent_index;
-        return (!(is_sound && is_as_stored)).then(|| accept(case, "its sound rows and the log", first, account));
+        if is_sound && is_as_stored {
+            return None;
+        }
+        name_refusals(case, &first, &evidence, &others, account);
+        return Some(accept(case, "its sound rows and the log", first, account));
     }
     announce(case, "all that survives", account);
     Some(rebuild::from_evidence(case, evidence, sources, others, account))
@@ -215,6 +221,18 @@ fn fits_the_log(case: &Case<'_>, source: &Source<'_>) -> bool {
     let (member, index) = (case.member, source.records.consistent_index);
     let same_term = source.records.term.zip(member.log.term_at(index)).is_none_or(|(stored, logged)| stored == logged);
     same_term && (index <= member.log.last_index() || (member.is_sole_voter() && case.end == End::Lost))
+}
+
+fn name_refusals(
+    case: &Case<'_>,
+    corrected: &Corrected<'_>,
+    evidence: &Evidence<'_>,
+    others: &[OtherBackend<'_>],
+    account: &mut Account,
+) {
+    let result = corrected.draft.state(case.member.version).keys;
+    let witnesses = Witnesses { member: case.member, rows: &evidence.history, others };
+    account.unproven.extend(witnesses.loss(&corrected.refused, &result));
 }
 
 fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &mut Account) -> Draft<'a> {

@@ -116,8 +116,8 @@ pub(super) struct Account {
     pub steps: Vec<String>,
     pub notes: Vec<String>,
     pub losses: Vec<Loss>,
-    /// Rows that were replaced without proof. They need consent, but leave the log and the revision as they are.
-    pub disputed: Option<Loss>,
+    /// What is probably right, without proof. It needs consent, but leaves the log and the revision as they are.
+    pub unproven: Vec<Loss>,
     /// The keys for which a source's row was taken over the backend's own.
     pub ruled_on: BTreeSet<Vec<u8>>,
     pub used: Vec<std::path::PathBuf>,
@@ -128,14 +128,14 @@ impl Account {
         self.steps.extend(other.steps);
         self.notes.extend(other.notes);
         self.losses.extend(other.losses);
-        self.disputed = other.disputed.or(self.disputed.take());
+        self.unproven.extend(other.unproven);
         self.used.extend(other.used);
     }
 
     pub fn put_into(self, plan: &mut Plan<'_>) {
         plan.steps.extend(self.steps);
         plan.notes.extend(self.notes);
-        plan.losses.extend(self.losses.into_iter().chain(self.disputed));
+        plan.losses.extend(self.losses.into_iter().chain(self.unproven));
         for path in &self.used {
             plan.uses(path);
         }

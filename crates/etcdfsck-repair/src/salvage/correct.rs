@@ -7,7 +7,7 @@ use etcdfsck_check::words::count;
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::request::Topic;
 use etcdfsck_model::log::Logged;
-use etcdfsck_model::replay::{Discrepancy, Guide, Origin, Replay, State};
+use etcdfsck_model::replay::{Discrepancy, Origin, Refused, Replay, State, StoredState};
 use etcdfsck_model::{End, Member};
 
 use super::case::Case;
@@ -37,6 +37,7 @@ pub(super) struct Corrected<'a> {
     pub is_from_log: bool,
     /// How many rows the log confirmed.
     pub confirmed: usize,
+    pub refused: Vec<Refused>,
 }
 
 pub(super) fn correct<'a>(case: &Case<'a>, mut damaged: Damaged<'a>) -> Corrected<'a> {
@@ -53,17 +54,17 @@ pub(super) fn correct<'a>(case: &Case<'a>, mut damaged: Damaged<'a>) -> Correcte
 
 fn replay<'r>(case: &Case<'r>, damaged: &'r Damaged<'r>) -> Replay<'r> {
     let (Draft { history, records, .. }, log) = (&damaged.draft, &case.member.log);
-    let guide = Guide {
+    let stored = StoredState {
         history,
         records,
         version: case.member.version,
         has_holes: !damaged.holes.is_empty(),
         follows_drift: true,
     };
-    match Replay::run(log, guide) {
+    match Replay::run(log, stored) {
         // A log that begins at the first entry needs nothing from the backend, so it has the last word.
         replay if replay.has_drifted && replay.origin == Origin::Beginning => {
-            Replay::from(log, Guide { follows_drift: false, ..guide }, Origin::Beginning, &mut |_, _, _| {})
+            Replay::from(log, StoredState { follows_drift: false, ..stored }, Origin::Beginning, &mut |_, _, _| {})
         }
         replay => replay,
     }
@@ -136,7 +137,7 @@ fn conclude<'a>(
     for discrepancy in &discrepancies {
         match *discrepancy {
             Discrepancy::Differs { .. } if !has_drifted => differing += 1,
-            Discrepancy::RowMissing { .. } | Discrepancy::KeyMissing { is_certain: false, .. } => {}
+            Discrepancy::RowMissing { .. } => {}
             _ => has_guessed = true,
         }
     }
@@ -168,6 +169,7 @@ fn conclude<'a>(
     } else if damaged.has_records {
         prefer_stored_records(case, draft, &mut state, &mut steps);
     }
+    let refused = std::mem::take(&mut state.refused);
     let mut next = draft.advanced_to(state, member, case.arena);
     let has_records = damaged.has_records || (origin == Origin::Beginning && reaches_applied);
     if !damaged.has_records {
@@ -179,6 +181,7 @@ fn conclude<'a>(
         is_proven: has_all_rows && has_records && !has_guessed,
         is_from_log: origin == Origin::Beginning && reaches_applied,
         confirmed: verified.count(),
+        refused,
     }
 }
 
@@ -197,6 +200,7 @@ fn keep_records<'s>(mut state: State<'s>, draft: &Draft<'_>, has_records: bool) 
     if has_records {
         (state.leases, state.alarms, state.auth) =
             (draft.records.leases.clone(), draft.records.alarms.clone(), draft.records.auth.clone());
+        state.downgrade = draft.records.downgrade.clone();
     }
     state
 }

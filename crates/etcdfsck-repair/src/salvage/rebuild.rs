@@ -2,6 +2,7 @@
 
 use etcdfsck_check::words::count;
 use etcdfsck_model::End;
+use etcdfsck_model::replay::Cause;
 use etcdfsck_model::salvage::{BaseOrigin, Evidence, OtherBackend, Salvaged};
 
 use super::case::{Account, Case};
@@ -9,6 +10,7 @@ use super::draft::Draft;
 use super::sources::Source;
 use crate::loss::{Loss, LossKind};
 use crate::shortfall::losses;
+use crate::unconfirmed::Witnesses;
 
 pub(super) fn from_evidence<'a>(
     case: &Case<'a>,
@@ -34,6 +36,11 @@ pub(super) fn from_evidence<'a>(
                        are kept. How many more there were cannot be known.";
         account.losses.push(Loss::new(LossKind::LogEnd, message));
     }
+    let mut refused = salvaged.open.refused.clone();
+    // After lost writes, guards fail for that reason, and their keys are named with it.
+    refused.retain(|refused| refused.cause != Cause::Guard || account.losses.is_empty());
+    let witnesses = Witnesses { member, rows: &evidence.history, others: &others };
+    account.unproven.extend(witnesses.loss(&refused, &salvaged.state(member.version).keys));
     Draft::of_salvaged(&salvaged, member)
 }
 

@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
     lease_ttl: i64,
 
-    /// Restore what can be salvaged of a damaged backup or db, although that loses data
+    /// Consent to the losses that it names, as when the backup or db is damaged
     #[arg(long)]
     accept_loss: bool,
 

@@ -93,6 +93,7 @@ struct Stretch<'s> {
 impl<'s> Steer<'s> {
     pub fn new(scene: Scene<'s>, course: Course, mut state: State<'s>, mut ledger: Ledger<'s>) -> Self {
         state.keys.adopt_up_to(course.start);
+        state.act_as_writer_of(scene.log);
         let recounted = std::mem::take(&mut ledger.recounted);
         let knowledge = Knowledge::new(scene.evidence, course.start, course.blind_until, recounted);
         let (start, settled) = (course.start, (course.footing == Footing::Exact).then_some(course.start));
@@ -117,6 +118,7 @@ impl<'s> Steer<'s> {
     pub fn step(&mut self, logged: &Logged<'s>) {
         let envelope = logged.request().unwrap_or_default();
         if logged.topic.may_write_rows() {
+            self.state.heed_auth_revision(envelope.auth_revision);
             self.sweep();
             self.catch_up(logged.index, &envelope.request);
             self.write(logged.index, &envelope);

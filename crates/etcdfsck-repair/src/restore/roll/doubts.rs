@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use etcdfsck_check::words::{count, quote};
-use etcdfsck_format::request::{Operand, Relation, Request, Topic};
+use etcdfsck_format::request::{Request, Topic};
 use etcdfsck_format::schema::Alarm;
 use etcdfsck_model::Member;
 use etcdfsck_model::log::Logged;
-use etcdfsck_model::replay::{Effect, Refusal as Denial, State};
+use etcdfsck_model::replay::{Cause, Effect, Refusal as Denial, Refused, State};
 
 use crate::error::Result;
 use crate::restore::words::stops_short;
@@ -57,17 +57,19 @@ impl<'a> Doubts<'a> {
         Self { old, is_tied, known_alarms, found: Vec::new() }
     }
 
-    /// `revision` is the one before the entry.
-    pub fn observe(&mut self, logged: &Logged<'a>, effect: &Effect<'_>, revision: i64) {
+    /// `refused` is the last entry that the replay has turned down.
+    pub fn observe(&mut self, logged: &Logged<'a>, effect: &Effect<'_>, refused: Option<&Refused>) {
         if logged.topic == Topic::Alarm
             && let Request::AlarmSet(alarm) = logged.request().unwrap_or_default().request
         {
             self.known_alarms.insert(alarm.kind);
         }
+        let Some(refused) = refused.filter(|refused| refused.index == logged.index) else { return };
+        let revision = refused.revision.saturating_sub((!effect.rows.is_empty()).into());
         let sign = match effect.refusal {
             Some(Denial::NoSpace) if !self.known_alarms.contains(&Alarm::NOSPACE) => Sign::Alarm,
             Some(Denial::Corrupt) if !self.known_alarms.contains(&Alarm::CORRUPT) => Sign::Alarm,
-            None if effect.succeeded == Some(false) && !self.is_tied && cites_beyond(logged, revision) => Sign::Guard,
+            None if refused.cause == Cause::Guard && !self.is_tied => Sign::Guard,
             _ => return,
         };
         self.found.push(Doubt { sign, logged: *logged, revision });
@@ -101,14 +103,4 @@ impl<'a> Doubts<'a> {
         );
         Err(stops_short(reason, first.revision))
     }
-}
-
-fn cites_beyond(logged: &Logged<'_>, revision: i64) -> bool {
-    let Request::Txn(txn) = logged.request().unwrap_or_default().request else { return false };
-    txn.compares.iter().any(|compare| match compare.operand {
-        Operand::ModRevision(cited) | Operand::CreateRevision(cited) => {
-            compare.relation == Relation::Equal && cited > revision
-        }
-        _ => false,
-    })
 }

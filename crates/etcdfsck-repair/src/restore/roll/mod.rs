@@ -6,7 +6,7 @@ use etcdfsck_check::Diagnosis;
 use etcdfsck_check::catalogue::Concern;
 use etcdfsck_check::words::{count, span};
 use etcdfsck_model::log::MARK_STEP;
-use etcdfsck_model::replay::{Guide, Refusal as Denial, Replay, State};
+use etcdfsck_model::replay::{Refusal as Denial, Replay, State, StoredState};
 use etcdfsck_model::{End, Kinship, Member, Overlap};
 
 use self::doubts::Doubts;
@@ -14,6 +14,7 @@ use super::words::{refuse, stops_short, uncommitted_note};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::refusal::Refusal;
+use crate::unconfirmed::Witnesses;
 
 /// A few entries may all have been refused, and so have left no row to recognise.
 const ENOUGH_WRITES: usize = 4;
@@ -51,6 +52,7 @@ pub(super) fn forward<'a>(
 
     let last = old.last_to_apply().min(log.reach_from(start));
     let is_there = |state: &State<'_>| revision.is_some_and(|revision| state.keys.revision() >= revision);
+    state.act_as_writer_of(log);
     let mut doubts = Doubts::new(old, start, is_tied);
     for logged in log.entries(start.saturating_add(1)..=last) {
         if is_there(state) {
@@ -61,7 +63,7 @@ pub(super) fn forward<'a>(
         if effect.refusal == Some(Denial::Undecodable) {
             return Err(stops_short(format!("Entry {} does not decode.", logged.index), before));
         }
-        doubts.observe(&logged, &effect, before);
+        doubts.observe(&logged, &effect, state.refused.last());
     }
     // The backup's own rows would outvote the replayed ones.
     if [0, first_revision].into_iter().any(|after| contradicts_backend(state, old, after)) {
@@ -94,6 +96,8 @@ pub(super) fn forward<'a>(
         }
         plan.note(reason);
     }
+    let witnesses = Witnesses { member: old, rows: &old.backend.history, others: &[] };
+    plan.losses.extend(witnesses.loss(&state.refused, &state.keys));
     if state.index > start {
         let (entries, reached) = (span("entry", "entries", start + 1, state.index), state.keys.revision());
         plan.step(format!("Replayed {entries} of the log, from revision {first_revision} to {reached}."));
@@ -124,7 +128,7 @@ fn tie_to_log(backup: &Member<'_>, old: &Member<'_>) -> Result<bool, String> {
         return Err(format!("entry {index} is of term {ours} in the backup and of term {theirs} in the log"));
     }
     let Some(run) = log.runs().into_iter().find(|run| run.contains(&index)) else { return Ok(false) };
-    let replay = Replay::run(log, Guide::of(backend, backup.version));
+    let replay = Replay::run(log, StoredState::of(backend, backup.version));
     if !replay.discrepancies.is_empty() || !replay.beyond.is_empty() || !replay.fits_index(index) {
         return Err(format!("its entries up to {index} do not give the backup's rows"));
     }

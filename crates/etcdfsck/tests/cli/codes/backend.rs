@@ -11,7 +11,7 @@ use etcdfsck_testkit::damage::{Bucket, survey_backend};
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Damage, Result, Series, files};
 
-use super::inputs::{SERIES, check_after, check_damaged, check_edited, flip_an_old_value};
+use super::inputs::{SERIES, check_after, check_damaged, check_edited, flip_an_old_value, incident};
 use super::{Row, assert_no_findings, row};
 use crate::run::Run;
 use crate::{etcdfsck_json, forge};
@@ -33,6 +33,7 @@ pub const ROWS: &[Row] = &[
     row("db-consistent-index", || check_damaged(Damage::DbIndexTooHigh)),
     row("db-row-differs", || check_damaged(Damage::DbFlipValue)),
     row("db-write-missing", || check_edited(bucket::KEY, lose_a_recent_revision)),
+    row("db-write-refused", || Ok(etcdfsck_json!("check", incident("auth-revision-diverged")?.path().join("m2")))),
     row("db-row-unexplained", || check_edited(bucket::KEY, append_a_second_version_of_no_key)),
     row("db-state-differs", || check_edited(bucket::ALARM, add_an_alarm_that_was_never_raised)),
     row("replay-undecided", purged_log_with_scattered_leaves_lost),

@@ -1,5 +1,8 @@
 //! The model and `check` against real servers that have lived through seeded random workloads.
 
+mod rules;
+mod whole_api;
+
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::Path;
@@ -8,7 +11,7 @@ use std::sync::Mutex;
 use anyhow::{Context, ensure};
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::{History, Records};
-use etcdfsck_model::replay::{Guide, Origin, Replay, State};
+use etcdfsck_model::replay::{Origin, Replay, State, StoredState};
 use etcdfsck_source::Files;
 use etcdfsck_testkit::scenario::{self, Specimen};
 use etcdfsck_testkit::{Client, KeyValue, Result, Series, Served, Workload, files, for_each_case, scratch, sweep_size};
@@ -39,8 +42,9 @@ fn replay_from_nothing_gives_what_the_server_serves() -> Result<()> {
         let (history, records) =
             (History::new(Vec::new()), Records { consistent_index: log.last_index(), ..Records::default() });
         let version = series.release()?.parse()?;
-        let guide = Guide { history: &history, records: &records, version, has_holes: true, follows_drift: false };
-        let replay = Replay::from(&log, guide, Origin::Beginning, &mut |_, _, _| {});
+        let stored =
+            StoredState { history: &history, records: &records, version, has_holes: true, follows_drift: false };
+        let replay = Replay::from(&log, stored, Origin::Beginning, &mut |_, _, _| {});
         compare_with_server(&replay.state, server.client())
     })
 }
@@ -123,15 +127,7 @@ fn compare_with_history(state: &State<'_>, server: &Client) -> Result<()> {
             Err(error) if format!("{error:#}").contains("compacted") => return Ok(()),
             served => served?,
         };
-        let rows = state.keys.range_at(etcdfsck_format::mvcc::KeyRange::ALL, at).map(|row| KeyValue {
-            key: row.key.to_vec(),
-            value: row.value.to_vec(),
-            create_revision: row.create_revision,
-            mod_revision: row.mod_revision,
-            version: row.version,
-            lease: row.lease,
-        });
-        let rows: Vec<_> = rows.collect();
+        let rows = rows_at(state, at);
         let odd = rows.iter().chain(&served).find(|row| !rows.contains(row) || !served.contains(row));
         ensure!(rows == served, "at revision {at}, {:?} differs", odd.map(|row| row.key.escape_ascii().to_string()));
     }
@@ -142,6 +138,18 @@ fn compare_with_history(state: &State<'_>, server: &Client) -> Result<()> {
         ensure!(own.compact_revision.max(0) != compacted || hash == Some(own.hash), "HashKV {hash:?}, not {own:?}");
     }
     Ok(())
+}
+
+fn rows_at(state: &State<'_>, revision: i64) -> Vec<KeyValue> {
+    let rows = state.keys.range_at(etcdfsck_format::mvcc::KeyRange::ALL, revision).map(|row| KeyValue {
+        key: row.key.to_vec(),
+        value: row.value.to_vec(),
+        create_revision: row.create_revision,
+        mod_revision: row.mod_revision,
+        version: row.version,
+        lease: row.lease,
+    });
+    rows.collect()
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,0 +1,211 @@
+//! Goes through the old entries from the newest backward, and marks each row that a put confirms.
+
+use std::collections::BTreeMap;
+
+use etcdfsck_format::mvcc::KeyRange;
+use etcdfsck_format::request::{Operation, Put, Request};
+use foldhash::{HashMap, HashSet};
+
+use super::Stretch;
+use crate::Bitmap;
+use crate::backend::History;
+use crate::replay::align::could_put;
+use crate::replay::logged_puts::LoggedPut;
+use crate::replay::weight::{Weight, is_object};
+
+/// A row that agrees with an entry of some weight.
+#[derive(Clone, Copy)]
+pub(super) struct Match {
+    pub position: usize,
+    /// How many entries after that one, up to the end of the stretch, can take a revision.
+    pub writes_after: i64,
+}
+
+/// What the entries show. Nothing here is a verdict yet.
+#[derive(Default)]
+pub(super) struct Matches<'a> {
+    /// Newest first.
+    pub weighty: Vec<Match>,
+    /// By the newest row of a key: the last put of that key that cannot have failed.
+    pub sure_puts: HashMap<usize, LoggedPut<'a>>,
+    /// Keys without a row that a put left in place, and that nothing can have deleted since.
+    pub missing: BTreeMap<&'a [u8], LoggedPut<'a>>,
+    /// Keys with a put that takes its value from an earlier one.
+    pub copying: HashSet<&'a [u8]>,
+}
+
+struct Matcher<'m, 'a> {
+    history: &'a History<'a>,
+    end: usize,
+    verified: &'m mut Bitmap,
+    found: Matches<'a>,
+    writes_after: i64,
+    /// By the newest row of a key: the older row to look for next, once the newest has been found.
+    awaited: HashMap<usize, Option<usize>>,
+    /// Newest first.
+    copies: Vec<CopiedValue>,
+    leases_of_copies: HashSet<(&'a [u8], i64)>,
+    later: Deletions<'a>,
+}
+
+/// The row of a put that kept the value, and the row before it.
+struct CopiedValue {
+    copy: usize,
+    original: usize,
+}
+
+/// What the entries after the current one may have deleted.
+#[derive(Default)]
+struct Deletions<'a> {
+    keys: HashSet<&'a [u8]>,
+    /// The widest from each start.
+    ranges: BTreeMap<&'a [u8], KeyRange<'a>>,
+    revoked: HashSet<i64>,
+}
+
+pub(super) fn find<'a>(stretch: &Stretch<'a>, verified: &mut Bitmap) -> Matches<'a> {
+    let mut matcher = Matcher {
+        history: stretch.history,
+        end: stretch.end,
+        verified,
+        found: Matches::default(),
+        writes_after: 0,
+        awaited: HashMap::default(),
+        copies: Vec::new(),
+        leases_of_copies: HashSet::default(),
+        later: Deletions::default(),
+    };
+    for logged in stretch.log.entries(1..=stretch.index).rev().filter(|logged| logged.topic.may_write_rows()) {
+        let (index, request) = (logged.index, logged.request().unwrap_or_default().request);
+        let is_unbroken = index >= stretch.unbroken_from;
+        let weight = if is_unbroken { stretch.scales.weigh(index, &request) } else { Weight::Nothing };
+        // A transaction may delete what it has put, so its deletes count as later ones.
+        matcher.later.add(&request);
+        if let Some(put) = stretch.scales.sure_creation(index, &request).filter(|_| is_unbroken) {
+            matcher.visit_creation(LoggedPut { index, put: *put });
+        }
+        request.for_each_operation(|operation| {
+            if let Operation::Put(put) = operation {
+                matcher.visit_put(LoggedPut { index, put: *put }, weight);
+            }
+        });
+        matcher.writes_after += 1;
+    }
+    matcher.confirm_rows_without_a_logged_value();
+    matcher.found
+}
+
+impl<'a> Matcher<'_, 'a> {
+    fn visit_creation(&mut self, logged: LoggedPut<'a>) {
+        let key = logged.put.key;
+        // If it failed, the key may have had a lease. An API server gives one to all objects of a kind, or to none.
+        let may_have_expired = !self.later.revoked.is_empty() && !is_object(&logged.put);
+        if !may_have_expired && self.history.newest_before(key, self.end).is_none() && !self.later.may_delete(key) {
+            self.found.missing.entry(key).or_insert(logged);
+        }
+    }
+
+    fn visit_put(&mut self, logged: LoggedPut<'a>, weight: Weight) {
+        let put = &logged.put;
+        if put.ignore_value {
+            self.found.copying.insert(put.key);
+            self.leases_of_copies.insert((put.key, put.lease));
+        }
+        let Some(newest) = self.history.newest_before(put.key, self.end) else {
+            if put.lease != 0 {
+                self.later.keys.insert(put.key);
+            } else if weight == Weight::Sure && !self.later.may_delete(put.key) {
+                self.found.missing.entry(put.key).or_insert(logged);
+            }
+            return;
+        };
+        let awaited = self.awaited.get(&newest).copied().unwrap_or_else(|| self.value_at_or_before(Some(newest)));
+        match awaited {
+            Some(position) if put.ignore_value => self.match_copy(newest, position),
+            Some(position) => self.match_value(newest, position, put, weight),
+            None => {}
+        }
+        if weight == Weight::Sure && !self.found.sure_puts.contains_key(&newest) {
+            self.found.sure_puts.insert(newest, logged);
+            // No earlier put can have written the newest row, so the search goes on with the one before.
+            if !self.awaited.contains_key(&newest) && awaited == Some(newest) && !self.found.copying.contains(put.key) {
+                self.await_row_before(newest, newest);
+            }
+        }
+    }
+
+    fn match_value(&mut self, newest: usize, position: usize, put: &Put<'a>, weight: Weight) {
+        let row = self.history.row(position);
+        let is_match = could_put(put, &row);
+        // A later put may have kept the value and changed only the lease.
+        if is_match || (put.value == row.value && self.leases_of_copies.contains(&(put.key, row.lease))) {
+            self.verified.insert(position);
+            self.await_row_before(newest, position);
+        }
+        if is_match && weight > Weight::Nothing {
+            self.found.weighty.push(Match { position, writes_after: self.writes_after });
+        }
+    }
+
+    /// Where the row before it survives, a copy is checked against that, and that against its own put.
+    fn match_copy(&mut self, newest: usize, copy: usize) {
+        let Some(original) = self.history.previous(copy) else { return };
+        let before = self.history.row(original);
+        if !before.tombstone && before.value == self.history.row(copy).value {
+            self.copies.push(CopiedValue { copy, original });
+            self.awaited.insert(newest, Some(original));
+        }
+    }
+
+    fn await_row_before(&mut self, newest: usize, position: usize) {
+        self.awaited.insert(newest, self.value_at_or_before(self.history.previous(position)));
+    }
+
+    fn value_at_or_before(&self, position: Option<usize>) -> Option<usize> {
+        let mut versions = std::iter::successors(position, |at| self.history.previous(*at));
+        versions.find(|at| !self.history.rows()[*at].is_tombstone())
+    }
+
+    /// Copies of a confirmed row, and deletes that an entry accounts for. An unfinished compaction leaves many.
+    fn confirm_rows_without_a_logged_value(&mut self) {
+        let history = self.history;
+        for CopiedValue { copy, original } in self.copies.iter().rev() {
+            if self.verified.contains(*original) {
+                self.verified.insert(*copy);
+            }
+        }
+        let oldest = (0..self.end).find(|position| self.verified.contains(*position)).unwrap_or(self.end);
+        for position in (oldest..self.end).filter(|position| history.rows()[*position].is_tombstone()) {
+            let lease = history.previous(position).map(|put| history.row(put).lease);
+            if lease.is_some_and(|lease| self.later.revoked.contains(&lease))
+                || self.later.may_delete(history.rows()[position].key())
+            {
+                self.verified.insert(position);
+            }
+        }
+    }
+}
+
+impl<'a> Deletions<'a> {
+    fn add(&mut self, request: &Request<'a>) {
+        if let Request::LeaseRevoke(lease) = request {
+            self.revoked.insert(*lease);
+        }
+        request.for_each_operation(|operation| {
+            let Operation::Delete(delete) = operation else { return };
+            let range = delete.range;
+            if range.end.is_empty() {
+                self.keys.insert(range.key);
+                return;
+            }
+            let widest = self.ranges.entry(range.key).or_insert(range);
+            if range.end == [0] || (widest.end != [0] && range.end > widest.end) {
+                *widest = range;
+            }
+        });
+    }
+
+    fn may_delete(&self, key: &'a [u8]) -> bool {
+        self.keys.contains(key) || self.ranges.range(..=key).rev().any(|(_, range)| range.contains(key))
+    }
+}

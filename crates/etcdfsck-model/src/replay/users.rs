@@ -1,0 +1,80 @@
+//! Changes to users and roles, of which some go one way or the other by patch release.
+//!
+//! No file names the patch release, so replay follows both ways. Each later request carries the auth revision that its
+//! server had, and that shows which way is right.
+
+use etcdfsck_format::request::AuthChange;
+
+use super::{Barrier, Effect, Refusal, State};
+use crate::Auth;
+
+const MOST_WAYS: usize = 16;
+
+/// The users and roles as they would be under other releases.
+#[derive(Clone, Default)]
+pub(super) struct OtherUsers {
+    ways: Vec<Auth>,
+    /// There were too many to follow.
+    has_lost_track: bool,
+}
+
+impl OtherUsers {
+    pub fn are_possible(&self) -> bool {
+        self.has_lost_track || !self.ways.is_empty()
+    }
+
+    fn add(&mut self, way: Auth) {
+        if self.ways.len() == MOST_WAYS {
+            self.has_lost_track = true;
+        } else if !self.ways.contains(&way) {
+            self.ways.push(way);
+        }
+    }
+}
+
+impl State<'_> {
+    /// Keeps the ways that lead to this auth revision, if any does.
+    pub(crate) fn heed_auth_revision(&mut self, revision: u64) {
+        let ways = &mut self.guessed.other_users.ways;
+        if self.auth.revision != revision {
+            let Some(right) = ways.iter().position(|way| way.revision == revision) else { return };
+            self.auth = ways.remove(right);
+        }
+        ways.retain(|way| way.revision == revision);
+    }
+
+    /// `effect` says whether `sender` was allowed to ask, and is told if the change is refused after all.
+    pub(super) fn change_users(&mut self, change: &AuthChange<'_>, sender: &[u8], effect: &mut Effect<'_>) {
+        if self.guessed.auth {
+            if matches!(change, AuthChange::Enable | AuthChange::Disable) && effect.refusal.is_none() {
+                self.auth.enabled = *change == AuthChange::Enable;
+            }
+            return;
+        }
+        let by_release = Auth::is_refused_by(change, self.version);
+        let may_skip_permissions = matches!(self.barrier, Barrier::Raised(_)) && !self.alarms.is_empty();
+        let is_intruder = self.auth.enabled && !self.auth.is_root(sender);
+        if is_intruder && !may_skip_permissions {
+            return;
+        }
+        let is_disputed = by_release.is_some() || is_intruder;
+        let is_taken = effect.refusal.is_none() && by_release != Some(true);
+
+        let others = &mut self.guessed.other_users;
+        let mut ways = std::mem::take(&mut others.ways);
+        if is_disputed {
+            ways.insert(0, self.auth.clone());
+        }
+        if !(is_taken && self.auth.apply(change)) {
+            effect.refusal.get_or_insert(Refusal::AuthChange);
+        }
+        for before in ways {
+            let mut after = before.clone();
+            after.apply(change);
+            let both = [is_disputed.then_some(before), Some(after)];
+            for way in both.into_iter().flatten().filter(|way| *way != self.auth) {
+                others.add(way);
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! How much it shows that an entry and a row agree. The log holds requests that failed too, and clients repeat
+//! themselves, so an equal value alone does not make an entry the writer of a row.
+
+use etcdfsck_format::mvcc::KeyRange;
+use etcdfsck_format::request::{AuthChange, Compare, Operand, Operation, Put, Relation, Request, Topic, Txn};
+use etcdfsck_kube::ObjectKey;
+
+use crate::backend::Records;
+use crate::log::Log;
+
+/// Shorter values are equal by chance.
+pub(super) const TELLING_VALUE: usize = 16;
+/// No object is shorter: each has a kind, a name and a UID.
+const SHORTEST_OBJECT: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Weight {
+    /// Clients send such a request again and again, and expect it to fail.
+    Nothing,
+    /// It may have failed, but nobody sends it for a value that is stored already.
+    Telling,
+    /// It cannot have failed.
+    Sure,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Scales {
+    /// From this entry on, neither an alarm nor authentication can have refused anything.
+    open_from: u64,
+}
+
+impl Scales {
+    pub fn new(log: &Log<'_>, records: &Records) -> Self {
+        if !records.alarms.is_empty() || records.auth.enabled {
+            return Self { open_from: u64::MAX };
+        }
+        let mut open_from = 0;
+        for logged in log.entries(1..=u64::MAX).filter(|logged| matches!(logged.topic, Topic::Alarm | Topic::Auth)) {
+            let is_gate = matches!(
+                logged.request().unwrap_or_default().request,
+                Request::AlarmSet(_) | Request::AlarmClear(_) | Request::Auth(AuthChange::Enable | AuthChange::Disable)
+            );
+            if is_gate && logged.index > records.consistent_index {
+                return Self { open_from: u64::MAX };
+            }
+            if is_gate {
+                open_from = logged.index;
+            }
+        }
+        Self { open_from }
+    }
+
+    /// The weight of the puts of entry `index`.
+    pub fn weigh(self, index: u64, request: &Request<'_>) -> Weight {
+        let cannot_fail = match request {
+            Request::Put(put) => is_plain(put),
+            Request::Txn(txn) if txn.compares.is_empty() && txn.failure.is_empty() => {
+                txn.success.iter().all(always_runs)
+            }
+            Request::Txn(txn) if txn.compares.iter().any(cites_a_revision) => false,
+            // An API server gives each new object a UID of its own.
+            Request::Txn(txn) if creation(txn).is_some_and(is_object) => false,
+            _ => return Weight::Nothing,
+        };
+        if cannot_fail && index >= self.open_from { Weight::Sure } else { Weight::Telling }
+    }
+
+    /// The put of a create-if-absent after which its key is there for certain, whichever branch ran.
+    pub fn sure_creation<'r, 'a>(self, index: u64, request: &'r Request<'a>) -> Option<&'r Put<'a>> {
+        match request {
+            Request::Txn(txn) if index >= self.open_from => creation(txn).filter(|put| is_plain(put)),
+            _ => None,
+        }
+    }
+}
+
+/// Whether an API server seems to have sent it.
+pub(super) fn is_object(put: &Put<'_>) -> bool {
+    put.value.len() >= SHORTEST_OBJECT && ObjectKey::parse(put.key).is_some()
+}
+
+fn creation<'t, 'a>(txn: &'t Txn<'a>) -> Option<&'t Put<'a>> {
+    let ([guard], [Operation::Put(put)]) = (&txn.compares[..], &txn.success[..]) else { return None };
+    let expects_absence = guard.relation == Relation::Equal
+        && guard.range == KeyRange::single(put.key)
+        && matches!(guard.operand, Operand::ModRevision(0) | Operand::CreateRevision(0) | Operand::Version(0));
+    let only_reads_otherwise = txn.failure.iter().all(|operation| matches!(operation, Operation::Get(_)));
+    (expects_absence && only_reads_otherwise).then_some(put)
+}
+
+fn cites_a_revision(compare: &Compare<'_>) -> bool {
+    compare.relation == Relation::Equal && matches!(compare.operand, Operand::ModRevision(1..))
+}
+
+fn always_runs(operation: &Operation<'_>) -> bool {
+    match operation {
+        Operation::Put(put) => is_plain(put),
+        Operation::Delete(_) => true,
+        Operation::Get(get) => get.revision == 0,
+        Operation::Txn(_) => false,
+    }
+}
+
+fn is_plain(put: &Put<'_>) -> bool {
+    put.lease == 0 && !put.ignore_value && !put.ignore_lease
+}
