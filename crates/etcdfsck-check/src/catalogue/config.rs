@@ -1,9 +1,14 @@
 codes! { "Configuration":
     INVALID = "config-invalid", Error, Setup, Operator, "etcd rejects a setting",
         "etcd exits before it looks at its data. Common causes are a value after a boolean flag, a setting given both as \
-         a flag and as a variable (fatal from 3.4), and a host name in a listen URL.", "Correct the line.";
+         a flag and as a variable (fatal from 3.4), a flag that this release does not have, and a host name in a listen URL.", "Correct the line.";
+    MISREAD = "config-misread", Warning, Setup, Operator, "etcd does not get what a line seems to say",
+        "systemd, a shell, the kubelet and etcd's YAML each have their own rules. systemd keeps a comment after a value \
+         and skips `export`; only a shell fills in `${NAME}` in a file of variables; a shell keeps the carriage return of a \
+         Windows line end. Where that changes etcd's directories or breaks a script, this is an error.", "Correct the line.";
     UNKNOWN_VALUE = "config-unknown-value", Note, Setup, Operator, "A setting could not be checked",
-        "Its value is filled in only when etcd starts, or it names a file on a volume that is no host directory.",
+        "Its value is filled in only when etcd starts, is set under a condition, or names a file on a volume that is no \
+         host directory. Where that could change what becomes of the data, this is a warning.",
         "To have it checked, write the value out in a copy of the configuration.";
     DATA_DIR = "config-data-dir", Error, Setup, Operator, "The configured data directory holds no member",
         "etcd would found a new, empty cluster there, or join with an empty log. The usual causes are a volume that is \

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use etcdfsck_source::config::{Config, Located};
+use etcdfsck_source::config::{Config, Doubt, Located, Setting};
 
 use super::about;
 use crate::Finding;
@@ -19,10 +19,24 @@ pub struct Directories {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot tell where {written} is on this machine; name the directory too, as {instead}")]
+#[error("{problem}; name the directory too, as {instead}")]
 pub struct Unlocated {
-    written: String,
+    problem: String,
     instead: &'static str,
+}
+
+impl Unlocated {
+    /// `setting` is the one that decides the directory, if there is one.
+    fn new(flag: &str, written: &str, setting: Option<&Setting>, instead: &'static str) -> Self {
+        let problem = match setting {
+            Some(Setting { origin, doubt: Some(Doubt::Condition), .. }) => {
+                format!("{origin}: {flag} depends on a condition, or on something that cannot be read")
+            }
+            Some(Setting { origin, .. }) => format!("{origin}: cannot tell where {written} is on this machine"),
+            None => format!("cannot tell which {flag} etcd gets"),
+        };
+        Self { problem, instead }
+    }
 }
 
 /// Looks up the directories that the user has not named.
@@ -42,7 +56,8 @@ pub fn directories(config: &Config, data: Option<&Path>, wal: Option<&Path>) -> 
 impl Directories {
     fn find_data(&mut self, config: &Config) -> Result<(), Unlocated> {
         let written = config.data_dir_as_written();
-        let is_known = config.get("data-dir").or(config.get("name")).is_none_or(|setting| setting.is_known());
+        let deciding = config.get("data-dir").or(config.get("name").filter(|_| config.lacks("data-dir")));
+        let is_known = deciding.map_or(config.lacks("data-dir"), Setting::is_known);
         let finding = |message| about(config, "data-dir", &DATA_DIR, message);
         match config.locate(&written) {
             Located::Container if is_known => self.findings.push(
@@ -60,7 +75,7 @@ impl Directories {
                 self.findings.push(finding);
                 self.may_be_first_start = true;
             }
-            _ => return Err(Unlocated { written, instead: "`check DIR --config FILE`" }),
+            _ => return Err(Unlocated::new("data-dir", &written, deciding, "`check DIR --config FILE`")),
         }
         Ok(())
     }
@@ -76,7 +91,7 @@ impl Directories {
                 let dir = self.wal.insert(dir);
                 (!holds_log(dir)).then(|| format!("The WAL directory {} holds no log", dir.display()))
             }
-            _ => return Err(Unlocated { written, instead: "--wal-dir" }),
+            _ => return Err(Unlocated::new("wal-dir", &written, Some(setting), "--wal-dir")),
         };
         // Where there is no member at all, that has been said.
         if let (Some(problem), Some(data)) = (problem, &self.data) {
@@ -97,11 +112,11 @@ fn may_hold_data(dir: &Path) -> bool {
     holds_member(dir) || dir.join("proxy").is_dir() || dir.join("member").try_exists().is_err()
 }
 
-fn holds_member(dir: &Path) -> bool {
+pub(super) fn holds_member(dir: &Path) -> bool {
     dir.join("member").is_dir()
 }
 
-fn holds_log(dir: &Path) -> bool {
+pub(super) fn holds_log(dir: &Path) -> bool {
     entries(dir).any(|path| path.extension().is_some_and(|extension| extension == "wal"))
 }
 

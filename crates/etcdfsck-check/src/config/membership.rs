@@ -1,7 +1,7 @@
 //! The configured identity against the stored membership, which is what etcd goes by.
 
 use etcdfsck_format::schema::MemberRecord;
-use etcdfsck_source::config::Url;
+use etcdfsck_source::config::{Setting, Url};
 
 use super::reach::Reach;
 use super::{Reviewer, list};
@@ -20,10 +20,23 @@ impl Reviewer<'_> {
                 others => finding(format!("The next start will remove {} for good", count(others, "other member"))),
             });
         }
+        self.learners();
         if let Some(own) = self.own().cloned() {
             self.name(&own);
             self.peer_urls(&own);
             self.initial_cluster();
+        }
+    }
+
+    /// The limit holds for the learners that are there already, too.
+    fn learners(&mut self) {
+        const FLAG: &str = "max-learners";
+        let limit =
+            if self.config.lacks(FLAG) { Some(1) } else { self.config.known(FLAG).and_then(Setting::as_number) };
+        let Some(limit) = limit.filter(|_| !self.version.predates_flag(FLAG)) else { return };
+        let learners = self.stored.members.iter().filter(|member| member.is_learner).count();
+        if usize::try_from(limit).is_ok_and(|limit| learners > limit) {
+            self.invalid(FLAG, format!("The cluster has {}, but {FLAG} is {limit}", count(learners, "learner")));
         }
     }
 

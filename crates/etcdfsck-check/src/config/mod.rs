@@ -2,9 +2,12 @@
 
 mod directories;
 mod flags;
+mod gates;
 mod membership;
 mod reach;
+mod reading;
 mod tls;
+mod values;
 
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::Version;
@@ -13,6 +16,7 @@ use etcdfsck_source::config::{Config, Origin, Resolver, Url};
 
 pub use self::directories::{Directories, Unlocated, directories};
 use crate::catalogue::Code;
+use crate::words::without_logins;
 use crate::{Diagnosis, Finding, Findings, Options, Report, Restart};
 
 /// What the data directory says.
@@ -28,6 +32,10 @@ struct Review {
     findings: Findings,
     /// Whether etcd exits because of a setting.
     stops_etcd: bool,
+    /// Whether etcd gets another directory than the one that is meant.
+    misses_its_data: bool,
+    /// Whether a script may not get as far as etcd, or a setting that cannot be read decides what becomes of the data.
+    is_undecided: bool,
 }
 
 /// Checks `files`, which are what was `found`, and the configuration against them. `client_urls` are the addresses that
@@ -36,8 +44,9 @@ pub fn check(config: &Config, found: Directories, files: &Files, options: &Optio
     let version = options.version.or_else(|| config.image_tag.as_ref()?.parse().ok());
     // Where the configuration leads to no member, its own finding says so.
     let allow_empty = options.allow_empty || found.data.is_none();
+    let is_version_named = version.is_some();
     let Diagnosis { member, version, mut report, .. } =
-        Diagnosis::new(files, &Options { version, allow_empty, ..*options });
+        gates::diagnose(config, files, &Options { version, allow_empty, ..*options });
     if !(options.allow_empty && found.may_be_first_start) {
         report.add(found.findings);
         let outcome = match (&found.data, &found.wal) {
@@ -52,14 +61,21 @@ pub fn check(config: &Config, found: Directories, files: &Files, options: &Optio
 
     let members = member.membership().members.into_values().collect();
     let stored = &Stored { own_id: member.id(), members, backend_bytes: member.backend.size() };
-    let mut reviewer = Reviewer { config, stored, version, resolver: config.resolver(), review: Review::default() };
+    let mut reviewer =
+        Reviewer { config, stored, version, is_version_named, resolver: config.resolver(), review: Review::default() };
+    reviewer.reading();
     reviewer.flags();
     reviewer.membership();
     reviewer.certificates(client_urls);
     reviewer.probes();
     reviewer.client_urls(client_urls);
-    if reviewer.review.stops_etcd {
+    let Review { stops_etcd, misses_its_data, is_undecided, .. } = reviewer.review;
+    if stops_etcd {
         (report.restart, report.restart_message) = (Restart::Refuses, None);
+    } else if report.restart == Restart::Starts && misses_its_data {
+        (report.restart, report.restart_message) = (Restart::WrongData, Some("it uses another directory".into()));
+    } else if report.restart == Restart::Starts && is_undecided {
+        report.restart = Restart::Unknown;
     }
     report.add(reviewer.review.findings);
     report
@@ -69,6 +85,8 @@ struct Reviewer<'a> {
     config: &'a Config,
     stored: &'a Stored,
     version: Version,
+    /// False if the release is only inferred from the data.
+    is_version_named: bool,
     resolver: Resolver,
     review: Review,
 }
@@ -96,7 +114,8 @@ impl Reviewer<'_> {
                 "listen-peer-urls" => Some(2380),
                 _ => None,
             };
-            return Some(Vec::from_iter(port.map(|port| Url { tls: false, host: "localhost".into(), port })));
+            let default = port.map(|port| Url { tls: false, host: "localhost".into(), port });
+            return self.config.lacks(flag).then(|| Vec::from_iter(default));
         };
         let addresses = setting.items().filter(|item| !Url::is_socket(item));
         setting.is_known().then(|| addresses.map(|item| item.parse().ok()).collect())?
@@ -114,12 +133,12 @@ impl Reviewer<'_> {
 fn about(config: &Config, flag: &str, code: &'static Code, message: String) -> Finding {
     match config.get(flag) {
         Some(setting) => at(&setting.origin, code, message),
-        None => Finding::new(code, message).in_file(&config.file),
+        None => Finding::new(code, without_logins(&message)).in_file(&config.file),
     }
 }
 
 fn at(origin: &Origin, code: &'static Code, message: String) -> Finding {
-    Finding::new(code, message).in_file(&origin.file).line(origin.line)
+    Finding::new(code, without_logins(&message)).in_file(&origin.file).line(origin.line)
 }
 
 fn list(urls: &[Url]) -> String {

@@ -36,7 +36,7 @@ impl Reviewer<'_> {
     }
 
     pub(super) fn demands_client_certificate(&self, prefix: &str) -> bool {
-        let is_set = |flag| self.config.get(&format!("{prefix}{flag}")).is_some();
+        let is_set = |flag| self.config.has(&format!("{prefix}{flag}"));
         self.config.is_on(&format!("{prefix}client-cert-auth"))
             || is_set("ca-file")
             || (self.version.demands_certificates_of_any_ca() && is_set("trusted-ca-file"))
@@ -47,8 +47,12 @@ impl Reviewer<'_> {
         let is_set = |name| self.config.get(&flag(name)).is_some();
         let (has_pair, has_client_pair) = (is_set("cert-file") && is_set("key-file"), is_set("client-cert-file"));
         let ca_flag = flag(if is_set("ca-file") { "ca-file" } else { "trusted-ca-file" });
-        let uses_tls = self.config.get(listen_flag).is_some_and(|urls| urls.value.contains("https://"));
-        if !has_pair && uses_tls && !self.config.is_on(&flag("auto-tls")) {
+        let uses_tls = self.config.has(listen_flag)
+            && self.config.get(listen_flag).is_some_and(|urls| urls.value.contains("https://"));
+        let lacks_pair = self.config.lacks(&flag("cert-file")) || self.config.lacks(&flag("key-file"));
+        let auto_tls = self.config.get(&flag("auto-tls"));
+        let lacks_auto_tls = auto_tls.is_none_or(|setting| setting.is_known() && setting.as_bool() != Some(true));
+        if lacks_pair && uses_tls && lacks_auto_tls {
             let needs = format!("{listen_flag} has an https URL, which needs {prefix}cert-file and {prefix}key-file");
             return self.invalid(listen_flag, needs);
         }

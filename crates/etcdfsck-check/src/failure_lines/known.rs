@@ -33,8 +33,8 @@ pub(super) struct Known {
     pub is_quoted: bool,
     /// etcd logs it as mere information.
     is_understated: bool,
-    /// If not empty, the only releases for which it has this meaning.
-    releases: &'static [&'static str],
+    /// The releases for which it has this meaning, if not all.
+    releases: Option<fn(Version) -> bool>,
 }
 
 const fn row(
@@ -44,7 +44,7 @@ const fn row(
     meaning: &'static str,
     next_step: &'static str,
 ) -> Known {
-    Known { fragments, effect, code, meaning, next_step, is_quoted: false, is_understated: false, releases: &[] }
+    Known { fragments, effect, code, meaning, next_step, is_quoted: false, is_understated: false, releases: None }
 }
 
 impl Known {
@@ -56,8 +56,8 @@ impl Known {
         Self { is_understated: true, ..self }
     }
 
-    const fn only_in(self, releases: &'static [&'static str]) -> Self {
-        Self { releases, ..self }
+    const fn only_in(self, releases: fn(Version) -> bool) -> Self {
+        Self { releases: Some(releases), ..self }
     }
 
     pub fn is_harmful(&self) -> bool {
@@ -74,8 +74,7 @@ impl Known {
             Level::Other => self.effect != Effect::OnlyIfFatal,
             Level::Fatal | Level::Crash => self.is_harmful(),
         };
-        let is_release = |release: &&str| release.parse().ok() == version;
-        fits_level && (self.releases.is_empty() || self.releases.iter().any(is_release))
+        fits_level && self.releases.is_none_or(|is_affected| version.is_some_and(is_affected))
     }
 }
 
@@ -153,10 +152,10 @@ static KNOWN: &[Known] = &[
         "Correct it. From 3.6, only etcdutl has `snapshot restore` and `snapshot status`.").quoted(),
 
     // The WAL.
-    row(Stops, Some(&directory::PATCH_RELEASE), &["walpb: crc mismatch"],
+    row(Stops, Some(&directory::RELEASE_DEFECT), &["walpb: crc mismatch"],
         "This release says so of a sound WAL too, once the first segment has been purged.",
         "Start 3.4.9, 3.3.22 or later on the same files. If that fails too, run `etcdfsck check`.")
-        .only_in(&["3.3.21", "3.4.8"]),
+        .only_in(Version::refuses_purged_log),
     row(Stops, Some(&log::WAL_CHECKSUM), &["walpb: crc mismatch"],
         "A WAL record changed after it was written. Do not truncate the WAL: etcd would start and then drop writes. \
          Only 3.4.8 and 3.3.21 say this of sound files too: there, use 3.4.9 or 3.3.22.", CHECK),

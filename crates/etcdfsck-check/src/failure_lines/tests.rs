@@ -88,7 +88,7 @@ fn a_death_stays_after_a_later_start() {
 #[test]
 fn two_releases_cry_checksum_over_sound_files() {
     let mismatch = "2020-05-20 C | etcdmain: walpb: crc mismatch";
-    assert_eq!(codes(&["2020-05-20 I | etcdmain: etcd Version: 3.4.8", mismatch]), ["patch-release"]);
+    assert_eq!(codes(&["2020-05-20 I | etcdmain: etcd Version: 3.4.8", mismatch]), ["release-defect"]);
     assert_eq!(codes(&[r#"{"level":"info","msg":"starting","etcd-version":"3.4.9"}"#, mismatch]), ["wal-checksum"]);
     assert!(read(&[mismatch])[0].meaning.contains("3.4.8"));
 }

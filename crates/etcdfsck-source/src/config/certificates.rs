@@ -11,7 +11,7 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::oid_registry::{OID_PKCS1_RSAENCRYPTION, OID_PKCS1_SHA1WITHRSA};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::text;
+use super::file;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PemError {
@@ -38,7 +38,7 @@ pub struct Certificate {
 /// The certificates of a file in their order: a leaf comes first, then its intermediates.
 pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, PemError> {
     let parse = |der: Result<CertificateDer<'_>, _>| der.ok().and_then(|der| Certificate::parse(&der));
-    let certificates: Option<Vec<_>> = CertificateDer::pem_slice_iter(&text::read_small(path)?).map(parse).collect();
+    let certificates: Option<Vec<_>> = CertificateDer::pem_slice_iter(&file::read_bytes(path)?).map(parse).collect();
     match certificates {
         Some(certificates) if certificates.is_empty() => Err(PemError::Content("it holds no PEM certificate")),
         Some(certificates) => Ok(certificates),
@@ -48,7 +48,7 @@ pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, PemError> {
 
 /// The public half of a private key, as in [`Certificate::public_key`]. `None` for a kind that only Go can load.
 pub fn read_public_key(path: &Path) -> Result<Option<Vec<u8>>, PemError> {
-    let key = PrivateKeyDer::from_pem_slice(&text::read_small(path)?)
+    let key = PrivateKeyDer::from_pem_slice(&file::read_bytes(path)?)
         .map_err(|_| PemError::Content("it holds no unencrypted PEM private key"))?;
     let key = default_provider().key_provider.load_private_key(key).ok();
     Ok(key.and_then(|key| Some(key.public_key()?.to_vec())))

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::path::Path;
 
-use super::text;
+use super::file;
 
 pub struct Resolver {
     hosts: String,
@@ -13,7 +13,8 @@ pub struct Resolver {
 
 impl Resolver {
     pub(super) fn for_root(root: &Path) -> Self {
-        Self { hosts: text::read(&root.join("etc/hosts")).unwrap_or_default(), is_this_machine: root == Path::new("/") }
+        let hosts = file::read_bytes(&root.join("etc/hosts")).unwrap_or_default();
+        Self { hosts: String::from_utf8_lossy(&hosts).into_owned(), is_this_machine: root == Path::new("/") }
     }
 
     /// The addresses that `host` is known to have without asking the network: itself, or its lines in `/etc/hosts`.

@@ -1,175 +1,234 @@
-//! The environment and arguments that etcd is started with, and the settings that it makes of them.
+//! The ways in which a configuration starts etcd, and the settings that etcd makes of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::paths::{Located, PathMap};
-use super::shell::Word;
-use super::{Config, ConfigError, Objection, Origin, Probe, Setting, text, yaml};
+use super::environment::Environment;
+use super::paths::{Located, PathMap, WorkingDir};
+use super::value::{Doubt, Word};
+use super::{
+    Config, ConfigError, Loss, Objection, Origin, Probe, Remark, RemarkKind, Setting, Source, arguments, file, flags,
+    yaml,
+};
 
 /// Files that include each other must come to an end.
 const MAX_INCLUDES: usize = 32;
+/// In letters copied. `A=$A$A`, repeated, would otherwise fill the memory, and nested functions take for ever.
+const MAX_WORK: usize = 1 << 22;
+/// A report shows fewer.
+const MAX_COMPLAINTS: usize = 100;
 
-/// The boolean flags that people set. Go takes their value only after an `=`.
-const SWITCHES: [&str; 14] = [
-    "auto-tls",
-    "client-cert-auth",
-    "debug",
-    "enable-grpc-gateway",
-    "enable-pprof",
-    "enable-v2",
-    "experimental-initial-corrupt-check",
-    "force-new-cluster",
-    "initial-election-tick-advance",
-    "peer-auto-tls",
-    "peer-client-cert-auth",
-    "pre-vote",
-    "strict-reconfig-check",
-    "unsafe-no-fsync",
-];
-
-pub(super) fn is_switch(flag: &str) -> bool {
-    SWITCHES.contains(&flag)
+/// One command that runs etcd.
+pub(super) struct Start {
+    pub arguments: Vec<Word>,
+    pub environment: Environment,
 }
 
+/// What the readers have found so far.
 pub(super) struct Launch {
     pub paths: PathMap,
-    pub flags: BTreeMap<String, Setting>,
+    /// A script can have several, of which only one need run.
+    pub starts: Vec<Start>,
     pub probes: Vec<Probe>,
     pub image_tag: Option<String>,
-    /// Whether the command that runs etcd has been found.
-    pub started: bool,
-    pub is_yaml: bool,
-    pub exports_by_default: bool,
-    variables: BTreeMap<String, Setting>,
-    exported: BTreeSet<String>,
-    pub objections: Vec<Objection>,
+    objections: Vec<Objection>,
+    remarks: BTreeSet<Remark>,
     includes: usize,
+    work: usize,
+}
+
+#[derive(Default)]
+struct Settings {
+    counting: BTreeMap<String, Setting>,
+    overridden: Vec<(String, Setting)>,
+    is_yaml: bool,
 }
 
 impl Launch {
     pub fn new(paths: PathMap) -> Self {
         Self {
             paths,
-            flags: BTreeMap::new(),
+            starts: Vec::new(),
             probes: Vec::new(),
             image_tag: None,
-            started: false,
-            is_yaml: false,
-            exports_by_default: false,
-            variables: BTreeMap::new(),
-            exported: BTreeSet::new(),
             objections: Vec::new(),
+            remarks: BTreeSet::new(),
             includes: 0,
+            work: 0,
         }
     }
 
-    pub fn variable(&self, name: &str) -> Option<&Setting> {
-        self.variables.get(name)
-    }
-
-    pub fn set(&mut self, name: &str, setting: Setting, export: bool) {
-        self.variables.insert(name.to_owned(), setting);
-        if export || self.exports_by_default {
-            self.export(name);
+    pub fn object(&mut self, objection: Objection) {
+        if self.objections.len() < MAX_COMPLAINTS && !self.objections.contains(&objection) {
+            self.objections.push(objection);
         }
     }
 
-    pub fn unset(&mut self, name: &str) {
-        self.variables.remove(name);
+    pub fn remark(&mut self, origin: &Origin, kind: RemarkKind) {
+        let remark = Remark { origin: origin.clone(), kind };
+        // One is enough of these.
+        let is_repeated = matches!(remark.kind, RemarkKind::BrokenScript { .. } | RemarkKind::ReadersDiffer { .. })
+            && self
+                .remarks
+                .iter()
+                .any(|seen| std::mem::discriminant(&seen.kind) == std::mem::discriminant(&remark.kind));
+        if !is_repeated && self.remarks.len() < MAX_COMPLAINTS {
+            self.remarks.insert(remark);
+        }
     }
 
-    pub fn export(&mut self, name: &str) {
-        self.exported.insert(name.to_owned());
+    pub fn has_unread_parts(&self) -> bool {
+        self.remarks.iter().any(|remark| remark.kind == RemarkKind::Unread)
     }
 
-    pub fn export_all(&mut self) {
-        self.exported.extend(self.variables.keys().cloned());
+    /// Notes that a line which names the variable `name` has no effect, if that is one of etcd's.
+    pub fn lose_variable(&mut self, origin: &Origin, name: &str, cause: Loss) {
+        if let Some(flag) = flags::of_variable(name) {
+            self.remark(origin, RemarkKind::Lost { flag, cause });
+        }
     }
 
-    /// Counts one more nested script or file.
-    pub fn descend(&mut self, from: &Origin) -> Result<(), ConfigError> {
-        self.includes += 1;
-        if self.includes > MAX_INCLUDES { Err(from.error("too many included files and scripts")) } else { Ok(()) }
+    pub fn spend(&mut self, work: usize, origin: &Origin) -> Result<(), ConfigError> {
+        self.work = self.work.saturating_add(work);
+        if self.work > MAX_WORK {
+            Err(origin.error("variables and commands expand to too much to follow"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads a file that the configuration names; `None` if it is not on this machine.
-    pub fn include(&mut self, path: &str, from: &Origin) -> Result<Option<(PathBuf, String)>, ConfigError> {
-        self.descend(from)?;
-        match self.paths.locate(Path::new(path)) {
+    pub fn include(&mut self, path: &Path, from: &Origin) -> Result<Option<(PathBuf, String)>, ConfigError> {
+        self.includes += 1;
+        if self.includes > MAX_INCLUDES {
+            return Err(from.error("too many included files and scripts"));
+        }
+        match self.paths.locate(path) {
             Located::Host(path) if path.try_exists().unwrap_or(true) => {
-                text::read(&path).map(|text| Some((path, text)))
+                file::read_text(&path).map(|text| Some((path, text)))
             }
             _ => Ok(None),
         }
     }
 
-    /// Reads arguments as Go's `flag` package does.
-    pub fn add_arguments(&mut self, file: &Path, words: &[Word]) {
-        let is_redirection = |word: &Word| word.text.trim_start_matches(char::is_numeric).starts_with(['<', '>']);
-        let mut words = words.iter().take_while(|word| !is_redirection(word)).peekable();
-        let mut previous = None;
-        while let Some(word) = words.next() {
-            let origin = Origin::new(file, word.line);
-            let Some(argument) = word.text.strip_prefix("--").or_else(|| word.text.strip_prefix('-')) else {
-                if !word.text.starts_with(['$', '`']) {
-                    self.objections.push(Objection::StrayArgument { origin, after: previous.take() });
-                }
-                continue;
-            };
-            let (flag, value) = match argument.split_once(['=', ' ']) {
-                Some(split) => split,
-                None if is_switch(argument) => (argument, "true"),
-                None => {
-                    let is_value = |next: &&Word| !next.text.starts_with('-') || next.text.parse::<i64>().is_ok();
-                    (argument, words.next_if(is_value).map_or("true", |next| &next.text))
-                }
-            };
-            if argument.strip_prefix(flag).is_some_and(|rest| rest.starts_with(' ')) {
-                self.objections.push(Objection::JoinedArgument { origin: origin.clone(), flag: flag.to_owned() });
-            }
-            self.flags.insert(flag.to_owned(), Setting { value: value.to_owned(), origin });
-            previous = Some(flag.to_owned());
+    /// For etcd's YAML, named by the user.
+    pub fn into_yaml_config(mut self, file: &Path, text: &str) -> Result<Config, ConfigError> {
+        if !yaml::is_etcds(file, text)? {
+            return Err(ConfigError::no_settings(file));
         }
+        let counting = yaml::settings(file, text, &mut self)?;
+        Ok(self.finish(file, Settings { counting, is_yaml: true, ..Settings::default() }))
     }
 
     pub fn into_config(mut self, file: &Path) -> Result<Config, ConfigError> {
-        let mut settings = std::mem::take(&mut self.flags);
-        for (name, variable) in self.variables.iter().filter(|(name, _)| self.exported.contains(*name)) {
-            let Some(flag) = name.strip_prefix("ETCD_").map(|name| name.to_lowercase().replace('_', "-")) else {
-                continue;
-            };
-            match settings.get(&flag) {
-                Some(given) => self.objections.push(Objection::Shadowed {
-                    origin: given.origin.clone(),
-                    flag,
-                    variable: variable.origin.clone(),
-                }),
-                None => _ = settings.insert(flag, variable.clone()),
+        let starts = std::mem::take(&mut self.starts);
+        if let Some(first) = starts.first() {
+            let dir = &first.environment.working_dir;
+            match dir {
+                _ if starts.iter().any(|start| start.environment.working_dir != *dir) => {
+                    self.paths.working_dir = WorkingDir::Unknown;
+                }
+                Some(dir) if dir.is_known() => self.paths.enter(Path::new(&dir.to_string())),
+                Some(_) => self.paths.working_dir = WorkingDir::Unknown,
+                None => {}
             }
         }
-        if settings.is_empty() && !self.started {
-            return Err(ConfigError::NotEtcd { path: file.to_owned(), problem: "holds no etcd settings" });
+        let mut merged: Option<Settings> = None;
+        for start in &starts {
+            let settings = self.settings_of(start)?;
+            merged = Some(match merged {
+                Some(earlier) => earlier.either(settings),
+                None => settings,
+            });
         }
-        settings.retain(|_, setting| !setting.value.is_empty());
+        let settings = merged.ok_or_else(|| ConfigError::no_settings(file))?;
+        // A variable that is not passed on is no loss where the flag is given.
+        self.remarks.retain(|remark| match &remark.kind {
+            RemarkKind::Lost { flag, cause: Loss::NotExported } => !settings.counting.contains_key(flag),
+            _ => true,
+        });
+        Ok(self.finish(file, settings))
+    }
 
-        // Given a file, etcd ignores its other flags and its environment.
-        if let Some(Setting { value, origin }) = settings.remove("config-file") {
-            let missing = || origin.error(format!("the configuration file {value} cannot be found"));
-            let (path, text) = self.include(&value, &origin)?.ok_or_else(missing)?;
-            (settings, self.is_yaml) = (yaml::settings(&path, &text, &mut self.objections)?, true);
-            self.objections.retain(|objection| !matches!(objection, Objection::Shadowed { .. }));
+    fn settings_of(&mut self, start: &Start) -> Result<Settings, ConfigError> {
+        let mut settings = Settings::default();
+        for (flag, setting) in arguments::read(&start.arguments, self) {
+            settings.overridden.extend(settings.counting.insert(flag.clone(), setting).map(|earlier| (flag, earlier)));
         }
-        let Self { paths, probes, image_tag, objections, is_yaml, .. } = self;
-        Ok(Config {
+        let variable = start.environment.get("ETCD_CONFIG_FILE").map(|word| word.setting(Source::Variable));
+        let config_file = settings.counting.get("config-file").cloned().into_iter().chain(variable);
+        match config_file.into_iter().find(|setting| !setting.value.is_empty()) {
+            Some(config_file) => self.replace_by_file(&mut settings, &config_file)?,
+            None => self.add_variables(&mut settings, &start.environment),
+        }
+        // To etcd an empty value is no value, but a flag must still parse.
+        let (empty, given): (BTreeMap<_, _>, _) =
+            settings.counting.into_iter().partition(|(_, setting)| setting.value.is_empty());
+        settings.overridden.extend(empty.into_iter().filter(|(_, setting)| setting.source == Source::Flag));
+        settings.counting = given;
+        Ok(settings)
+    }
+
+    fn add_variables(&mut self, settings: &mut Settings, environment: &Environment) {
+        for (name, word, _) in environment.iter() {
+            let Some(flag) = flags::of_variable(name) else { continue };
+            let variable = word.setting(Source::Variable);
+            match settings.counting.get(&flag) {
+                None => _ = settings.counting.insert(flag, variable),
+                Some(given) if given.may_be_absent() || variable.may_be_absent() => {}
+                Some(given) => {
+                    self.object(Objection::Shadowed { origin: given.origin.clone(), flag, variable: variable.origin });
+                }
+            }
+        }
+    }
+
+    /// Given a file, etcd ignores its environment, and its other flags once they have parsed.
+    fn replace_by_file(&mut self, settings: &mut Settings, config_file: &Setting) -> Result<(), ConfigError> {
+        let Setting { value, origin, .. } = config_file;
+        if !config_file.is_known() {
+            return Err(
+                origin.error("which configuration file etcd reads is known only when it starts; give that file")
+            );
+        }
+        let missing = || origin.error(format!("the configuration file {value} cannot be found"));
+        let (path, text) = self.include(Path::new(value), origin)?.ok_or_else(missing)?;
+        let flags = std::mem::replace(&mut settings.counting, yaml::settings(&path, &text, self)?);
+        settings.overridden.extend(flags);
+        settings.is_yaml = true;
+        Ok(())
+    }
+
+    fn finish(self, file: &Path, settings: Settings) -> Config {
+        let has_unread_parts = self.has_unread_parts();
+        let Self { paths, probes, image_tag, objections, remarks, .. } = self;
+        Config {
             file: file.to_owned(),
-            is_yaml,
+            is_yaml: settings.is_yaml,
+            has_unread_parts: has_unread_parts && !settings.is_yaml,
             objections,
+            remarks: remarks.into_iter().collect(),
             probes,
             image_tag,
-            exported: self.exported,
-            settings,
+            settings: settings.counting,
+            overridden: settings.overridden,
             paths,
-        })
+        }
+    }
+}
+
+impl Settings {
+    /// Of two starts, only what both have is known.
+    fn either(mut self, mut other: Self) -> Self {
+        for (flag, setting) in &mut self.counting {
+            let theirs = other.counting.remove(flag).filter(|theirs| theirs.value == setting.value);
+            setting.doubt = setting.doubt.max(theirs.map_or(Some(Doubt::Condition), |theirs| theirs.doubt));
+        }
+        for (flag, setting) in other.counting {
+            self.counting.insert(flag, Setting { doubt: Some(Doubt::Condition), ..setting });
+        }
+        self.overridden.retain(|(flag, _)| other.overridden.iter().any(|(theirs, _)| theirs == flag));
+        self.is_yaml |= other.is_yaml;
+        self
     }
 }

@@ -1,18 +1,26 @@
 //! etcd's configuration, read from wherever people keep it: an environment file or start script, etcd's YAML, a
 //! systemd unit, or a static pod manifest. All of them end as the same table of settings, named like etcd's flags.
+//!
+//! Each file is read by the rules of the program that really reads it, so a setting is what etcd gets and not what was meant.
 
+mod arguments;
 mod certificates;
+mod environment;
+mod file;
+mod flags;
 mod hosts;
 mod launch;
 mod paths;
 mod pod;
+mod program;
+mod remark;
 mod script;
 mod shell;
 mod systemd;
 #[cfg(test)]
 mod tests;
-mod text;
 mod url;
+mod value;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -20,17 +28,20 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use certificates::{Certificate, PemError, read_certificates, read_public_key};
+pub use flags::{FlagKind, all_flags};
 pub use hosts::Resolver;
 pub use paths::Located;
 pub use pod::{Probe, ProbeAction};
+pub use remark::{Loss, Objection, Remark, RemarkKind};
 pub use url::Url;
+pub use value::Doubt;
 
+use file::Syntax;
 use launch::Launch;
 use paths::PathMap;
-use text::Syntax;
 
 /// Where something is written.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
     pub file: PathBuf,
     pub line: usize,
@@ -52,6 +63,12 @@ pub enum ConfigError {
     NotEtcd { path: PathBuf, problem: &'static str },
 }
 
+impl ConfigError {
+    fn no_settings(file: &Path) -> Self {
+        Self::NotEtcd { path: file.to_owned(), problem: "holds no etcd settings" }
+    }
+}
+
 impl Origin {
     fn new(file: &Path, line: usize) -> Self {
         Self { file: file.to_owned(), line }
@@ -60,20 +77,52 @@ impl Origin {
     fn error(&self, problem: impl Into<String>) -> ConfigError {
         ConfigError::Syntax { origin: self.clone(), problem: problem.into() }
     }
+
+    fn unclosed(&self, quote: char) -> ConfigError {
+        self.error(format!("the {quote} quote is not closed"))
+    }
+}
+
+/// How a setting reaches etcd.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Flag,
+    Variable,
+    Yaml(Shape),
+}
+
+/// The type of a value in YAML. etcd converts none into another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Text,
+    Number,
+    Boolean,
+    List,
+    Table,
 }
 
 #[derive(Debug, Clone)]
 pub struct Setting {
+    /// As etcd gets it. Parts that are not known stand as they were written.
     pub value: String,
     pub origin: Origin,
+    pub source: Source,
+    pub doubt: Option<Doubt>,
 }
 
 impl Setting {
-    /// False while the value holds something that is filled in only at start: a variable from outside, a command's
-    /// output, a systemd specifier or a template field.
+    fn new(value: String, origin: Origin, source: Source, doubt: Option<Doubt>) -> Self {
+        let is_template = value.contains("{{");
+        Self { value, origin, source, doubt: doubt.max(is_template.then_some(Doubt::Outside)) }
+    }
+
     pub fn is_known(&self) -> bool {
-        let specifier = |rest: &str| rest.starts_with(|next: char| next.is_ascii_alphabetic());
-        !(self.value.contains(['$', '`']) || self.value.contains("{{") || self.value.split('%').skip(1).any(specifier))
+        self.doubt <= Some(Doubt::Default)
+    }
+
+    /// Whether etcd may start without this setting at all.
+    pub fn may_be_absent(&self) -> bool {
+        self.doubt == Some(Doubt::Condition)
     }
 
     /// The value as Go reads a boolean flag.
@@ -85,23 +134,28 @@ impl Setting {
         }
     }
 
+    /// The value as Go reads a number: also `0x10`, `010` and `1_000`.
+    pub fn as_number(&self) -> Option<i128> {
+        let text = self.value.to_ascii_lowercase().replace('_', "");
+        let (is_negative, unsigned) = match text.strip_prefix('-') {
+            Some(rest) => (true, rest),
+            None => (false, text.strip_prefix('+').unwrap_or(&text)),
+        };
+        let (radix, digits) = match unsigned.split_at_checked(2) {
+            Some(("0x", digits)) => (16, digits),
+            Some(("0o", digits)) => (8, digits),
+            Some(("0b", digits)) => (2, digits),
+            _ if unsigned.starts_with('0') => (8, unsigned),
+            _ => (10, unsigned),
+        };
+        let number = i128::from(u64::from_str_radix(digits, radix).ok()?);
+        Some(if is_negative { -number } else { number })
+    }
+
     /// The items of a comma-separated value.
     pub fn items(&self) -> impl Iterator<Item = &str> {
         self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
     }
-}
-
-/// Something about the way that settings are passed which etcd objects to.
-#[derive(Debug, Clone)]
-pub enum Objection {
-    /// A word that is neither a flag nor a flag's value, such as the `true` in `--client-cert-auth true`.
-    StrayArgument { origin: Origin, after: Option<String> },
-    /// A flag and its value were passed as one argument.
-    JoinedArgument { origin: Origin, flag: String },
-    /// A number or a switch is a string in etcd's YAML.
-    Quoted { origin: Origin, flag: String },
-    /// A setting is given both as a flag and in the environment.
-    Shadowed { origin: Origin, flag: String, variable: Origin },
 }
 
 #[derive(Debug)]
@@ -109,13 +163,16 @@ pub struct Config {
     pub file: PathBuf,
     /// Whether the settings come from etcd's YAML, for which it has slightly other rules.
     pub is_yaml: bool,
+    /// Whether something that is only known at start can add settings, so that an absent one need not have its default.
+    pub has_unread_parts: bool,
     pub objections: Vec<Objection>,
+    pub remarks: Vec<Remark>,
     pub probes: Vec<Probe>,
     /// The tag of a pod's image, which usually names the etcd release.
     pub image_tag: Option<String>,
-    /// The names of the variables in etcd's environment.
-    pub exported: std::collections::BTreeSet<String>,
     settings: BTreeMap<String, Setting>,
+    /// Flags that must parse but have no effect: empty ones, repeated ones, and all beside `--config-file`.
+    overridden: Vec<(String, Setting)>,
     paths: PathMap,
 }
 
@@ -125,7 +182,7 @@ impl Config {
     /// Paths in it are looked up under `root`. Without one, a file in a copied or mounted tree, such as
     /// `/mnt/etc/etcd/etcd.conf`, refers to that tree if the tree has a place for the data directory.
     pub fn load(file: &Path, root: Option<&Path>) -> Result<Self, ConfigError> {
-        let text = text::read(file)?;
+        let text = file::read_text(file)?;
         if let Some(root) = root {
             return Self::parse(file, &text, root);
         }
@@ -138,13 +195,11 @@ impl Config {
 
     fn parse(file: &Path, text: &str, root: &Path) -> Result<Self, ConfigError> {
         let mut launch = Launch::new(PathMap::new(root, file));
-        match text::syntax(text) {
+        match file::syntax(text) {
             Syntax::Unit => systemd::read(file, text, &mut launch)?,
             Syntax::Yaml if pod::is_manifest(file, text)? => pod::read(file, text, &mut launch)?,
-            Syntax::Yaml => {
-                (launch.flags, launch.is_yaml) = (yaml::settings(file, text, &mut launch.objections)?, true)
-            }
-            Syntax::Shell => script::read_file(file, text, &mut launch)?,
+            Syntax::Yaml => return launch.into_yaml_config(file, text),
+            Syntax::Shell => script::read(file, text, &mut launch)?,
         }
         launch.into_config(file)
     }
@@ -159,13 +214,29 @@ impl Config {
         self.get(flag).filter(|setting| setting.is_known())
     }
 
+    /// Whether a switch is known to be on.
     pub fn is_on(&self, flag: &str) -> bool {
-        self.get(flag).and_then(Setting::as_bool).unwrap_or(false)
+        self.known(flag).and_then(Setting::as_bool).unwrap_or(false)
     }
 
-    /// The settings that etcd reads as booleans.
-    pub fn switches(&self) -> impl Iterator<Item = (&str, &Setting)> {
-        self.settings.iter().map(|(flag, setting)| (flag.as_str(), setting)).filter(|(flag, _)| launch::is_switch(flag))
+    /// Whether etcd is sure to get this setting, though its value may be unknown.
+    pub fn has(&self, flag: &str) -> bool {
+        self.get(flag).is_some_and(|setting| !setting.may_be_absent())
+    }
+
+    /// Whether etcd is sure not to get it.
+    pub fn lacks(&self, flag: &str) -> bool {
+        self.get(flag).is_none() && !self.has_unread_parts
+    }
+
+    /// The settings that count.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &Setting)> {
+        self.settings.iter().map(|(flag, setting)| (flag.as_str(), setting))
+    }
+
+    /// Those, and the flags that etcd parses and then passes over.
+    pub fn parsed(&self) -> impl Iterator<Item = (&str, &Setting)> {
+        self.settings().chain(self.overridden.iter().map(|(flag, setting)| (flag.as_str(), setting)))
     }
 
     /// Where a path, as etcd would open it, is on this machine.

@@ -9,21 +9,30 @@ pub enum Located {
     Container,
     /// On a volume that is no host directory, such as a Secret or a claim.
     Volume,
+    /// Relative to a working directory that is known only at start.
+    Unknown,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
+pub(super) enum WorkingDir {
+    /// For a script or a bare file, which do not say. Relative paths are sought beside that file.
+    BesideConfig,
+    At(PathBuf),
+    Unknown,
+}
+
+#[derive(Debug, Clone)]
 pub(super) struct Mount {
     pub at: PathBuf,
     /// `None` unless the volume is a hostPath.
     pub host: Option<PathBuf>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct PathMap {
     root: PathBuf,
     beside_config: PathBuf,
-    /// Unknown for a bare environment or YAML file; relative paths are then sought beside that file.
-    pub working_dir: Option<PathBuf>,
+    pub working_dir: WorkingDir,
     /// `Some` when etcd runs in a container.
     pub mounts: Option<Vec<Mount>>,
 }
@@ -31,7 +40,7 @@ pub(super) struct PathMap {
 impl PathMap {
     pub fn new(root: &Path, config: &Path) -> Self {
         let beside_config = config.parent().map(Path::to_owned).unwrap_or_default();
-        Self { root: root.to_owned(), beside_config, working_dir: None, mounts: None }
+        Self { root: root.to_owned(), beside_config, working_dir: WorkingDir::BesideConfig, mounts: None }
     }
 
     pub fn root(&self) -> &Path {
@@ -40,9 +49,10 @@ impl PathMap {
 
     pub fn locate(&self, path: &Path) -> Located {
         let path = match &self.working_dir {
-            Some(dir) => dir.join(path),
-            None if path.is_relative() => return Located::Host(self.beside_config.join(path)),
-            None => path.to_owned(),
+            _ if path.is_absolute() => path.to_owned(),
+            WorkingDir::At(dir) => dir.join(path),
+            WorkingDir::BesideConfig => return Located::Host(self.beside_config.join(path)),
+            WorkingDir::Unknown => return Located::Unknown,
         };
         let Some(mounts) = &self.mounts else { return Located::Host(self.under_root(&path)) };
         let covering = mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.at).ok()?)));
@@ -50,6 +60,16 @@ impl PathMap {
             Some((Mount { host: Some(host), .. }, rest)) => Located::Host(self.under_root(&host.join(rest))),
             Some(_) => Located::Volume,
             None => Located::Container,
+        }
+    }
+
+    /// As `cd` does.
+    pub fn enter(&mut self, path: &Path) {
+        match &mut self.working_dir {
+            _ if path.is_absolute() => self.working_dir = WorkingDir::At(path.to_owned()),
+            WorkingDir::At(dir) => dir.push(path),
+            WorkingDir::BesideConfig => self.beside_config.push(path),
+            WorkingDir::Unknown => {}
         }
     }
 

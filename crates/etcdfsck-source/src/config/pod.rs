@@ -8,10 +8,12 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::launch::Launch;
-use super::paths::{Mount, PathMap};
-use super::shell::{Lexer, Word};
-use super::{ConfigError, Origin, Setting, script, yaml};
+use super::environment::Environment;
+use super::launch::{Launch, Start};
+use super::paths::{Mount, PathMap, WorkingDir};
+use super::shell::{self, Caller};
+use super::value::{self, Word, is_name, is_name_char};
+use super::{ConfigError, Origin, RemarkKind, program, yaml};
 
 /// A probe whose failure makes the kubelet kill etcd.
 #[derive(Debug)]
@@ -60,6 +62,7 @@ struct Container {
     command: Option<Vec<Spanned<String>>>,
     args: Option<Vec<Spanned<String>>>,
     env: Option<Vec<Variable>>,
+    env_from: Option<Vec<Spanned<IgnoredAny>>>,
     working_dir: Option<String>,
     ports: Option<Vec<Port>>,
     volume_mounts: Option<Vec<VolumeMount>>,
@@ -143,7 +146,7 @@ pub(super) fn read(file: &Path, text: &str, launch: &mut Launch) -> Result<(), C
     for container in named.into_iter().chain(others) {
         *launch = Launch::new(PathMap::new(&root, file));
         container.value.start(file, text, &volumes, launch)?;
-        if launch.started {
+        if !launch.starts.is_empty() {
             return Ok(());
         }
     }
@@ -152,21 +155,23 @@ pub(super) fn read(file: &Path, text: &str, launch: &mut Launch) -> Result<(), C
 
 impl Container {
     fn start(&self, file: &Path, text: &str, volumes: &[Volume], launch: &mut Launch) -> Result<(), ConfigError> {
-        launch.paths.working_dir = Some(self.working_dir.as_deref().unwrap_or("/").into());
+        launch.paths.working_dir = WorkingDir::At(self.working_dir.as_deref().unwrap_or("/").into());
         launch.paths.mounts = Some(self.volume_mounts.iter().flatten().map(|mount| mount.resolve(volumes)).collect());
         let image = self.image.as_deref().unwrap_or_default();
         let image = image.split('@').next().and_then(|image| image.rsplit('/').next()).unwrap_or_default();
         launch.image_tag = image.strip_prefix("etcd:").map(str::to_owned);
 
-        let mut environment = BTreeMap::new();
+        let mut environment = Environment::default();
+        if let Some(source) = self.env_from.iter().flatten().next() {
+            launch.remark(&yaml::origin(file, source), RemarkKind::Unread);
+        }
         for variable in self.env.iter().flatten() {
             let (name, origin) = (&variable.name.value, yaml::origin(file, &variable.name));
-            let value = match &variable.value_from {
-                Some(_) => format!("$({name})"),
-                None => expand(variable.value.as_deref().unwrap_or_default(), &environment, &origin)?,
+            let word = match &variable.value_from {
+                Some(_) => Word { value: value::Value::unknown(&format!("$({name})")), origin },
+                None => expand(variable.value.as_deref().unwrap_or_default(), origin, &environment, launch)?,
             };
-            environment.insert(name.clone(), value.clone());
-            launch.set(name, Setting { value, origin }, true);
+            environment.set_exported(name, word);
         }
 
         let lines: Vec<_> = text.lines().collect();
@@ -178,16 +183,15 @@ impl Container {
             let is_block =
                 header.is_some_and(|header| header.trim_end().trim_end_matches(['-', '+']).ends_with(['|', '>']));
             let line = origin.line + usize::from(is_block);
-            words.push(Word { text: expand(&argument.value, &environment, &origin)?, line });
+            words.push(expand(&argument.value, Origin::new(file, line), &environment, launch)?);
         }
         if self.command.is_none()
             && image.starts_with("etcd")
-            && words.first().is_none_or(|word| word.text.starts_with('-'))
+            && words.first().is_none_or(|word| word.text().starts_with('-'))
         {
-            launch.add_arguments(file, &words);
-            launch.started = true;
+            launch.starts.push(Start { arguments: words, environment: environment.clone() });
         } else {
-            script::command(file, &words, launch)?;
+            program::run(&words, environment.clone(), Caller::MANAGER, launch)?;
         }
 
         for (kind, probe) in [("liveness", &self.liveness_probe), ("startup", &self.startup_probe)] {
@@ -203,7 +207,7 @@ impl Container {
     fn action(
         &self,
         probe: &ProbeSpec,
-        environment: &BTreeMap<String, String>,
+        environment: &Environment,
         origin: &Origin,
     ) -> Result<Option<ProbeAction>, ConfigError> {
         if let Some(exec) = &probe.exec {
@@ -232,49 +236,58 @@ impl VolumeMount {
     }
 }
 
-/// Fills in Kubernetes' `$(NAME)`. A name that is not defined stays, as it does for the kubelet.
-fn expand(text: &str, environment: &BTreeMap<String, String>, origin: &Origin) -> Result<String, ConfigError> {
-    const MAX_BYTES: usize = 128 << 10;
-    let mut parts = text.split("$(");
-    let mut expanded = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        match part.split_once(')').and_then(|(name, rest)| Some((environment.get(name)?, rest))) {
-            Some((value, rest)) => expanded.extend([value, rest]),
-            None => expanded.extend(["$(", part]),
-        }
-        if expanded.len() > MAX_BYTES {
-            return Err(origin.error("expands to more than a command line can hold"));
-        }
+/// Fills in Kubernetes' `$(NAME)`, and no other kind of variable. `$$` stands for `$`.
+fn expand(text: &str, origin: Origin, environment: &Environment, launch: &mut Launch) -> Result<Word, ConfigError> {
+    let mut expanded = value::Value::default();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('$') {
+        expanded.append(&value::Value::known(before));
+        let name = after.strip_prefix('(').and_then(|inside| inside.split(|c| !is_name_char(c)).next());
+        let reference = name.and_then(|name| Some((name, after.get(1 + name.len()..)?.strip_prefix(')')?)));
+        let (value, beyond) = match reference.filter(|(name, _)| is_name(name)) {
+            // The kubelet has variables of its own, and to a shell this is a command.
+            Some((name, beyond)) => match environment.get(name) {
+                Some(variable) => (variable.value.clone(), beyond),
+                None => (value::Value::unknown(&format!("$({name})")), beyond),
+            },
+            None => (value::Value::known("$"), after.strip_prefix('$').unwrap_or(after)),
+        };
+        launch.spend(value.len(), &origin)?;
+        expanded.append(&value);
+        rest = beyond;
     }
-    Ok(expanded)
+    expanded.append(&value::Value::known(rest));
+    launch.spend(text.len(), &origin)?;
+    Ok(Word { value: expanded, origin })
 }
 
 /// Reads an exec probe if it is one call of etcdctl, bare or through `sh -c`.
-fn etcdctl(
-    command: &[String],
-    environment: &BTreeMap<String, String>,
-    origin: &Origin,
-) -> Result<Option<ProbeAction>, ConfigError> {
-    let is_etcdctl = |word: &Word| script::base_name(word) == "etcdctl";
-    let mut words: Vec<_> = command.iter().map(|text| Word { text: text.clone(), line: origin.line }).collect();
-    if let Some(script) = script::shell_script(&words).filter(|_| !words.iter().any(is_etcdctl)).cloned() {
-        let mut lexer = Lexer::new(&origin.file, &script.text, origin.line);
-        words = lexer.command(&|name| environment.get(name).cloned())?.unwrap_or_default();
+fn etcdctl(command: &[String], environment: &Environment, origin: &Origin) -> Result<Option<ProbeAction>, ConfigError> {
+    let is_etcdctl = |word: &Word| word.base_name() == "etcdctl";
+    let mut words: Vec<_> =
+        command.iter().map(|text| Word { value: value::Value::known(text), origin: origin.clone() }).collect();
+    if let [first, arguments @ ..] = words.as_slice()
+        && program::is_shell(first)
+        && let Some([script, ..]) = program::after_dash_c(arguments)
+    {
+        words = shell::first_command(&script.text(), origin, environment.clone())?;
     }
     let Some((prefix, arguments)) = words.iter().position(is_etcdctl).and_then(|at| words.split_at_checked(at)) else {
         return Ok(None);
     };
-    let variables = environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let variables = variables.chain(prefix.iter().filter_map(|word| script::split_assignment(&word.text)));
-    let mut flags: BTreeMap<_, _> = variables
-        .filter_map(|(name, value)| {
-            Some((name.strip_prefix("ETCDCTL_")?.to_lowercase().replace('_', "-"), value.to_owned()))
-        })
-        .collect();
-    let following = arguments.iter().skip(1).map(|word| word.text.as_str()).chain([""]);
-    for (word, next) in arguments.iter().zip(following) {
-        if let Some(flag) = word.text.strip_prefix("--") {
-            let (flag, value) = flag.split_once('=').unwrap_or((flag, next));
+    let mut flags = BTreeMap::new();
+    let inherited = environment.iter().map(|(name, word, _)| (name.to_owned(), word.value.clone()));
+    for (name, value) in inherited.chain(prefix.iter().filter_map(|word| word.value.as_assignment())) {
+        if let Some(flag) = name.strip_prefix("ETCDCTL_") {
+            flags.insert(flag.to_lowercase().replace('_', "-"), value.to_string());
+        }
+    }
+    // To etcdctl an empty variable is not set.
+    flags.retain(|_, value| !value.is_empty());
+    let following = arguments.iter().skip(1).map(Word::text).chain([String::new()]);
+    for (word, next) in arguments.iter().map(Word::text).zip(following) {
+        if let Some(flag) = word.strip_prefix("--") {
+            let (flag, value) = flag.split_once('=').unwrap_or((flag, &next));
             flags.insert(flag.to_owned(), value.to_owned());
         }
     }

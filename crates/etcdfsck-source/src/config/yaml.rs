@@ -8,26 +8,27 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
-use super::{ConfigError, Objection, Origin, Setting};
+use super::file::BYTE_ORDER_MARK;
+use super::launch::Launch;
+use super::{ConfigError, FlagKind, Loss, Origin, RemarkKind, Setting, Shape, Source};
 
 /// One of these tells etcd's file from other YAML.
 const TELLTALE_KEYS: [&str; 5] = ["name", "data-dir", "listen-client-urls", "listen-peer-urls", "initial-cluster"];
 
-/// Numbers and switches of every release. etcd does not convert a string for them.
-const NEVER_STRINGS: [&str; 12] = [
+/// What the two sections hold. In the peers' section, each stands for the flag with `peer-` before it.
+const SECTION_KEYS: [&str; 8] = [
     "auto-tls",
+    "ca-file",
+    "cert-file",
     "client-cert-auth",
-    "election-timeout",
-    "enable-pprof",
-    "force-new-cluster",
-    "heartbeat-interval",
-    "max-request-bytes",
-    "max-snapshots",
-    "max-wals",
-    "quota-backend-bytes",
-    "snapshot-count",
-    "strict-reconfig-check",
+    "client-cert-file",
+    "client-key-file",
+    "key-file",
+    "trusted-ca-file",
 ];
+/// Flags that have no key at the top of the file, by how their names begin.
+const ONLY_FLAGS: [&str; 7] =
+    ["peer-", "client-", "config-file", "discovery-", "raft-", "socket-", "experimental-snapshot-"];
 
 type Table = BTreeMap<String, Spanned<Value>>;
 
@@ -38,47 +39,56 @@ struct Sections {
     peer_transport_security: Option<Table>,
 }
 
-pub(super) fn settings(
-    file: &Path,
-    text: &str,
-    objections: &mut Vec<Objection>,
-) -> Result<BTreeMap<String, Setting>, ConfigError> {
-    let mut top: Table = parse(file, text)?;
-    if !TELLTALE_KEYS.iter().any(|key| top.contains_key(*key)) {
-        return Err(ConfigError::NotEtcd { path: file.to_owned(), problem: "holds no etcd settings" });
+pub(super) fn is_etcds(file: &Path, text: &str) -> Result<bool, ConfigError> {
+    let top: Table = parse(file, text)?;
+    Ok(TELLTALE_KEYS.iter().any(|key| top.contains_key(*key)))
+}
+
+pub(super) fn settings(file: &Path, text: &str, launch: &mut Launch) -> Result<BTreeMap<String, Setting>, ConfigError> {
+    let (top, sections): (Table, Sections) = (parse(file, text)?, parse(file, text)?);
+    let mut nodes = Vec::new();
+    for (key, node) in top {
+        // Go matches a key in either case.
+        let key = key.to_lowercase();
+        if SECTION_KEYS.contains(&key.strip_prefix("peer-").unwrap_or(&key)) {
+            if !matches!(scalar(&node.value).as_str(), "" | "false") {
+                launch.remark(&origin(file, &node), RemarkKind::Lost { flag: key, cause: Loss::OutsideSection });
+            }
+        } else if key.starts_with("discovery-srv") || !ONLY_FLAGS.iter().any(|start| key.starts_with(start)) {
+            nodes.push((key, node));
+        }
     }
-    // etcd reads these only inside the two sections.
-    top.retain(|key, _| !["-file", "client-cert-auth", "auto-tls"].iter().any(|end| key.ends_with(end)));
-    let sections: Sections = parse(file, text)?;
-    let tables =
-        [("", Some(top)), ("", sections.client_transport_security), ("peer-", sections.peer_transport_security)];
+    for (prefix, section) in [("", sections.client_transport_security), ("peer-", sections.peer_transport_security)] {
+        let known = section.into_iter().flatten().filter(|(key, _)| SECTION_KEYS.contains(&key.as_str()));
+        nodes.extend(known.map(|(key, node)| (format!("{prefix}{key}"), node)));
+    }
 
     let mut settings = BTreeMap::new();
-    for (prefix, table) in tables {
-        for (key, node) in table.into_iter().flatten() {
-            let value = match &node.value {
-                Value::Array(items) => items.iter().map(scalar).collect::<Vec<_>>().join(","),
-                other => scalar(other),
-            };
-            let (flag, setting) = (format!("{prefix}{key}"), Setting { value, origin: origin(file, &node) });
-            // Any other string is reported as a wrong value, or is a template's field.
-            let is_right_unquoted = setting.as_bool().is_some() || setting.value.parse::<i64>().is_ok();
-            if is_right_unquoted && NEVER_STRINGS.contains(&key.as_str()) && is_quoted(text, &node) {
-                objections.push(Objection::Quoted { origin: setting.origin.clone(), flag: flag.clone() });
-            }
-            if !setting.value.is_empty() {
-                settings.insert(flag, setting);
-            }
+    for (flag, node) in nodes {
+        let Some(kind) = FlagKind::of(&flag).filter(|kind| *kind != FlagKind::Ignored) else { continue };
+        let (value, shape) = match &node.value {
+            Value::Null => continue,
+            Value::String(text) if text.is_empty() && matches!(kind, FlagKind::Text | FlagKind::Urls) => continue,
+            Value::String(text) => (text.clone(), Shape::Text),
+            Value::Bool(_) => (scalar(&node.value), Shape::Boolean),
+            Value::Number(_) => (scalar(&node.value), Shape::Number),
+            Value::Array(items) => (items.iter().map(scalar).collect::<Vec<_>>().join(","), Shape::List),
+            Value::Object(_) => (String::new(), Shape::Table),
+        };
+        let mut setting = Setting::new(value, origin(file, &node), Source::Yaml(shape), None);
+        // Parsers differ on which bare words are numbers, such as `0100` and `1_000`.
+        if shape == Shape::Text && setting.as_number().is_some() && !is_quoted(text, &node) {
+            setting.source = Source::Yaml(Shape::Number);
         }
+        settings.insert(flag, setting);
     }
     Ok(settings)
 }
 
-/// By the text, since parsers differ on which bare words are strings.
 fn is_quoted(text: &str, node: &Spanned<Value>) -> bool {
     let from_zero = |number: u64| (number as usize).saturating_sub(1);
-    let line = text.lines().nth(from_zero(node.defined.line())).unwrap_or_default();
-    node.value.is_string() && matches!(line.chars().nth(from_zero(node.defined.column())), Some('"' | '\''))
+    let line = text.trim_start_matches(BYTE_ORDER_MARK).lines().nth(from_zero(node.defined.line())).unwrap_or_default();
+    line.chars().nth(from_zero(node.defined.column())).is_none_or(|first| !first.is_ascii_digit())
 }
 
 pub(super) fn scalar(value: &Value) -> String {
@@ -99,8 +109,9 @@ pub(super) fn origin<T>(file: &Path, node: &Spanned<T>) -> Origin {
 pub(super) fn parse<T: DeserializeOwned>(file: &Path, text: &str) -> Result<T, ConfigError> {
     // A snippet could show a password from a neighbouring line.
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
-    let first = serde_saphyr::read_with_options(&mut text.as_bytes(), options).next();
-    let parsed = first.ok_or(ConfigError::NotEtcd { path: file.to_owned(), problem: "holds no etcd settings" })?;
+    let first =
+        serde_saphyr::read_with_options(&mut text.trim_start_matches(BYTE_ORDER_MARK).as_bytes(), options).next();
+    let parsed = first.ok_or_else(|| ConfigError::no_settings(file))?;
     parsed.map_err(|error| {
         let line = error.location().map_or(1, |location| location.line() as usize);
         Origin::new(file, line).error(error.to_string())

@@ -19,6 +19,7 @@ const SECURE_CLIENT_URL: &str = "https://127.0.0.1:12379";
 
 pub const ROWS: &[Row] = &[
     row("config-invalid", || Host::new()?.set("quota-backend-bytes", "8G").check()),
+    row("config-misread", || Host::new()?.set("initial-cluster-token", "${TOKEN}").check()),
     row("config-unknown-value", || Host::new()?.set("name", "$(HOSTNAME)").check()),
     row("config-data-dir", || Host::new()?.set_path("data-dir", "unmounted").check()),
     row("config-wal-dir", || Host::new()?.set_path("wal-dir", "unmounted").check()),

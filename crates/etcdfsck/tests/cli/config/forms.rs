@@ -22,11 +22,9 @@ fn every_kind_of_file_leads_to_the_same_directory_and_finding() -> Result<()> {
     assert!(original.findings().iter().all(|finding| !finding["code"].as_str().unwrap().starts_with("config")));
 
     let each = |line: fn(&str, &str) -> String| URLS.map(|(flag, url)| line(flag, url)).concat();
-    let variables = each(|flag, url| format!("export ETCD_{}='{url}'\r\n", flag.to_uppercase().replace('-', "_")));
+    let variables = each(|flag, url| format!("export ETCD_{}='{url}'\n", flag.to_uppercase().replace('-', "_")));
     let files = [
-        format!(
-            "\u{feff}# saved on Windows\r\nexport ETCD_NAME=\"other\"\r\nETCD_DATA_DIR=/var/lib/etcd\r\n{variables}"
-        ),
+        format!("# for a shell\nexport ETCD_NAME=\"other\"\nETCD_DATA_DIR=/var/lib/etcd\n{variables}"),
         format!("data-dir: /var/lib/etcd\nname: other\n{}", each(|flag, url| format!("{flag}: {url}\n"))),
         format!(
             "[Service]\nExecStart=/usr/bin/etcd --name other \\\n --data-dir=/var/lib/etcd{}",

@@ -1,6 +1,8 @@
 //! `check --config`. Each finding is set against a real etcd that is started from the same settings.
 
 mod forms;
+mod gates;
+mod readers;
 mod settings;
 mod tls;
 

@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use etcdfsck_model::Version;
+use etcdfsck_source::config::{FlagKind, all_flags};
 use etcdfsck_testkit::{Alarm, Boot, Cluster, Port, Result, Series, scratch, wait_until};
 
 use super::{Host, finds, refuses, series, wait_for_log};
@@ -33,6 +33,12 @@ fn settings_that_etcd_rejects() -> Result<()> {
             ("LISTEN_CLIENT_URLS", format!("http://etcd.invalid:{port}"), "expected IP in URL for binding"),
             ("LISTEN_CLIENT_URLS", format!("http://127.0.0.1:{port}/"), "must not contain a path"),
             ("LISTEN_CLIENT_URLS", format!("https://127.0.0.1:{port}"), "must be provided for client url"),
+            ("LISTEN_CLIENT_URLS", format!("http://:{port}"), "expected IP in URL for binding"),
+            ("LISTEN_CLIENT_URLS", format!("http://127.0.0.1:{port},"), "URL scheme must be"),
+            ("INITIAL_CLUSTER_STATE", "old".to_owned(), "ETCD_INITIAL_CLUSTER_STATE"),
+            ("SNAPSHOT_COUNT", "-1".to_owned(), "ETCD_SNAPSHOT_COUNT"),
+            ("GRPC_KEEPALIVE_TIMEOUT", "20".to_owned(), "ETCD_GRPC_KEEPALIVE_TIMEOUT"),
+            ("AUTO_COMPACTION_RETENTION", "1d".to_owned(), "error parsing CompactionRetention"),
             ("ADVERTISE_CLIENT_URLS", String::new(), "--advertise-client-urls is required"),
             ("QUOTA_BACKEND_BYTES", "8G".to_owned(), "ETCD_QUOTA_BACKEND_BYTES"),
             ("FORCE_NEW_CLUSTER", "no".to_owned(), "ETCD_FORCE_NEW_CLUSTER"),
@@ -55,6 +61,14 @@ fn settings_that_etcd_rejects() -> Result<()> {
         host.exits_with(&["--auto-tls", " "], "is not a valid flag")?;
         refuses(script("'--snapshot-count 5'")?, "config-invalid");
         host.exits_with(&["--snapshot-count 5"], "flag provided but not defined")?;
+        for (arguments, says) in [
+            ("--snapshot-cuont=5", "not defined"),
+            ("--wal-dir", "needs an argument"),
+            ("--max-wals=", "invalid value"),
+        ] {
+            refuses(script(arguments)?, "config-invalid");
+            host.exits_with(&[arguments], says)?;
+        }
         if series >= Series::V3_4 {
             refuses(script("--name member-0")?, "config-invalid");
             host.exits_with(&["--name", "member-0"], "conflicting environment variable")?;
@@ -64,7 +78,7 @@ fn settings_that_etcd_rejects() -> Result<()> {
 }
 
 #[test]
-fn in_yaml_a_whole_float_is_a_number_and_a_quoted_one_is_not() -> Result<()> {
+fn in_yaml_each_value_must_have_its_own_type() -> Result<()> {
     for series in series() {
         let mut host = Host::new(series)?;
         let line = |(name, value): (&str, String)| format!("{}: {value}\n", name.to_lowercase().replace('_', "-"));
@@ -88,30 +102,70 @@ fn in_yaml_a_whole_float_is_a_number_and_a_quoted_one_is_not() -> Result<()> {
             refuses(host.check_file(&format!("{sound}{quoted}\n"))?.says("in quotes"), "config-invalid");
             host.exits_with(&arguments, "cannot unmarshal string")?;
         }
+        let list = format!("listen-client-urls:\n  - {}", host.client_port.url());
+        for mistyped in [
+            &list,
+            "cipher-suites: TLS_RSA_WITH_AES_128_GCM_SHA256",
+            "auto-compaction-retention: 1",
+            "initial-cluster-token: yes",
+            "grpc-keepalive-timeout: 20s",
+            "strict-reconfig-check: 1",
+            "max-wals: true",
+            "metrics: {level: basic}",
+        ]
+        .into_iter()
+        .filter(|_| series > Series::V3_2)
+        {
+            refuses(host.check_file(&format!("{sound}{mistyped}\n"))?, "config-invalid");
+            host.exits_with(&arguments, "cannot unmarshal")?;
+        }
         refuses(host.check_file(&format!("{sound}quota-backend-bytes: 4096000.5\n"))?, "config-invalid");
         host.exits_with(&arguments, "cannot unmarshal number")?;
-        finds(host.check_file(&format!("{sound}quota-backend-bytes: 8.589934592e+09\nmax-wals: 5.0\n"))?, &[]);
+        finds(host.check_file(&format!("{sound}quota-backend-bytes: 8.589934592e+09\nmax-wals: 5.0\nmax-snapshots: 010\nsnapshot-count: 10_000\nwal-dir:\ncipher-suites: []\n"))?, &[]);
         wait_for_log(&host.spawn(&arguments)?, &["ready to serve client requests"])?;
     }
     Ok(())
 }
 
+/// Each flag is given a value that its kind does not take.
 #[test]
-fn flags_that_a_series_has_dropped() -> Result<()> {
-    let ever_dropped = Version::newest_of(3, 7).dropped_flags().collect::<Vec<_>>();
+fn the_table_of_flags_is_that_of_the_real_programs() -> Result<()> {
     for series in Series::all_available() {
         let (etcd, release) = (series.program("etcd")?, series.release()?.parse::<Version>()?);
-        let is_known = |etcd: &Path, flag: &str| -> Result<bool> {
+        let said = |flag: &str| -> Result<String> {
             // The second flag stops it in any case.
-            let said = Command::new(etcd).args([&format!("--{flag}=1"), "--no-such-flag"]).output()?.stderr;
-            Ok(!String::from_utf8_lossy(&said).contains(&format!("not defined: -{flag}\n")))
+            let said = Command::new(&etcd).args([flag, "--no-such-flag"]).output()?.stderr;
+            Ok(String::from_utf8_lossy(&said).lines().next().unwrap_or_default().to_owned())
         };
-        let previous = Series::ALL.into_iter().rfind(|other| *other < series).filter(|other| other.available());
-        for flag in &ever_dropped {
-            let is_dropped = release.dropped_flags().any(|dropped| dropped == *flag);
-            let was_known = previous.map(|previous| is_known(&previous.program("etcd")?, flag)).transpose()?;
-            let is_known = is_known(&etcd, flag)?;
-            assert!(if is_known { !is_dropped } else { is_dropped || was_known != Some(true) }, "{flag} on {series}");
+        for (flag, kind) in all_flags() {
+            let has_it = !release.predates_flag(flag) && release.dropped_flags().all(|dropped| dropped != flag);
+            let (value, answer) = match kind {
+                _ if !has_it => ("1", format!("not defined: -{flag}")),
+                FlagKind::Switch => ("2", "invalid boolean value".to_owned()),
+                FlagKind::Unsigned => ("-1", "invalid value".to_owned()),
+                FlagKind::Signed => ("1s", "invalid value".to_owned()),
+                FlagKind::Duration => ("1", "invalid value".to_owned()),
+                _ => {
+                    assert!(
+                        !said(&format!("--{flag}=1"))?.ends_with(&format!("defined: -{flag}")),
+                        "{flag} on {series}"
+                    );
+                    continue;
+                }
+            };
+            let said = said(&format!("--{flag}={value}"))?;
+            assert!(said.contains(&answer), "{flag} on {series}: {said}");
+        }
+
+        let help = Command::new(&etcd).arg("--help").output()?;
+        let help = String::from_utf8([help.stdout, help.stderr].concat())?;
+        let listed =
+            help.lines().filter_map(|line| line.trim_start().strip_prefix("--")?.split([' ', '=', '\t']).next());
+        for flag in listed.filter(|flag| FlagKind::of(flag).is_none()) {
+            assert!(
+                said(&format!("--{flag}=1"))?.ends_with(&format!("defined: -{flag}")),
+                "{flag} of {series} is not listed"
+            );
         }
     }
     Ok(())
