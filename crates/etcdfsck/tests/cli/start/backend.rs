@@ -12,6 +12,7 @@ use etcdfsck_testkit::damage::{Bucket, edit_bucket, survey_backend, swap_byte_or
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Boot, Damage, Member, Result, Verdict, files, for_each_case, scratch};
 
+use super::defects::repair_for;
 use super::{Release, V3_5_0, V3_5_37, confirm, have, have_patches, predict};
 use crate::codes::inputs::incident;
 use crate::{etcdfsck, etcdfsck_json};
@@ -97,7 +98,7 @@ fn a_freelist_of_pages_past_the_end() -> Result<()> {
     assert!(run.codes("error").iter().all(|code| code == "db-freelist"), "{run}");
     if have(&[V3_2]) {
         confirm(dir, V3_2, "refuses")?;
-        super::defects::repair_for(dir, V3_2)?;
+        repair_for(dir, V3_2)?;
     }
     Ok(())
 }

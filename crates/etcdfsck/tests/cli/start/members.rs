@@ -7,7 +7,7 @@ use etcdfsck_format::schema::bucket;
 use etcdfsck_testkit::Series::{V3_4, V3_5, V3_6, V3_7};
 use etcdfsck_testkit::damage::{edit_bucket, survey_log};
 use etcdfsck_testkit::fixtures::Fixture;
-use etcdfsck_testkit::{Cluster, Member, Port, Result, Series, Verdict, files, for_each_case, scratch};
+use etcdfsck_testkit::{Cluster, Member, Port, Result, Series, Verdict, files, for_each_case, scratch, wait_until};
 use serde_json::json;
 
 use super::defects::repair_for;
@@ -81,7 +81,7 @@ fn early_3_6_cannot_replay_the_replacement_of_a_promoted_member() -> Result<()> 
     }
     cluster.stop(1)?;
     // etcd wants to have seen the others for some seconds.
-    etcdfsck_testkit::wait_until("the member is removed", || Ok(cluster.client(0).remove_member(promoted[0]).is_ok()))?;
+    wait_until("the member is removed", || Ok(cluster.client(0).remove_member(promoted[0]).is_ok()))?;
     cluster.client(0).put("/kept", "v")?;
     cluster.stop_all()?;
 
@@ -93,12 +93,10 @@ fn early_3_6_cannot_replay_the_replacement_of_a_promoted_member() -> Result<()> 
 
     etcdfsck!("repair", dir, "--upgrade-to", "3.6.0", "--apply").exits(0);
     predict(dir, "3.6.0", "starts").exits(0);
-    let first =
-        cluster.members[0].spawn_by(std::process::Command::new(etcdfsck_testkit::programs::path("3.6.0", "etcd")?))?;
-    cluster.start(&[2])?;
-    let first = first.ready()?;
-    assert!(first.client().get("/kept")?.is_some() && first.client().members()?.len() == 2);
-    first.client().probe_write()
+    cluster.members[0].package = Some("3.6.0");
+    cluster.start(&[0, 2])?;
+    assert!(cluster.client(0).get("/kept")?.is_some() && cluster.client(0).members()?.len() == 2);
+    cluster.client(0).probe_write()
 }
 
 #[test]
@@ -186,7 +184,7 @@ fn peers_tell_a_member_without_members_who_they_are() -> Result<()> {
     let mut cluster = Cluster::new(SERIES, scratch.path(), 3, PATIENT)?;
     // It begins alone, so that it has acknowledged nothing.
     let (dir, mut early) = (cluster.members[2].data_dir.clone(), cluster.members[2].spawn()?);
-    etcdfsck_testkit::wait_until("it campaigns", || Ok(early.log().contains("is starting a new election")))?;
+    wait_until("it campaigns", || Ok(early.log().contains("is starting a new election")))?;
     early.process().terminate().ok();
     drop(early);
     interrupt_first_start(&dir, false)?;

@@ -5,8 +5,6 @@ mod defects;
 mod members;
 
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 
 use etcdfsck_testkit::{Boot, Member, Result, Series, Server, files, programs, scratch, wait_until};
 
@@ -38,7 +36,7 @@ impl Release {
     }
 
     pub fn available(self) -> bool {
-        self.series.available() && programs::available(self.package())
+        self.series.available() && self.patch.is_none_or(programs::available)
     }
 
     /// What `--etcd-version` wants.
@@ -46,23 +44,19 @@ impl Release {
         self.patch.map_or_else(|| self.series.release(), |patch| Ok(patch.to_owned()))
     }
 
-    /// Starts it as a sole voter, and returns at once. It gets little memory, since damage can make it take all.
-    pub fn spawn(self, dir: &Path) -> Result<Server> {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"ulimit -d 524288; exec "$0" "$@""#]).arg(programs::path(self.package(), "etcd")?);
-        Member::new(self.series, dir)?.spawn_by(command)
+    /// A sole voter that runs this release.
+    pub fn on(self, dir: &Path) -> Result<Member> {
+        let mut member = Member::new(self.series, dir)?;
+        member.package = self.patch;
+        Ok(member)
     }
 
     pub fn start(self, dir: &Path) -> Result<Server> {
-        self.spawn(dir)?.ready()
+        self.on(dir)?.start()
     }
 
     pub fn boot(self, dir: &Path) -> Result<Boot> {
-        self.spawn(dir)?.outcome(Duration::from_secs(60))
-    }
-
-    fn package(self) -> &'static str {
-        self.patch.unwrap_or(self.series.name())
+        self.on(dir)?.boot()
     }
 }
 
@@ -88,7 +82,7 @@ pub fn confirm(dir: &Path, release: impl Into<Release>, expected: &str) -> Resul
     let run = predict(dir, &release.name()?, expected);
     let copy = scratch()?;
     files::sparse_copy(dir, &copy.path().join("data"))?;
-    let mut server = release.spawn(&copy.path().join("data"))?;
+    let mut server = release.on(&copy.path().join("data"))?.spawn()?;
     if expected != "refuses" {
         server.ready()?.client().probe_write()?;
         return Ok(run);
