@@ -213,7 +213,9 @@ static KNOWN: &[Known] = &[
         "has unexpected type/flags", "above high water mark", "misplaced bucket header", "unexpected bucket header flag",
         "zero-length inode key", "zero-length node key", "zero-length old key", "zero-length new key", "invalid childAt(",
         "inline bucket non-zero page access", "expected branch node", "expected leaf node", "inode overflow",
-        "parent must have at least 2 children", "circular dependency occurred"],
+        "parent must have at least 2 children", "circular dependency occurred",
+        // The lengths of the arrays as which bbolt sees a page.
+        "with length 2147483647", "with length 281474976710655"],
         "A page of the db file is damaged. The rest of the file is usually whole.", CHECK),
     row(Stops, Some(&backend::DB_FREELIST), &["already freed", "invalid freelist page", "from a non-freelist page",
         "cannot free page 0 or 1", "invalid page allocation", "leading element count", "detected duplicated free",

@@ -86,6 +86,15 @@ fn a_death_stays_after_a_later_start() {
 }
 
 #[test]
+fn an_index_far_outside_a_page_is_damage() {
+    let lines = [
+        "panic: runtime error: index out of range [2251799813701632] with length 281474976710655",
+        "panic: runtime error: slice bounds out of range [::2147483813] with length 2147483647",
+    ];
+    assert_eq!(codes(&lines), ["db-page"]);
+}
+
+#[test]
 fn two_releases_cry_checksum_over_sound_files() {
     let mismatch = "2020-05-20 C | etcdmain: walpb: crc mismatch";
     assert_eq!(codes(&["2020-05-20 I | etcdmain: etcd Version: 3.4.8", mismatch]), ["release-defect"]);

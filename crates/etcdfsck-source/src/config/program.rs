@@ -42,9 +42,11 @@ pub(super) fn run(
     let Some((wrappers, [program, arguments @ ..])) = words.split_at_checked(program_position(words)) else {
         return Ok(());
     };
-    apply_wrappers(wrappers, &mut environment, launch);
+    apply_wrappers(wrappers, &mut environment, launch)?;
     if is_etcd(program) {
         if !arguments.first().is_some_and(|first| OTHER_JOBS.contains(&first.text().as_str())) {
+            // Each argument is looked up among all flags.
+            launch.spend(arguments.len().saturating_mul(200), &program.origin)?;
             launch.starts.push(Start { arguments: arguments.to_vec(), environment });
         }
         return Ok(());
@@ -102,7 +104,7 @@ fn program_position(words: &[Word]) -> usize {
     words.iter().take_while(|word| is_wrapper(word)).count()
 }
 
-fn apply_wrappers(words: &[Word], environment: &mut Environment, launch: &mut Launch) {
+fn apply_wrappers(words: &[Word], environment: &mut Environment, launch: &mut Launch) -> Result<(), ConfigError> {
     let keeps_environment = words.iter().any(|word| word.text() == "-E" || word.text().starts_with("--preserve-env"));
     let (mut wrapper, mut previous) = (String::new(), String::new());
     for word in words {
@@ -113,6 +115,7 @@ fn apply_wrappers(words: &[Word], environment: &mut Environment, launch: &mut La
             wrapper = word.base_name();
             // What sudo passes on depends on its own configuration.
             if wrapper == "sudo" && !keeps_environment {
+                launch.spend(environment.size(), &word.origin)?;
                 environment.doubt_everything();
             }
         } else if wrapper == "env" && ["-i", "-", "--ignore-environment"].contains(&text.as_str()) {
@@ -120,11 +123,13 @@ fn apply_wrappers(words: &[Word], environment: &mut Environment, launch: &mut La
         } else if wrapper == "env" && previous == "-u" {
             environment.remove(&text);
         } else if wrapper == "env" && !word.value.is_known() {
+            launch.spend(environment.size(), &word.origin)?;
             environment.doubt_everything();
             launch.remark(&word.origin, RemarkKind::Unread);
         }
         previous = text;
     }
+    Ok(())
 }
 
 /// What follows a shell's `-c`, which may be joined with other options as in `-ec`.

@@ -277,6 +277,8 @@ fn mistakes_name_their_line() {
         ("[Service]\nEnvironmentFile=-/etc/default/etcd # note\n", 2, "systemd skips this file"),
         ("#!/bin/sh\nif true; then\n etcd", 3, "expects `fi`"),
         ("[ -e /a ] && export ETCD_CONFIG_FILE=/a\netcd", 1, "known only when it starts"),
+        (&format!("A={}; {}", "x".repeat(400_000), ". $B; ".repeat(90_000)), 1, "too much to follow"),
+        (&"f() { :; }; ".repeat(80_000), 1, "too much to follow"),
         ("f() { f; }\nf", 1, "too deeply"),
         (&"( ".repeat(10_000), 1, "too deeply"),
         (&format!("etcd {}{}", "${A:-".repeat(1000), "}".repeat(1000)), 1, "too deeply"),

@@ -16,6 +16,10 @@ const HARMLESS: [&str; 8] = ["[", "test", ":", "true", "false", "echo", "umask",
 
 impl Shell<'_> {
     pub(super) fn simple(&mut self, raw: &[RawWord]) -> Result<Flow, ConfigError> {
+        // Any command may have to go through all variables.
+        if let Some(first) = raw.first() {
+            self.launch.spend(self.environment.size() / 64, &first.origin)?;
+        }
         let (assignments, command) = raw.split_at(raw.iter().take_while(|word| word.assigned_name().is_some()).count());
         let is_declaration = command.first().is_some_and(|first| DECLARATIONS.contains(&first.written.as_str()));
         let mut words = Vec::new();
@@ -95,9 +99,6 @@ impl Shell<'_> {
             let text = word.text();
             let name = text.split(['=', '+']).next().unwrap_or_default();
             if !is_name(name) {
-                if !word.value.is_known() {
-                    self.unread(&word.origin);
-                }
                 continue;
             }
             if let Some(locals) = self.locals.last_mut().filter(|_| is_local) {
@@ -107,6 +108,11 @@ impl Shell<'_> {
             if is_exported {
                 self.environment.set_export(name, if is_unexported { Export::No } else { Export::Yes });
             }
+        }
+        let has_unknown_name =
+            |word: &&Word| !word.value.split_once('=').map_or(word.value.is_known(), |(name, _)| name.is_known());
+        if let Some(word) = arguments.iter().find(has_unknown_name) {
+            self.unread(&word.origin);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Shell;
 use super::lexer::{Lexer, Part, RawWord};
-use crate::config::value::{Doubt, Letter, Value, Word, is_name_char};
+use crate::config::value::{Doubt, Letter, Value, Word, is_name, is_name_char};
 use crate::config::{ConfigError, Origin};
 
 /// The words that one raw word becomes.
@@ -84,6 +84,9 @@ impl Shell<'_> {
         let (name, rest) = inside.split_at(length);
         self.used.insert(name.to_owned());
         let value = self.lookup(name);
+        // `$1` and `${NAME:+x}` cost more than they yield.
+        let cost = self.environment.get(if is_name(name) { name } else { "@" }).map_or(0, |word| word.value.len());
+        self.launch.spend(cost, origin)?;
         if matches!(rest, "" | "[@]" | "[*]") {
             return Ok(value.unwrap_or_else(unknown));
         }

@@ -156,6 +156,7 @@ impl<'a> Shell<'a> {
                 Ok(Flow::On)
             }
             Command::Function { name, body } => {
+                shell.launch.spend(shell.functions.get(name).map_or(0, Vec::len), origin)?;
                 shell.define(name, body);
                 Ok(Flow::On)
             }

@@ -109,6 +109,7 @@ fn read_environment_files(
     let (written, origin) = (named.text(), &named.origin);
     let pattern = written.strip_prefix('-').unwrap_or(&written);
     if !named.value.is_known() {
+        launch.spend(environment.size(), origin)?;
         environment.doubt_everything();
         launch.remark(origin, RemarkKind::Unread);
         return Ok(false);
