@@ -158,6 +158,7 @@ impl<'a> Walk<'a> {
         let next = self.replay.state.keys.revision() + 1;
         let is_complete = next > self.stored.records.compacted();
         let could_be_its_rows = ahead.clone().all(|position| could_write(&envelope.request, history, position));
+        let may_be_skipped = !is_in_doubt && !could_be_its_rows && self.stored.follows_drift && is_complete;
         match effect.rows.first() {
             // It seems to write nothing, and the rows are those of a later entry.
             None if !could_be_its_rows => return effect,
@@ -170,12 +171,10 @@ impl<'a> Walk<'a> {
             Some(_) if is_in_doubt && !could_be_its_rows && self.has_later_writer(logged.index, next) => {
                 return self.leave_no_trace(logged, envelope, &effect);
             }
-            Some(first) if !is_in_doubt && !could_be_its_rows && self.stored.follows_drift && is_complete => {
-                if self.has_later_writer(logged.index, next) {
-                    self.replay.discrepancies.push(Discrepancy::Skipped { index: logged.index, logged: *first });
-                    self.replay.has_drifted = true;
-                    return Effect::refused(Refusal::NoTrace, effect.doubt);
-                }
+            Some(first) if may_be_skipped && self.has_later_writer(logged.index, next) => {
+                self.replay.discrepancies.push(Discrepancy::Skipped { index: logged.index, logged: *first });
+                self.replay.has_drifted = true;
+                return Effect::refused(Refusal::NoTrace, effect.doubt);
             }
             _ => {}
         }
