@@ -27,7 +27,11 @@ impl Witnesses<'_> {
             return None;
         }
         let (index, revision) = (self.last_confirmed_entry(), self.last_shared_revision(result));
-        let open: Vec<_> = refused.iter().filter(|it| it.index > index && it.revision >= revision).collect();
+        let is_open = |refused: &&Refused| match refused.cause {
+            Cause::Release => refused.index > index && !self.member.knows_its_release(),
+            _ => refused.index > index && refused.revision >= revision,
+        };
+        let open: Vec<_> = refused.iter().filter(is_open).collect();
         let first = open.first()?.index;
 
         let (mut keys, mut causes) = (BTreeSet::new(), BTreeSet::new());
@@ -106,5 +110,6 @@ fn describe(cause: Cause) -> &'static str {
         Cause::Alarm => "an alarm was raised",
         Cause::Guard => "a guard cites a revision that the replay has not reached",
         Cause::Read => "a transaction reads a revision that is compacted or yet to come",
+        Cause::Release => "only earlier patch releases take a change to a user or role (see --etcd-version)",
     }
 }

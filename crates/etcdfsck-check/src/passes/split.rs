@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use etcdfsck_format::crc::differ_by_one_bit;
 use etcdfsck_model::backend::{History, Records};
 use etcdfsck_model::log::Log;
-use etcdfsck_model::replay::{Discrepancy, Origin, Replay, State};
+use etcdfsck_model::replay::{Discrepancy, Origin, Replay, State, StoredState};
 use etcdfsck_model::{End, Member};
 use etcdfsck_source::{Files, Kind};
 
@@ -124,8 +124,8 @@ fn weigh(member: &Member<'_>, replay: &Replay<'_>) -> Signs {
     let mut signs = Signs { confirmed: replay.verified.count(), ..Signs::default() };
     if signs.confirmed == 0 {
         signs.has_other_records = has_other_records(member) && replay.unmatched_puts(log) > 0;
-        signs.ends_differ =
-            member.has_applied_other_puts_than(member) && replay.has_unmatched_sure_put(log, &member.backend.records);
+        signs.ends_differ = member.has_applied_other_puts_than(member)
+            && replay.has_unmatched_sure_put(log, StoredState::of(&member.backend, member.version));
         if replay.origin == Origin::Beginning {
             signs.foreign = foreign_creations(member);
         }

@@ -121,6 +121,11 @@ impl<'a> Member<'a> {
         self.log.state.commit.max(if applied <= self.log.last_index() { applied } else { 0 })
     }
 
+    /// Whether the caller has named the patch release.
+    pub fn knows_its_release(&self) -> bool {
+        self.assumed.version == Some(self.version)
+    }
+
     pub fn id(&self) -> Option<u64> {
         self.log.identity.map(|identity| identity.member_id)
     }

@@ -6,6 +6,7 @@
 pub(crate) mod align;
 mod barrier;
 mod evaluate;
+mod gates;
 mod keyspace;
 mod logged_puts;
 mod old_rows;

@@ -20,7 +20,7 @@ const WITNESSES: i64 = 3;
 struct Search<'a> {
     log: &'a Log<'a>,
     stored: StoredState<'a>,
-    scales: Scales,
+    scales: Scales<'a>,
     puts: LoggedPuts<'a>,
 }
 
@@ -29,13 +29,13 @@ pub(super) fn replay_from_best<'a>(log: &'a Log<'a>, stored: StoredState<'a>) ->
     let Some(run) = log.runs().into_iter().rfind(|run| *run.start() <= next) else {
         return Replay::from(log, stored, stored.end(), &mut |_, _, _| {});
     };
-    let search = Search { log, stored, scales: Scales::new(log, stored.records), puts: LoggedPuts::new(log) };
+    let search = Search { log, stored, scales: Scales::new(log, &stored), puts: LoggedPuts::new(log) };
     let replay = if *run.start() > 1 || log.is_born_from_restore() {
         search.replay_from_an_anchor(run)
     } else {
         search.replay_from_the_beginning(run)
     };
-    // A wrong choice between two equal writes puts all that follows out of step.
+    // A wrong choice between two entries puts all that follows out of step.
     if replay.has_chosen_a_writer && search.is_out_of_step(&replay) {
         let trusting = search.replay(stored.end());
         if search.is_clean(&trusting) {
@@ -106,7 +106,7 @@ impl<'a> Search<'a> {
     /// How much it shows that the anchor's entry and row agree. If another entry has that put too, it shows nothing.
     fn weigh(&self, anchor: Anchor) -> Weight {
         let Some(logged) = self.log.entry(anchor.index) else { return Weight::Nothing };
-        let weight = self.scales.weigh(anchor.index, &logged.request().unwrap_or_default().request);
+        let weight = self.scales.weigh(anchor.index, &logged.request().unwrap_or_default());
         let history = self.stored.history;
         let is_its_own = |position: usize| {
             let row = history.row(position);
@@ -132,7 +132,7 @@ impl<'a> Search<'a> {
         let (mut anchor, mut revision) = (None, self.stored.revision());
         let applied = self.log.entries(*run.start()..=records.consistent_index);
         for logged in applied.rev().filter(|logged| logged.topic.may_write_rows()) {
-            let weight = self.scales.weigh(logged.index, &logged.request().unwrap_or_default().request);
+            let weight = self.scales.weigh(logged.index, &logged.request().unwrap_or_default());
             if weight < Weight::Sure || logged.puts().is_empty() || revision <= records.compacted().max(1) {
                 break;
             }

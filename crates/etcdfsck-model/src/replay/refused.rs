@@ -20,6 +20,8 @@ pub enum Cause {
     Guard,
     /// It reads a revision that is compacted or yet to come, which fails it only while a client waits.
     Read,
+    /// Earlier patch releases take this change to a user or role, and no later request shows which one ran.
+    Release,
 }
 
 impl Refused {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use etcdfsck_format::request::{Envelope, Request};
+use etcdfsck_format::request::{Envelope, Request, Topic};
 use etcdfsck_format::schema::{Alarm, Downgrade, Lease};
 
 use super::users::OtherUsers;
@@ -71,6 +71,17 @@ impl<'a> State<'a> {
     /// do at a restart, which up to 3.6 drops a transaction's reads before they can fail it.
     pub fn act_as_writer_of(&mut self, log: &Log<'_>) {
         self.proposer = log.identity.map(|identity| identity.member_id);
+    }
+
+    /// Up to 3.4 a change to the alarms does not move the consistent index, so a backend can be ahead in those.
+    pub fn take_alarms_from(&mut self, log: &Log<'_>) {
+        for logged in log.entries(1..=self.index).filter(|logged| logged.topic == Topic::Alarm) {
+            match logged.request().unwrap_or_default().request {
+                Request::AlarmSet(alarm) if alarm.kind != 0 => _ = self.alarms.insert(alarm),
+                Request::AlarmClear(alarm) => _ = self.alarms.remove(&alarm),
+                _ => {}
+            }
+        }
     }
 
     /// A request's ID begins with the low 16 bits of the ID of the member that proposed it.

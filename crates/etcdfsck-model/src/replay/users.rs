@@ -5,8 +5,8 @@
 
 use etcdfsck_format::request::AuthChange;
 
-use super::{Barrier, Effect, Refusal, State};
-use crate::Auth;
+use super::{Barrier, Cause, Effect, Refusal, Refused, State};
+use crate::{Auth, Version};
 
 const MOST_WAYS: usize = 16;
 
@@ -36,11 +36,17 @@ impl State<'_> {
     /// Keeps the ways that lead to this auth revision, if any does.
     pub(crate) fn heed_auth_revision(&mut self, revision: u64) {
         let ways = &mut self.guessed.other_users.ways;
+        if ways.is_empty() {
+            return;
+        }
         if self.auth.revision != revision {
             let Some(right) = ways.iter().position(|way| way.revision == revision) else { return };
             self.auth = ways.remove(right);
         }
         ways.retain(|way| way.revision == revision);
+        if !self.guessed.other_users.are_possible() {
+            self.refused.retain(|refused| refused.cause != Cause::Release);
+        }
     }
 
     /// `effect` says whether `sender` was allowed to ask, and is told if the change is refused after all.
@@ -67,6 +73,13 @@ impl State<'_> {
         }
         if !(is_taken && self.auth.apply(change)) {
             effect.refusal.get_or_insert(Refusal::AuthChange);
+        }
+        let first_release = Version { patch: 0, ..self.version };
+        if effect.refusal == Some(Refusal::AuthChange)
+            && by_release != Auth::is_refused_by(change, first_release)
+            && self.auth.clone().apply(change)
+        {
+            self.refused.push(Refused { index: self.index, revision: self.keys.revision(), cause: Cause::Release });
         }
         for before in ways {
             let mut after = before.clone();

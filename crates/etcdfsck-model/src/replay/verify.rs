@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_format::request::Envelope;
+use etcdfsck_format::request::{Envelope, Request};
 
 use super::old_rows::verify_old_rows;
 use super::walk::Walk;
-use super::weight::{Scales, Weight, is_object};
+use super::weight::{Scales, Weight, creation, is_object};
 use super::{Effect, State, origin};
 use crate::backend::{Backend, History, Records};
 use crate::log::{Log, Logged};
@@ -101,7 +101,7 @@ pub struct Replay<'a> {
     pub has_drifted: bool,
     /// Whether an entry in doubt had no row to be held against.
     pub(super) has_taken_chances: bool,
-    /// Whether one that seemed to be refused had the very rows that came next. Where values repeat, either can be so.
+    /// Whether it had to be guessed which of two entries wrote a revision.
     pub(super) has_chosen_a_writer: bool,
 }
 
@@ -138,14 +138,18 @@ impl<'a> Replay<'a> {
         log.entries(1..=index).filter(|logged| !logged.puts().is_empty()).count()
     }
 
-    /// Whether one of those puts cannot have failed, or is an API server's, of which hardly any does.
-    pub fn has_unmatched_sure_put(&self, log: &Log<'_>, records: &Records) -> bool {
+    /// Whether one of those puts cannot have failed, or is an API server's that nothing in the backend makes fail.
+    pub fn has_unmatched_sure_put(&self, log: &Log<'_>, stored: StoredState<'_>) -> bool {
         let Origin::Anchor { index, .. } = self.origin else { return true };
-        let scales = Scales::new(log, records);
+        let scales = Scales::new(log, &stored);
         for logged in log.entries(1..=index) {
-            let (weight, puts) =
-                (scales.weigh(logged.index, &logged.request().unwrap_or_default().request), logged.puts());
-            if puts.iter().any(|put| weight == Weight::Sure || (weight == Weight::Telling && is_object(put))) {
+            let envelope = logged.request().unwrap_or_default();
+            let created = if let Request::Txn(txn) = &envelope.request { creation(txn) } else { None };
+            if created.is_some_and(|put| stored.history.newest(put.key).is_some()) {
+                continue;
+            }
+            let weight = scales.weigh(logged.index, &envelope);
+            if logged.puts().iter().any(|put| weight == Weight::Sure || (weight == Weight::Telling && is_object(put))) {
                 return true;
             }
         }

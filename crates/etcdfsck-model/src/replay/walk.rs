@@ -158,6 +158,7 @@ impl<'a> Walk<'a> {
         let next = self.replay.state.keys.revision() + 1;
         let is_complete = next > self.stored.records.compacted();
         let could_be_its_rows = ahead.clone().all(|position| could_write(&envelope.request, history, position));
+        let resembles = ahead.clone().all(|at| logged_at(at).is_some_and(|own| is_alike(own, &history.row(at))));
         let may_be_skipped = !is_in_doubt && !could_be_its_rows && self.stored.follows_drift && is_complete;
         match effect.rows.first() {
             // It seems to write nothing, and the rows are those of a later entry.
@@ -169,6 +170,11 @@ impl<'a> Walk<'a> {
                 }
             }
             Some(_) if is_in_doubt && !could_be_its_rows && self.has_later_writer(logged.index, next) => {
+                return self.leave_no_trace(logged, envelope, &effect);
+            }
+            Some(_)
+                if effect.doubt != Doubt::None && !resembles && self.has_writer_soon(logged.index, ahead.clone()) =>
+            {
                 return self.leave_no_trace(logged, envelope, &effect);
             }
             Some(first) if may_be_skipped && self.has_later_writer(logged.index, next) => {
@@ -186,9 +192,9 @@ impl<'a> Walk<'a> {
             return adopted;
         }
 
-        let resembles = |position: usize| logged_at(position).is_some_and(|own| is_alike(own, &history.row(position)));
-        if !effect.rows.is_empty() && !ahead.clone().all(resembles) {
+        if !effect.rows.is_empty() && !resembles {
             self.replay.has_drifted = true;
+            self.replay.has_chosen_a_writer |= effect.doubt == Doubt::Unknown;
             if self.stored.follows_drift && is_complete && self.pass_foreign_revisions(envelope, next) {
                 let effect = self.replay.state.evaluate(envelope);
                 return self.compare(logged, envelope, effect);

@@ -2,10 +2,11 @@
 //! themselves, so an equal value alone does not make an entry the writer of a row.
 
 use etcdfsck_format::mvcc::KeyRange;
-use etcdfsck_format::request::{AuthChange, Compare, Operand, Operation, Put, Relation, Request, Topic, Txn};
+use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Relation, Request, Txn};
 use etcdfsck_kube::ObjectKey;
 
-use crate::backend::Records;
+use super::StoredState;
+use super::gates::{Gate, Gates};
 use crate::log::Log;
 
 /// Shorter values are equal by chance.
@@ -23,54 +24,39 @@ pub(super) enum Weight {
     Sure,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Scales {
-    /// From this entry on, neither an alarm nor authentication can have refused anything.
-    open_from: u64,
+pub(super) struct Scales<'a> {
+    gates: Gates<'a>,
 }
 
-impl Scales {
-    pub fn new(log: &Log<'_>, records: &Records) -> Self {
-        if !records.alarms.is_empty() || records.auth.enabled {
-            return Self { open_from: u64::MAX };
-        }
-        let mut open_from = 0;
-        for logged in log.entries(1..=u64::MAX).filter(|logged| matches!(logged.topic, Topic::Alarm | Topic::Auth)) {
-            let is_gate = matches!(
-                logged.request().unwrap_or_default().request,
-                Request::AlarmSet(_) | Request::AlarmClear(_) | Request::Auth(AuthChange::Enable | AuthChange::Disable)
-            );
-            if is_gate && logged.index > records.consistent_index {
-                return Self { open_from: u64::MAX };
-            }
-            if is_gate {
-                open_from = logged.index;
-            }
-        }
-        Self { open_from }
+impl<'a> Scales<'a> {
+    pub fn new(log: &Log<'_>, stored: &StoredState<'a>) -> Self {
+        Self { gates: Gates::new(log, stored) }
     }
 
     /// The weight of the puts of entry `index`.
-    pub fn weigh(self, index: u64, request: &Request<'_>) -> Weight {
-        let cannot_fail = match request {
+    pub fn weigh(&self, index: u64, envelope: &Envelope<'_>) -> Weight {
+        let cannot_fail = match &envelope.request {
             Request::Put(put) => is_plain(put),
             Request::Txn(txn) if txn.compares.is_empty() && txn.failure.is_empty() => {
                 txn.success.iter().all(always_runs)
             }
-            Request::Txn(txn) if txn.compares.iter().any(cites_a_revision) => false,
+            Request::Txn(txn) if txn.compares.iter().any(cites_a_revision) => return Weight::Telling,
             // An API server gives each new object a UID of its own.
-            Request::Txn(txn) if creation(txn).is_some_and(is_object) => false,
+            Request::Txn(txn) if creation(txn).is_some_and(is_object) => return Weight::Telling,
             _ => return Weight::Nothing,
         };
-        if cannot_fail && index >= self.open_from { Weight::Sure } else { Weight::Telling }
+        match self.gates.for_entry(index, envelope) {
+            Gate::Open if cannot_fail => Weight::Sure,
+            Gate::Open | Gate::ProbablyOpen => Weight::Telling,
+            // A job that syncs settings puts the same values each time, also while it is being refused.
+            Gate::Closed => Weight::Nothing,
+        }
     }
 
     /// The put of a create-if-absent after which its key is there for certain, whichever branch ran.
-    pub fn sure_creation<'r, 'a>(self, index: u64, request: &'r Request<'a>) -> Option<&'r Put<'a>> {
-        match request {
-            Request::Txn(txn) if index >= self.open_from => creation(txn).filter(|put| is_plain(put)),
-            _ => None,
-        }
+    pub fn sure_creation<'r, 'e>(&self, index: u64, envelope: &'r Envelope<'e>) -> Option<&'r Put<'e>> {
+        let Request::Txn(txn) = &envelope.request else { return None };
+        creation(txn).filter(|put| is_plain(put) && self.gates.for_entry(index, envelope) == Gate::Open)
     }
 }
 
@@ -79,7 +65,7 @@ pub(super) fn is_object(put: &Put<'_>) -> bool {
     put.value.len() >= SHORTEST_OBJECT && ObjectKey::parse(put.key).is_some()
 }
 
-fn creation<'t, 'a>(txn: &'t Txn<'a>) -> Option<&'t Put<'a>> {
+pub(super) fn creation<'t, 'a>(txn: &'t Txn<'a>) -> Option<&'t Put<'a>> {
     let ([guard], [Operation::Put(put)]) = (&txn.compares[..], &txn.success[..]) else { return None };
     let expects_absence = guard.relation == Relation::Equal
         && guard.range == KeyRange::single(put.key)

@@ -76,12 +76,13 @@ pub(super) fn find<'a>(stretch: &Stretch<'a>, verified: &mut Bitmap) -> Matches<
         later: Deletions::default(),
     };
     for logged in stretch.log.entries(1..=stretch.index).rev().filter(|logged| logged.topic.may_write_rows()) {
-        let (index, request) = (logged.index, logged.request().unwrap_or_default().request);
+        let (index, envelope) = (logged.index, logged.request().unwrap_or_default());
+        let request = &envelope.request;
         let is_unbroken = index >= stretch.unbroken_from;
-        let weight = if is_unbroken { stretch.scales.weigh(index, &request) } else { Weight::Nothing };
+        let weight = if is_unbroken { stretch.scales.weigh(index, &envelope) } else { Weight::Nothing };
         // A transaction may delete what it has put, so its deletes count as later ones.
-        matcher.later.add(&request);
-        if let Some(put) = stretch.scales.sure_creation(index, &request).filter(|_| is_unbroken) {
+        matcher.later.add(request);
+        if let Some(put) = stretch.scales.sure_creation(index, &envelope).filter(|_| is_unbroken) {
             matcher.visit_creation(LoggedPut { index, put: *put });
         }
         request.for_each_operation(|operation| {

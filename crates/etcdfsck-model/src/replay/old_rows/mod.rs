@@ -36,7 +36,7 @@ struct Stretch<'a> {
     end: usize,
     /// Entries before this one lie behind a gap. They may confirm a row, but not contradict one.
     unbroken_from: u64,
-    scales: Scales,
+    scales: Scales<'a>,
     puts: LoggedPuts<'a>,
 }
 
@@ -58,7 +58,7 @@ pub(super) fn verify_old_rows<'a>(
         revision,
         end: stored.history.end_of(revision),
         unbroken_from: run.map_or(u64::MAX, |run| run.start().saturating_add(unchecked)),
-        scales: Scales::new(log, stored.records),
+        scales: Scales::new(log, stored),
         puts: LoggedPuts::new(log),
     };
     let mut matches = matching::find(&stretch, verified);

@@ -53,6 +53,9 @@ pub(super) fn forward<'a>(
     let last = old.last_to_apply().min(log.reach_from(start));
     let is_there = |state: &State<'_>| revision.is_some_and(|revision| state.keys.revision() >= revision);
     state.act_as_writer_of(log);
+    if backup.backend.records.term.is_none() && log.reach_from(start) == log.last_index() {
+        state.take_alarms_from(log);
+    }
     let mut doubts = Doubts::new(old, start, is_tied);
     for logged in log.entries(start.saturating_add(1)..=last) {
         if is_there(state) {
@@ -133,7 +136,8 @@ fn tie_to_log(backup: &Member<'_>, old: &Member<'_>) -> Result<bool, String> {
         return Err(format!("its entries up to {index} do not give the backup's rows"));
     }
     let writes = log.entries(*run.start()..=index).filter(|logged| logged.topic.may_write_rows());
-    let is_recognisable = backend.revision() > backend.records.compacted().max(1);
+    let is_recognisable = backend.revision() > backend.records.compacted().max(1)
+        && replay.has_unmatched_sure_put(log, StoredState::of(backend, backup.version));
     if is_recognisable && replay.last_stored_write.is_none() && writes.take(ENOUGH_WRITES).count() == ENOUGH_WRITES {
         return Err(format!("none of its entries up to {index} wrote the backup's revision {}", backend.revision()));
     }
