@@ -9,6 +9,7 @@ use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{AuthChange, Operation, Put, Request, Topic};
 use etcdfsck_format::schema::Lease;
 
+use super::evaluate::is_valid;
 use super::{Origin, State, StoredState};
 use crate::backend::History;
 use crate::log::Log;
@@ -114,7 +115,7 @@ pub(crate) fn state_before<'a>(log: &'a Log<'a>, stored: &StoredState<'a>, ancho
             guessed.open_leases.insert(id);
         }
         match request {
-            Request::LeaseGrant(lease) => {
+            Request::LeaseGrant(lease) if is_valid(&lease) => {
                 state.leases.remove(&lease.id);
                 guessed.leases.remove(&lease.id);
             }

@@ -2,11 +2,16 @@
 
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Request, Txn};
-use etcdfsck_format::schema::Permission;
+use etcdfsck_format::schema::{Lease, Permission};
 
 use super::{Barrier, State};
 
 const MAX_LEASE_TTL: i64 = 9_000_000_000;
+
+/// Whether etcd grants it, if its ID is free.
+pub(super) fn is_valid(lease: &Lease) -> bool {
+    lease.id != 0 && lease.ttl <= MAX_LEASE_TTL
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Effect<'a> {
@@ -209,10 +214,9 @@ impl<'r, 'a> Run<'r, 'a> {
                 keys.keys_of_lease(*lease).into_iter().for_each(|key| self.tombstone(key));
                 Ok(())
             }
-            Request::LeaseGrant(lease) => refuse_if(
-                lease.id == 0 || lease.ttl > MAX_LEASE_TTL || leases.contains_key(&lease.id),
-                Refusal::BadLease,
-            ),
+            Request::LeaseGrant(lease) => {
+                refuse_if(!is_valid(lease) || leases.contains_key(&lease.id), Refusal::BadLease)
+            }
             Request::Compact(revision) => {
                 refuse_if(*revision <= keys.compacted() || *revision > keys.revision(), Refusal::Revision)
             }

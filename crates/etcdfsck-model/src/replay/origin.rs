@@ -4,11 +4,13 @@
 
 use std::ops::RangeInclusive;
 
+use etcdfsck_format::mvcc::Row;
+
 use super::align::{self, Anchor, could_put};
 use super::logged_puts::LoggedPuts;
 use super::walk::Walk;
 use super::weight::{Scales, Weight};
-use super::{Origin, Replay, StoredState};
+use super::{Discrepancy, Origin, Replay, StoredState};
 use crate::log::Log;
 
 /// Revisions that must agree before an anchor is believed, and how many anchors are tried.
@@ -50,8 +52,12 @@ impl<'a> Search<'a> {
         let whole = self.replay(Origin::Beginning);
         // Under the compaction point a wrong guess cannot be caught at once, and `migrate` wrote rows without entries.
         let may_be_migrated = || self.log.entries(run.clone()).any(|logged| logged.writes_v2_key());
-        let has_drifted = (whole.has_drifted || !whole.beyond.is_empty()) && !self.stored.has_holes;
-        if has_drifted && (whole.has_taken_chances || may_be_migrated()) {
+        let has_drifted = whole.has_drifted || !whole.beyond.is_empty();
+        // Two wrong guesses can cancel, and leave only the rows between them out of step.
+        let is_partly_out_of_step = !whole.discrepancies.iter().all(|discrepancy| self.is_decay(discrepancy));
+        let may_be_wrong =
+            (whole.has_taken_chances && (has_drifted || is_partly_out_of_step)) || (has_drifted && may_be_migrated());
+        if may_be_wrong && !self.stored.has_holes {
             let anchored = self.replay_from_an_anchor(run);
             if self.is_clean(&anchored) {
                 return anchored;
@@ -154,6 +160,13 @@ impl<'a> Search<'a> {
 
     fn replay(&self, origin: Origin) -> Replay<'a> {
         Replay::from(self.log, self.stored, origin, &mut |_, _, _| {})
+    }
+
+    /// Whether a row differs from its entry only in the bytes of its value.
+    fn is_decay(&self, discrepancy: &Discrepancy<'_>) -> bool {
+        let Discrepancy::Differs { position, logged, .. } = *discrepancy else { return false };
+        let stored = self.stored.history.row(position);
+        stored.value.len() == logged.value.len() && Row { value: logged.value, ..stored } == logged
     }
 
     fn is_out_of_step(&self, replay: &Replay<'_>) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{Compare, Operand, Operation, Relation, Request};
 use foldhash::fast::RandomState;
 
@@ -43,7 +43,16 @@ pub(super) struct Requests<'a> {
     citations: BTreeMap<Citation<'a>, u64>,
     /// Each key and value, with the first entry that may put it.
     puts: HashMap<(&'a [u8], &'a [u8]), u64, RandomState>,
+    deletes: Deletes<'a>,
     pub last_compaction: Option<i64>,
+}
+
+/// The last entry that may delete each key, range and lease.
+#[derive(Default)]
+struct Deletes<'a> {
+    keys: HashMap<&'a [u8], u64, RandomState>,
+    ranges: Vec<(KeyRange<'a>, u64)>,
+    leases: HashMap<i64, u64, RandomState>,
 }
 
 impl<'a> Requests<'a> {
@@ -53,8 +62,8 @@ impl<'a> Requests<'a> {
             End::Torn { .. } => log.reach_from(member.committed()).min(member.last_to_apply()),
             _ => member.last_to_apply(),
         };
-        let (runs, writes, citations, puts) = Default::default();
-        let mut requests = Self { runs, last, writes, citations, puts, last_compaction: None };
+        let (runs, writes, citations, puts, deletes) = Default::default();
+        let mut requests = Self { runs, last, writes, citations, puts, deletes, last_compaction: None };
         let mut previous = None;
         for logged in log.entries(1..=last) {
             let follows_damage = previous.replace(logged.index).is_some_and(|previous| previous + 1 != logged.index);
@@ -74,10 +83,13 @@ impl<'a> Requests<'a> {
             self.writes.push(logged.index);
         }
         let request = logged.request().unwrap_or_default().request;
-        request.for_each_operation(|operation| {
-            if let Operation::Put(put) = operation {
-                self.puts.entry((put.key, put.value)).or_insert(logged.index);
+        request.for_each_operation(|operation| match operation {
+            Operation::Put(put) => _ = self.puts.entry((put.key, put.value)).or_insert(logged.index),
+            Operation::Delete(delete) if delete.range.end.is_empty() => {
+                self.deletes.keys.insert(delete.range.key, logged.index);
             }
+            Operation::Delete(delete) => self.deletes.ranges.push((delete.range, logged.index)),
+            _ => {}
         });
         match request {
             Request::Txn(txn) => {
@@ -85,6 +97,7 @@ impl<'a> Requests<'a> {
                     self.citations.entry(citation).or_insert(logged.index);
                 }
             }
+            Request::LeaseRevoke(lease) => _ = self.deletes.leases.insert(lease, logged.index),
             Request::Compact(revision) => self.last_compaction = self.last_compaction.max(Some(revision)),
             _ => {}
         }
@@ -137,6 +150,15 @@ impl<'a> Requests<'a> {
     pub fn first_put(&self, key: &[u8], value: &[u8]) -> Option<u64> {
         let puts: &HashMap<(&[u8], &[u8]), u64, RandomState> = &self.puts;
         puts.get(&(key, value)).copied()
+    }
+
+    /// Whether a known entry after `index` may have deleted the key of this row.
+    pub fn may_delete_after(&self, index: u64, row: Row<'_>) -> bool {
+        let keys: &HashMap<&[u8], u64, RandomState> = &self.deletes.keys;
+        let mut later_ranges = self.deletes.ranges.iter().rev().take_while(|(_, last)| *last > index);
+        keys.get(row.key).is_some_and(|last| *last > index)
+            || self.deletes.leases.get(&row.lease).is_some_and(|last| *last > index)
+            || later_ranges.any(|(range, _)| range.contains(row.key))
     }
 
     /// Whether many of the guards after a backend's last entry cite what its keys never were, or no longer were.

@@ -284,6 +284,14 @@ impl<'a> Judge<'_, 'a> {
         row.main() > self.traceless_until && !self.replayed.ledger.at_stake.contains(row.key())
     }
 
+    /// A creation fails only if its key is there already. So with no delete after it, the key exists whatever was guessed.
+    fn is_lasting_creation(&self, row: StoredRow<'_>, index: u64) -> bool {
+        row.row().version == 1
+            && row.main() > self.traceless_until
+            && self.evidence.history.newest(row.key()).is_none()
+            && !self.evidence.requests.may_delete_after(index, row.row())
+    }
+
     /// Revoking a lease deletes its keys.
     fn has_lost_its_lease(&self, row: StoredRow<'_>) -> bool {
         let lease = row.row().lease;
@@ -305,7 +313,7 @@ impl<'a> Judge<'_, 'a> {
         let is_passed_over = row.main() <= *compacted
             && covered.has(row.main()..=row.main())
             && history.position_of(row.revision()).is_none();
-        if is_passed_over && self.is_last_in_the_log(row) {
+        if is_passed_over && (self.is_last_in_the_log(row) || self.is_lasting_creation(row, index)) {
             return Some(Doubt::Unproven);
         }
         if is_passed_over {

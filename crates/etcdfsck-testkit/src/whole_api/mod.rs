@@ -42,6 +42,8 @@ pub struct Remains<'a> {
     pub backup: &'a Path,
     /// Whether the log begins with a restore, and not with an empty store.
     pub is_restored: bool,
+    /// The first member's directory at the same moment, unless this is that member.
+    pub founder: Option<&'a Path>,
     pub is_alone: bool,
     /// Counts the directories of a life.
     pub number: usize,
@@ -55,7 +57,10 @@ struct Life<'a> {
     root: TempDir,
     judge: Judge<'a>,
     backup: PathBuf,
+    is_alone: bool,
     is_restored: bool,
+    /// The first releases of 3.5 and 3.6 can panic when they replay a removal at a restart.
+    removes_members: bool,
     presented: usize,
     /// The addresses of learners that never start.
     idle_ports: Vec<Port>,
@@ -69,7 +74,19 @@ pub fn live(number: u64, judge: Judge<'_>) -> Result<()> {
     }
     let (mut rng, root, is_alone) = (Rng::with_seed(number), scratch()?, number % 4 != 3);
     let (traffic, backup) = (Traffic::new(rng.fork(), is_alone), root.path().join("backup.db"));
-    let mut life = Life { rng, traffic, root, judge, backup, is_restored: false, presented: 0, idle_ports: Vec::new() };
+    let removes_members = !matches!(package, "3.5.0" | "3.6.0");
+    let mut life = Life {
+        rng,
+        traffic,
+        root,
+        judge,
+        backup,
+        is_alone,
+        is_restored: false,
+        removes_members,
+        presented: 0,
+        idle_ports: Vec::new(),
+    };
     let outcome = if is_alone {
         life.as_sole_voter(series, package, number % 4 == 1)
     } else {
@@ -100,7 +117,7 @@ impl Life<'_> {
             self.end(server, &root)?;
             let copy = self.copy(&member)?;
             server = member.start()?;
-            self.present(copy, &server, &Served::read(server.client())?, true)?;
+            self.present(copy, &server, &Served::read(server.client())?, None)?;
         }
         Ok(())
     }
@@ -150,8 +167,8 @@ impl Life<'_> {
             let (rpc, request) = match self.rng.u8(0..8) {
                 0..=3 => ("cluster/member/add", json!({"peerURLs": [url], "isLearner": true})),
                 4 | 5 => ("cluster/member/update", json!({"ID": id, "peerURLs": [url]})),
-                6 => ("cluster/member/promote", json!({"ID": id})),
-                _ => ("cluster/member/remove", json!({"ID": id})),
+                7 if self.removes_members => ("cluster/member/remove", json!({"ID": id})),
+                _ => ("cluster/member/promote", json!({"ID": id})),
             };
             tolerate(root.call(rpc, &request))?;
         }
@@ -179,8 +196,10 @@ impl Life<'_> {
             let copies = present.iter().map(|index| self.copy(&cluster.members[*index])).collect::<Result<Vec<_>>>()?;
             cluster.start(&present)?;
             let served = Served::read(cluster.client(0))?;
-            for (index, copy) in present.iter().zip(copies) {
-                self.present(copy, cluster.server(*index), &served, false)?;
+            // The founder comes last, since the judge may change it.
+            let founder = copies[0].data_dir.clone();
+            for (index, copy) in present.iter().zip(copies).rev() {
+                self.present(copy, cluster.server(*index), &served, (*index > 0).then_some(&founder))?;
             }
         }
         Ok(())
@@ -202,7 +221,7 @@ impl Life<'_> {
                     .client(0)
                     .call("cluster/member/update", &json!({"ID": id.to_string(), "peerURLs": [url]}))?
             }
-            3 if cluster.leader()? != index => {
+            3 if self.removes_members && cluster.leader()? != index => {
                 cluster.client(0).remove_member(id)?;
                 cluster.kill(index);
                 present.pop();
@@ -218,10 +237,10 @@ impl Life<'_> {
         Ok(member.in_dir(copy))
     }
 
-    fn present(&mut self, member: Member, restarted: &Server, served: &Served, is_alone: bool) -> Result<()> {
-        let (backup, is_restored, number) = (&self.backup, self.is_restored, self.presented);
+    fn present(&mut self, member: Member, restarted: &Server, served: &Served, founder: Option<&Path>) -> Result<()> {
+        let (backup, is_restored, is_alone, number) = (&self.backup, self.is_restored, self.is_alone, self.presented);
         let voters = restarted.raft_voters()?;
-        (self.judge)(&Remains { member, served, voters, backup, is_restored, is_alone, number })?;
+        (self.judge)(&Remains { member, served, voters, backup, is_restored, founder, is_alone, number })?;
         self.presented += 1;
         Ok(())
     }

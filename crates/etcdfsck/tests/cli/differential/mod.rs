@@ -1,5 +1,6 @@
 //! The model and `check` against real servers that have lived through seeded random workloads.
 
+mod refusals;
 mod rules;
 mod whole_api;
 

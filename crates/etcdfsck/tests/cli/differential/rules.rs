@@ -1,6 +1,7 @@
 //! Single rules of the replay, each on a real server.
 
 use std::fs;
+use std::path::Path;
 
 use etcdfsck_testkit::{Client, Member, Result, Series, Served, encode, files, fixtures, scratch};
 use serde_json::json;
@@ -8,26 +9,31 @@ use serde_json::json;
 use crate::run::key_of;
 use crate::{etcdfsck, etcdfsck_json, forge};
 
-const SERIES: Series = Series::V3_6;
-const LONG: &str = r#"{"state":"ready","zone":"north","labels":["storage","ingress"],"address":"192.0.2."#;
+pub const SERIES: Series = Series::V3_6;
+pub const LONG: &str = r#"{"state":"ready","zone":"north","labels":["storage","ingress"],"address":"192.0.2."#;
 
-fn swap(client: &Client, key: &str, cited: i64, value: &str) -> Result<()> {
+pub fn swap(client: &Client, key: &str, cited: i64, value: &str) -> Result<()> {
     let guard = json!({"key": encode(key), "target": "MOD", "result": "EQUAL", "mod_revision": cited});
     let put = json!({"request_put": {"key": encode(key), "value": encode(value)}});
     client.call("kv/txn", &json!({"compare": [guard], "success": [put]})).map(drop)
 }
 
 /// The first log has `before`, and a restore takes it away as a purge would.
-fn check_after_restore(before: fn(&Client) -> Result<()>, after: fn(&Client) -> Result<()>) -> Result<()> {
+pub fn restored_member(root: &Path, before: fn(&Client) -> Result<()>) -> Result<Member> {
+    let (member, backup) = (Member::new(SERIES, root.join("old"))?, root.join("backup.db"));
+    let server = member.start()?;
+    before(server.client())?;
+    server.client().save_backup(&backup)?;
+    server.kill();
+    let member = member.in_dir(root.join("new"));
+    member.restore(&backup, &[])?;
+    Ok(member)
+}
+
+pub fn check_after_restore(before: fn(&Client) -> Result<()>, after: fn(&Client) -> Result<()>) -> Result<()> {
     for compacts in [false, true] {
         let root = scratch()?;
-        let (member, backup) = (Member::new(SERIES, root.path().join("old"))?, root.path().join("backup.db"));
-        let server = member.start()?;
-        before(server.client())?;
-        server.client().save_backup(&backup)?;
-        server.kill();
-        let member = member.in_dir(root.path().join("new"));
-        member.restore(&backup, &[])?;
+        let member = restored_member(root.path(), before)?;
         let server = member.start()?;
         after(server.client())?;
         if compacts {

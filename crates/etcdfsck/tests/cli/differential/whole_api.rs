@@ -43,6 +43,8 @@ fn is_clean(remains: &Remains<'_>) -> Result<()> {
 fn is_given_back(remains: &Remains<'_>) -> Result<()> {
     let dir = &remains.member.data_dir;
     let downgrade = stored_downgrade(dir)?;
+    // A learner that caught up by the leader's snapshot has no entries from before it.
+    let has_whole_log = Member::read(&Files::open(dir, None)?).log.entry(1).is_some();
     fs::rename(files::db(dir), dir.with_extension("db"))?;
 
     // Without the patch release some requests may go the other way, and then the plan has to say so.
@@ -52,7 +54,9 @@ fn is_given_back(remains: &Remains<'_>) -> Result<()> {
             etcdfsck_json!("restore", remains.backup, "--replay", dir, "--out", restored, "--accept-loss"),
             restored,
         )),
-        1 if !remains.is_restored => Some((etcdfsck_json!("repair", dir, "--out", guessed, "--accept-loss"), guessed)),
+        1 if has_whole_log && !remains.is_restored => {
+            Some((etcdfsck_json!("repair", dir, "--out", guessed, "--accept-loss"), guessed))
+        }
         _ => None,
     };
     if let Some((run, out)) = run {
@@ -67,6 +71,8 @@ fn is_given_back(remains: &Remains<'_>) -> Result<()> {
     command.args(["--etcd-version", &remains.member.release()?]);
     if remains.is_restored {
         command.arg("--from").arg(remains.backup);
+    } else if !has_whole_log {
+        command.arg("--from").arg(remains.founder.context("the founder's log is not whole")?);
     }
     let run = Run::of(&mut command);
     ensure!(run.code == 0 && loss_kinds(&run).iter().all(|kind| kind == "refused-requests"), "{run}");
