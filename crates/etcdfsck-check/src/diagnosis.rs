@@ -52,7 +52,8 @@ impl<'a> Diagnosis<'a> {
             let hash = BackgroundHash::start(scope, files);
             let declared = declared_version(files, options);
             let assumed = Assumed { version: declared, is_last_survivor: options.is_last_survivor };
-            let member = Member::read_assuming(files, assumed);
+            let mut member = Member::read_assuming(files, assumed);
+            member.learn_series_from(options.sources);
             let version = declared.unwrap_or(member.version);
             let sources = Source::vet_all(&member, options.sources);
             let Examined { mut report, logged, disputes, undecodable, split } =

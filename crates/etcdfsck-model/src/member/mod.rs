@@ -106,13 +106,27 @@ impl<'a> Member<'a> {
         let certain = member.cluster_at(member.committed()).filter(|cluster| !cluster.membership.members.is_empty());
         member.cluster_is_certain = certain.is_some();
         member.cluster = certain.unwrap_or_else(|| member.likely_cluster());
-        member.version = member.detect_version();
-        if let Some(version) = assumed.version
-            && version.series() == member.version.series()
-        {
-            member.version = version;
-        }
+        member.set_series(member.detect_version());
         member
+    }
+
+    /// A log that began with a restore names no series, so once its backend is gone only another copy can.
+    pub fn learn_series_from(&mut self, copies: &[Files]) {
+        if self.declared_series().is_some() || self.backend.is_whole() && !self.has_blank_backend() {
+            return;
+        }
+        let series = copies.iter().map(Member::read).filter(|copy| copy.declared_series().is_some());
+        if let Some(newest) = series.map(|copy| copy.version).max() {
+            self.set_series(newest.max(self.detect_version()));
+        }
+    }
+
+    fn set_series(&mut self, newest: Version) {
+        self.version = self.assumed.version.filter(|named| named.series() == newest.series()).unwrap_or(newest);
+    }
+
+    fn declared_series(&self) -> Option<Version> {
+        self.cluster.membership.cluster_version.or(self.backend.records.membership.cluster_version)
     }
 
     /// The last index known to be committed. The backend can be ahead of the stored commit index, which is not synced.
@@ -139,7 +153,7 @@ impl<'a> Member<'a> {
     /// No file names the release, so this takes the newest series that left a trace.
     fn detect_version(&self) -> Version {
         let records = &self.backend.records;
-        let declared = self.cluster.membership.cluster_version.or(records.membership.cluster_version);
+        let declared = self.declared_series();
         let has_v35_traces = records.term.is_some() || self.log.marks.iter().any(|mark| mark.conf_state.is_some());
         let has_v3_traces =
             self.backend.buckets.contains_key(bucket::KEY) || self.log.scans.iter().any(|scan| scan.padded);

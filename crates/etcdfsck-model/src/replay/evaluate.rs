@@ -161,7 +161,7 @@ impl<'r, 'a> Run<'r, 'a> {
     fn may(&self, range: KeyRange<'_>, access: i32) -> bool {
         let (auth, &Envelope { user, auth_revision, .. }) = (&self.state.auth, self.envelope);
         let is_current = auth_revision != 0 && (auth_revision >= auth.revision || self.state.guessed.auth);
-        is_current && (auth.is_root(user) || auth.permits(user, range, access))
+        is_current && (auth.is_root(user) || auth.permits(user, range, access, self.state.version))
     }
 
     fn may_put(&self, put: &Put<'_>, with_options: bool) -> bool {

@@ -10,8 +10,8 @@ use etcdfsck_format::schema::Permission;
 
 use super::StoredState;
 use super::align::could_put;
-use crate::Auth;
 use crate::log::Log;
+use crate::{Auth, Version};
 
 /// Of the last puts before a gate was closed, how many are looked for among the rows, and how many must be found.
 const PUTS_SOUGHT: usize = 64;
@@ -33,6 +33,7 @@ pub(super) struct Gates<'a> {
     /// For a request without a user.
     auth: Timeline,
     users: &'a Auth,
+    version: Version,
     /// Whether rows bear out that the gates were open when the log began.
     began_open: bool,
 }
@@ -40,7 +41,7 @@ pub(super) struct Gates<'a> {
 impl<'a> Gates<'a> {
     pub fn new(log: &Log<'_>, stored: &StoredState<'a>) -> Self {
         let (alarms, auth) = (alarm_timeline(log, stored), auth_timeline(log, stored));
-        let mut gates = Self { alarms, auth, users: &stored.records.auth, began_open: false };
+        let mut gates = Self { alarms, auth, users: &stored.records.auth, version: stored.version, began_open: false };
         gates.began_open = gates.have_first_puts_left_rows(log, stored);
         gates
     }
@@ -61,7 +62,7 @@ impl<'a> Gates<'a> {
     fn is_permitted(&self, envelope: &Envelope<'_>) -> bool {
         let may_put = match envelope.request {
             Request::Put(put) if !put.prev_kv => {
-                self.users.permits(envelope.user, KeyRange::single(put.key), Permission::WRITE)
+                self.users.permits(envelope.user, KeyRange::single(put.key), Permission::WRITE, self.version)
             }
             _ => false,
         };

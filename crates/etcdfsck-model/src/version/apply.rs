@@ -8,6 +8,11 @@ impl Version {
         self < v3(7, 0)
     }
 
+    /// In a user's tree of grants, the end decides between two with one key.
+    pub fn orders_grants_by_end_too(self) -> bool {
+        self >= v3(7, 0)
+    }
+
     /// NOSPACE also stops puts inside nested transactions.
     pub fn caps_nested_puts(self) -> bool {
         self.since(&[v3(5, 33), v3(6, 14), v3(7, 1)])

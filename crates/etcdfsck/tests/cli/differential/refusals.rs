@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use etcdfsck_testkit::damage::survey_backend;
-use etcdfsck_testkit::{Alarm, Client, Member, Result, Series, Served, files, scratch};
+use etcdfsck_testkit::{Alarm, Client, Member, Result, Series, Served, encode, files, scratch};
 use serde_json::json;
 
 use super::rules::{LONG, SERIES, check_after_restore, restored_member, swap};
@@ -145,5 +145,70 @@ fn a_rebuild_that_may_drop_a_user_by_guessing_the_patch_release_says_so() -> Res
     assert_eq!(guessed["losses"][0]["kind"], "refused-requests");
     etcdfsck_json!("repair", member.data_dir, "--apply", "--etcd-version", member.release()?).exits(0);
     assert_eq!(Served::read(member.start()?.client())?.users, served.users);
+    Ok(())
+}
+
+/// Each user has random grants, and tries to write beside every range whose end is not above its start.
+#[test]
+fn a_rebuild_denies_the_same_odd_ranges_as_the_server() -> Result<()> {
+    const KEYS: u8 = 8;
+    let key = |number: u8| encode(format!("/{number}"));
+    for series in [Series::V3_4, Series::V3_6, Series::V3_7].into_iter().filter(|series| series.available()) {
+        let (root, mut rng) = (scratch()?, fastrand::Rng::with_seed(1));
+        let member = Member::new(series, root.path().join("data"))?;
+        let server = member.start()?;
+        let admin = server.client().enable_auth()?;
+        for user in (0..8).map(|number| format!("user-{number}")) {
+            admin.add_user(&user, "made-up", "/out/", "/out0")?;
+            for _ in 0..rng.u8(3..10) {
+                let start = if rng.u8(0..10) == 0 { String::new() } else { key(rng.u8(0..KEYS)) };
+                let end = if rng.bool() { String::new() } else { key(rng.u8(0..=KEYS)) };
+                let grant = json!({"name": user, "perm": {"permType": "READWRITE", "key": start, "range_end": end}});
+                // Newer releases refuse some of these.
+                let _ = admin.call("auth/role/grant", &grant);
+            }
+            let client = admin.login(&user, "made-up")?;
+            for start in 0..KEYS {
+                for end in 0..=start + 1 {
+                    let delete = json!({"request_delete_range": {"key": key(start), "range_end": key(end)}});
+                    let put = json!({"request_put": {"key": encode(format!("/out/{user}/{start}-{end}"))}});
+                    let _ = client.call("kv/txn", &json!({"success": [delete, put]}));
+                }
+            }
+        }
+        admin.put("/last", "1")?;
+        let served = Served::read(&admin)?;
+        assert!((50..300).contains(&served.keys.len()), "{} writes were taken", served.keys.len());
+        server.stop()?;
+        fs::remove_file(files::db(&member.data_dir))?;
+        let release = member.release()?;
+        etcdfsck_json!("repair", member.data_dir, "--apply", "--accept-loss", "--etcd-version", release).exits(0);
+        assert_eq!(Served::read(member.start()?.client())?.differences(&served), [""; 0], "{series:?}");
+    }
+    Ok(())
+}
+
+/// A restored log names no series, and up to 3.5 clearing one kind of alarm lifts the other too.
+#[test]
+fn a_rebuild_of_a_restored_member_takes_the_series_from_its_backup() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let root = scratch()?;
+    let member = restored_member(root.path(), |client| client.put("/first", "1").map(drop))?;
+    let (server, backup) = (member.start()?, root.path().join("newer.db"));
+    let client = server.client();
+    client.put("/second", format!("{LONG}2"))?;
+    client.save_backup(&backup)?;
+    client.set_alarm(Alarm::Corrupt, true)?;
+    client.set_alarm(Alarm::NoSpace, true)?;
+    client.set_alarm(Alarm::Corrupt, false)?;
+    assert!(client.put("/refused", "1").is_err());
+    client.set_alarm(Alarm::NoSpace, false)?;
+    let served = Served::read(client)?;
+    server.stop()?;
+    fs::remove_file(files::db(&member.data_dir))?;
+    etcdfsck_json!("repair", member.data_dir, "--from", backup, "--apply", "--accept-loss").exits(0);
+    assert_eq!(Served::read(member.start()?.client())?.differences(&served), [""; 0]);
     Ok(())
 }

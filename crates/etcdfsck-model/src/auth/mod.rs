@@ -1,5 +1,7 @@
 //! Users, roles and what they allow.
 
+mod grant_tree;
+
 use std::collections::BTreeMap;
 
 use base64::Engine;
@@ -41,15 +43,20 @@ impl Auth {
     }
 
     /// Whether `range` lies wholly within the union of the user's grants for this kind of access.
-    pub(crate) fn permits(&self, user: &[u8], range: KeyRange<'_>, access: i32) -> bool {
+    pub(crate) fn permits(&self, user: &[u8], range: KeyRange<'_>, access: i32, version: Version) -> bool {
         let roles =
             self.users.get(user).into_iter().flat_map(|user| &user.roles).filter_map(|role| self.roles.get(role));
         let grants = roles
             .flat_map(|role| &role.permissions)
             .filter(|grant| [access, Permission::READ_WRITE].contains(&grant.access));
         let mut grants: Vec<_> = grants.map(|grant| KeyRange { key: &grant.key, end: &grant.range_end }).collect();
-        grants.sort_by_key(|grant| grant.key);
         let (mut covered_up_to, wanted) = (range.key.to_vec(), exclusive_end(range));
+        if wanted.as_ref().is_some_and(|wanted| *wanted <= covered_up_to) {
+            return grant_tree::permits_empty_range(&grants, range, version);
+        }
+        // The releases that take a grant without a key let it cover nothing.
+        grants.retain(|grant| !grant.key.is_empty());
+        grants.sort_by_key(|grant| grant.key);
         for grant in grants {
             if grant.contains(&covered_up_to) {
                 let Some(end) = exclusive_end(grant) else { return true };
