@@ -58,6 +58,7 @@ pub(super) fn replay(member: &Member<'_>, version: Version, start: &Start, findi
         Replay { member, version, start, stored: &records.membership, applied: records.consistent_index, steps };
     replay.look_up_each_member(findings)?;
     replay.count_learners(findings)?;
+    replay.follow_promotions(findings);
     replay.count_voters(findings)
 }
 
@@ -129,6 +130,26 @@ impl Replay<'_> {
             }
         }
         Ok(())
+    }
+
+    /// etcd starts and lists the member as a voter, but its raft counts a learner from then on.
+    fn follow_promotions(&self, findings: &mut Findings) {
+        if !self.version.forgets_promotion_after_update() {
+            return;
+        }
+        let mut updated = BTreeSet::new();
+        for &Step { index, id, action } in self.steps.iter().filter(|step| step.index <= self.applied) {
+            if action == Action::Update {
+                updated.insert(id);
+            } else if action == Action::Promote && updated.contains(&id) && self.stored.members.contains_key(&id) {
+                let message = format!(
+                    "At its next start etcd {} forgets that entry {index} made member {id:x} a voter",
+                    self.version
+                );
+                let finding = Finding::new(&RELEASE_DEFECT, message).raft_index(index).severity(Severity::Warning);
+                findings.push(avoidable(finding, self.version, Version::forgets_promotion_after_update));
+            }
+        }
     }
 
     /// Up to 3.4 the backend's members can be ahead of its consistent index. A release that tests new entries against

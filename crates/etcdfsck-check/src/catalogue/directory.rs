@@ -43,7 +43,7 @@ codes! { "The directory, membership and versions":
         "Stop one member, and run `etcdfsck check --etcd-version` on its data directory.";
     RELEASE_DEFECT = "release-defect", Error, Fit, Operator, "A defect of this release stops it on sound files",
         "Some releases cannot start on what etcd itself wrote: a record of 10 MiB, a purged log, a backend from the leader, \
-         or changes to a member that has since been removed. Others start and lose the revision, permissions or a lease. \
+         or changes to a member that has since been removed. Others start and lose the revision, permissions, a lease or a voter. \
          The finding names the first release without the defect.",
         "Run that release. Where the finding says so, `etcdfsck repair` writes files that suit this one, and loses nothing.";
     DB_BYTE_ORDER = "db-byte-order", Error, Fit, Offer(Repair), "The backend is from a machine of the other byte order",

@@ -140,6 +140,10 @@ impl<'r, 'a> Run<'r, 'a> {
             Request::Put(_) | Request::Delete(_) | Request::Txn(_) | Request::LeaseRevoke(_)
         );
         self.doubt_if(touches_keys && self.state.guessed.auth, Doubt::Unknown);
+        self.doubt_if(
+            touches_keys && !auth.enabled && self.state.guessed.other_users.may_have_auth_on(),
+            Doubt::Slight,
+        );
         if !auth.enabled || self.state.barrier.skips_permissions(self.state.version) {
             return Ok(());
         }

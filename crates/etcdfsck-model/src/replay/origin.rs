@@ -2,6 +2,7 @@
 //!
 //! Any origin from which the two agree will do. One from which they differ counts only if it is proven.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use etcdfsck_format::mvcc::Row;
@@ -9,15 +10,13 @@ use etcdfsck_format::mvcc::Row;
 use super::align::{self, Anchor, could_put};
 use super::logged_puts::LoggedPuts;
 use super::walk::Walk;
-use super::weight::{Scales, Weight};
+use super::weight::{Scales, WITNESSES, Weight};
 use super::{Discrepancy, Origin, Replay, StoredState};
 use crate::log::Log;
 
 /// Revisions that must agree before an anchor is believed, and how many anchors are tried.
 const TRIAL_REVISIONS: i64 = 8;
 const TRIALS: usize = 48;
-/// How many of those revisions have to exist, where the anchor's own entry may have failed.
-const WITNESSES: i64 = 3;
 
 struct Search<'a> {
     log: &'a Log<'a>,
@@ -67,7 +66,8 @@ impl<'a> Search<'a> {
     }
 
     fn replay_from_an_anchor(&self, run: RangeInclusive<u64>) -> Replay<'a> {
-        let anchors = self.anchors(&run);
+        let applied = *run.start()..=self.stored.records.consistent_index.min(*run.end());
+        let anchors = align::anchors(self.log, &self.stored, applied);
         let earliest = anchors.iter().copied().take(TRIALS).find(|anchor| self.try_out(*anchor).is_some());
         let mut first_try = None;
         if let Some(anchor) = earliest {
@@ -77,36 +77,45 @@ impl<'a> Search<'a> {
             }
             first_try = Some(replay);
         }
-        let origin = self.proven_anchor(&anchors, &run).map_or(self.stored.end(), Anchor::origin);
+        let proven = self
+            .proven_anchor(&anchors)
+            .or_else(|| self.proven_anchor(&self.unordered_anchors(&run)))
+            .or_else(|| self.counted_anchor(&run).filter(|anchor| self.try_out(*anchor).is_some()));
+        let origin = proven.map_or(self.stored.end(), Anchor::origin);
         first_try.filter(|replay| replay.origin == origin).unwrap_or_else(|| self.replay(origin))
     }
 
-    /// Oldest first.
-    fn anchors(&self, run: &RangeInclusive<u64>) -> Vec<Anchor> {
-        let applied = self.stored.records.consistent_index;
-        let mut anchors = align::anchors(self.log, &self.stored, *run.start()..=applied.min(*run.end()));
-        if anchors.is_empty() && applied < *run.end() {
-            // The consistent index may be too low. Only many rows that are one of a kind can show that.
-            anchors = align::anchors(self.log, &self.stored, run.clone());
-            anchors.retain(|anchor| self.weigh(*anchor) > Weight::Nothing);
-            if anchors.len() < TRIAL_REVISIONS as usize {
-                anchors.clear();
+    /// Each put that is one of a kind, with the newest row that it can have written. Oldest first.
+    ///
+    /// Matching in order goes astray on rows that are out of place, as when the consistent index is too low.
+    fn unordered_anchors(&self, run: &RangeInclusive<u64>) -> Vec<Anchor> {
+        let (history, records) = (self.stored.history, self.stored.records);
+        let (mut anchors, mut seen) = (Vec::new(), HashSet::new());
+        for position in (history.end_of(records.compacted())..history.rows().len()).rev() {
+            let row = history.row(position);
+            let [only] = self.puts.of_both(row.key, row.value) else { continue };
+            let anchor = Anchor { index: only.index, revision: row.revision.main };
+            if run.contains(&only.index) && seen.insert(only.index) && self.weigh(anchor) > Weight::Nothing {
+                anchors.push(anchor);
             }
         }
+        // A client may have sent a few of the stored values again since.
+        if anchors.len() < TRIAL_REVISIONS as usize {
+            anchors.retain(|anchor| anchor.index <= records.consistent_index);
+        }
+        anchors.reverse();
         anchors
     }
 
-    fn proven_anchor(&self, anchors: &[Anchor], run: &RangeInclusive<u64>) -> Option<Anchor> {
+    fn proven_anchor(&self, anchors: &[Anchor]) -> Option<Anchor> {
         let weighed = anchors.iter().map(|anchor| (*anchor, self.weigh(*anchor)));
-        let mut matched = None;
         for (anchor, weight) in weighed.filter(|(_, weight)| *weight > Weight::Nothing).take(TRIALS) {
             let needed = if weight == Weight::Sure { 0 } else { WITNESSES };
             if self.try_out(anchor).is_some_and(|witnesses| witnesses >= needed) {
-                matched = Some(anchor);
-                break;
+                return Some(anchor);
             }
         }
-        matched.or_else(|| self.counted_anchor(run).filter(|anchor| self.try_out(*anchor).is_some()))
+        None
     }
 
     /// How much it shows that the anchor's entry and row agree. If another entry has that put too, it shows nothing.

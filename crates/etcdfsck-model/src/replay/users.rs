@@ -23,6 +23,10 @@ impl OtherUsers {
         self.has_lost_track || !self.ways.is_empty()
     }
 
+    pub fn may_have_auth_on(&self) -> bool {
+        self.has_lost_track || self.ways.iter().any(|way| way.enabled)
+    }
+
     fn add(&mut self, way: Auth) {
         if self.ways.len() == MOST_WAYS {
             self.has_lost_track = true;
@@ -59,18 +63,21 @@ impl State<'_> {
         }
         let by_release = Auth::is_refused_by(change, self.version);
         let may_skip_permissions = matches!(self.barrier, Barrier::Raised(_)) && !self.alarms.is_empty();
-        let is_intruder = self.auth.enabled && !self.auth.is_root(sender);
-        if is_intruder && !may_skip_permissions {
-            return;
-        }
-        let is_disputed = by_release.is_some() || is_intruder;
-        let is_taken = effect.refusal.is_none() && by_release != Some(true);
-
-        let others = &mut self.guessed.other_users;
-        let mut ways = std::mem::take(&mut others.ways);
-        if is_disputed {
+        let outcomes = |before: Auth| {
+            let is_intruder = before.enabled && !before.is_root(sender);
+            if is_intruder && !may_skip_permissions {
+                return vec![before];
+            }
+            let mut after = before.clone();
+            after.apply(change);
+            if by_release.is_some() || is_intruder { vec![before, after] } else { vec![after] }
+        };
+        let mut ways = std::mem::take(&mut self.guessed.other_users.ways);
+        if by_release.is_some() || may_skip_permissions {
             ways.insert(0, self.auth.clone());
         }
+
+        let is_taken = effect.refusal.is_none() && by_release != Some(true);
         if !(is_taken && self.auth.apply(change)) {
             effect.refusal.get_or_insert(Refusal::AuthChange);
         }
@@ -81,12 +88,9 @@ impl State<'_> {
         {
             self.refused.push(Refused { index: self.index, revision: self.keys.revision(), cause: Cause::Release });
         }
-        for before in ways {
-            let mut after = before.clone();
-            after.apply(change);
-            let both = [is_disputed.then_some(before), Some(after)];
-            for way in both.into_iter().flatten().filter(|way| *way != self.auth) {
-                others.add(way);
+        for way in ways.into_iter().flat_map(outcomes) {
+            if way != self.auth {
+                self.guessed.other_users.add(way);
             }
         }
     }

@@ -101,7 +101,7 @@ pub struct Replay<'a> {
     pub has_drifted: bool,
     /// Whether an entry in doubt had no row to be held against.
     pub(super) has_taken_chances: bool,
-    /// Whether it had to be guessed which of two entries wrote a revision.
+    /// Whether it had to be guessed which of two entries wrote a revision, and later rows do not bear that out.
     pub(super) has_chosen_a_writer: bool,
 }
 

@@ -6,6 +6,7 @@ use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::{Envelope, Operation, Request};
 
 use super::align::{self, Anchor, could_write};
+use super::weight::{TELLING_VALUE, WITNESSES};
 use super::{Discrepancy, Doubt, Effect, Origin, Refusal, Replay, State, StoredState};
 use crate::Bitmap;
 use crate::backend::Records;
@@ -22,6 +23,8 @@ pub(super) struct Walk<'a> {
     pub replay: Replay<'a>,
     /// How many revisions were taken from the backend, although the entry seemed to do something else.
     pub adopted: i64,
+    /// How many telling revisions have agreed since a writer was last chosen.
+    witnesses: i64,
     /// The backend's revision.
     top: i64,
     /// The last entry that can be reached.
@@ -65,7 +68,7 @@ impl<'a> Walk<'a> {
             has_taken_chances: false,
             has_chosen_a_writer: false,
         };
-        Self { log, stored, replay, adopted: 0, top: stored.revision(), end, writer: None, search_budget }
+        Self { log, stored, replay, adopted: 0, witnesses: 0, top: stored.revision(), end, writer: None, search_budget }
     }
 
     /// Stops at `last_revision`, or where the committed entries and the backend both end.
@@ -151,6 +154,9 @@ impl<'a> Walk<'a> {
             self.note_guess(logged, &effect);
         }
         if agrees || (effect.rows.is_empty() && !is_in_doubt) {
+            if agrees && self.replay.has_chosen_a_writer {
+                self.bear_out_choice(ahead.clone());
+            }
             self.commit(logged, &effect, ahead, agrees);
             return effect;
         }
@@ -164,7 +170,7 @@ impl<'a> Walk<'a> {
             // It seems to write nothing, and the rows are those of a later entry.
             None if !could_be_its_rows => return effect,
             None => {
-                self.replay.has_chosen_a_writer = true;
+                (self.replay.has_chosen_a_writer, self.witnesses) = (true, 0);
                 if self.has_writer_soon(logged.index, ahead.clone()) || self.has_later_writer(logged.index, next) {
                     return effect;
                 }
@@ -203,6 +209,20 @@ impl<'a> Walk<'a> {
         self.replay.has_taken_chances |= is_in_doubt;
         self.commit(logged, &effect, ahead, false);
         effect
+    }
+
+    /// New long values that are in their places show that the choice of a writer has put nothing out of step.
+    fn bear_out_choice(&mut self, mut agreeing: Range<usize>) {
+        let history = self.stored.history;
+        let is_witness = |position: usize| {
+            let value = history.row(position).value;
+            value.len() >= TELLING_VALUE && history.previous(position).is_none_or(|old| history.row(old).value != value)
+        };
+        self.witnesses += i64::from(agreeing.any(is_witness));
+        let Replay { discrepancies, dropped, has_chosen_a_writer, .. } = &mut self.replay;
+        if self.witnesses >= WITNESSES && discrepancies.is_empty() && dropped.is_empty() {
+            *has_chosen_a_writer = false;
+        }
     }
 
     /// Moves to the next revision with the effect's rows, keeping the stored ones that equal them.

@@ -11,6 +11,8 @@ use crate::log::Log;
 
 /// Shorter values are equal by chance.
 pub(super) const TELLING_VALUE: usize = 16;
+/// How many revisions have to agree after an entry that may have failed, before it is believed.
+pub(super) const WITNESSES: i64 = 3;
 /// No object is shorter: each has a kind, a name and a UID.
 const SHORTEST_OBJECT: usize = 32;
 

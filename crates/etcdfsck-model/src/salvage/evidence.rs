@@ -40,6 +40,8 @@ pub struct Evidence<'a> {
 pub(super) struct Facts {
     pub condition: Condition,
     pub place: Place,
+    /// The member's file has it, whether or not another backend does too.
+    pub is_own: bool,
     pub is_disputed: bool,
     /// No tombstone up to this revision can have been compacted away without taking the row along.
     pub current_at: i64,
@@ -104,6 +106,7 @@ impl<'a> Evidence<'a> {
         let facts = pool.rows.iter().map(|found| Facts {
             condition: found.condition,
             place: found.place,
+            is_own: false,
             is_disputed: found.is_disputed,
             current_at: 0,
             fate: Fate::Kept,
@@ -320,8 +323,10 @@ impl<'a> Evidence<'a> {
         for sighting in &run.rows {
             let revision = sighting.row.revision();
             self.covered.add(revision..=revision);
-            let (Some(position), Some(reached)) = (self.history.position_of(revision), reached) else { continue };
+            let Some(position) = self.history.position_of(revision) else { continue };
             let facts = &mut self.facts[position];
+            facts.is_own = true;
+            let Some(reached) = reached else { continue };
             if across_pages.is_some() {
                 facts.current_at = facts.current_at.max(reached.newest.finished);
             }
@@ -403,10 +408,10 @@ impl<'a> Evidence<'a> {
             Witness::Orphan => facts.current_at > 0 || facts.place == Place::Tree,
         };
         let is_needed = |position: usize| self.spent_at(position) > self.compacted;
-        let is_own = |position: usize| !matches!(self.facts[position].place, Place::Other(_) | Place::Untied(_));
         let is_refuted = |position: usize| {
             let is_uncompacted = matches!(claim.witness, Witness::Commit(0) | Witness::Start(0));
-            is_own(position) && is_needed(position) && (is_uncompacted || outweighs(&self.facts[position]))
+            let facts = &self.facts[position];
+            (facts.is_own || facts.place == Place::Tree) && is_needed(position) && (is_uncompacted || outweighs(facts))
         };
         if passed_over.clone().any(is_refuted) {
             return;

@@ -74,14 +74,20 @@ impl<'a> Pool<'a> {
 
     /// Adds the rows of another backend as far as they are of this history.
     pub fn add(&mut self, number: usize, other: &OtherBackend<'a>, requests: &Requests<'_>) {
-        let theirs = other.backend.history.rows();
-        let fork = theirs.iter().find(|row| self.find(row.revision()).is_some_and(|own| !is_twin(own.row, **row)));
-        let theirs = &theirs[..fork.map_or(theirs.len(), |fork| other.backend.history.end_of(fork.main() - 1))];
+        let history = &other.backend.history;
+        let before = |fork: Option<i64>| &history.rows()[..history.end_of(fork.map_or(i64::MAX, |fork| fork - 1))];
+        let differs = |row: &&StoredRow<'a>| self.find(row.revision()).is_some_and(|own| !is_twin(own.row, **row));
+        let mut fork = history.rows().iter().find(differs).map(StoredRow::main);
         let is_shared = |row: &&StoredRow<'a>| match self.find(row.revision()) {
             Some(own) => !matches!(own.place, Place::Untied(_)) && own.row.stored() == row.stored(),
             None => false,
         };
-        let last_shared = theirs.iter().rfind(is_shared).map(StoredRow::main);
+        let last_shared = before(fork).iter().rfind(is_shared).map(StoredRow::main);
+        // A copy from before a restore may have writes that the restore threw away, where no own row is left to show it.
+        if !other.shares_log || other.backend.records.consistent_index > requests.last {
+            fork = fork.into_iter().chain(requests.fork_of(history, last_shared.unwrap_or(0))).min();
+        }
+        let theirs = before(fork);
         let is_refuted = requests.contradict(&other.backend);
         let last_logged = theirs.iter().rfind(|row| !is_refuted && requests.knows(row.row())).map(StoredRow::main);
 

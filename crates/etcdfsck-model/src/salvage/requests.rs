@@ -7,7 +7,7 @@ use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{Compare, Operand, Operation, Relation, Request};
 use foldhash::fast::RandomState;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, History};
 use crate::log::Logged;
 use crate::{End, Member};
 
@@ -174,6 +174,22 @@ impl<'a> Requests<'a> {
             }
         }
         differing > 1 && differing > agreeing / 4
+    }
+
+    /// The revision from which most guards cite other keys than a history has there. Busy keys agree by chance.
+    pub fn fork_of(&self, history: &History<'_>, after: i64) -> Option<i64> {
+        let (mut agreeing, mut differing) = (Vec::new(), Vec::new());
+        for citation in self.citations.keys().filter(|citation| citation.revision > after) {
+            let mut positions = history.positions_of(citation.revision);
+            if positions.is_empty() {
+                continue;
+            }
+            let agrees = positions.any(|position| history.rows()[position].key() == citation.key);
+            if agrees { &mut agreeing } else { &mut differing }.push(citation.revision);
+        }
+        let first = *differing.iter().min()?;
+        agreeing.retain(|revision| *revision > first);
+        (differing.len() > agreeing.len().max(1)).then_some(first)
     }
 }
 

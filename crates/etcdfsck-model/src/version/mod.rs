@@ -191,6 +191,11 @@ impl Version {
         (v3(6, 1)..v3(6, 4)).contains(&self)
     }
 
+    /// Replaying a learner's new peer URLs makes it a voter too early, so that its promotion never reaches raft.
+    pub fn forgets_promotion_after_update(self) -> bool {
+        (v3(6, 12)..v3(7, 0)).contains(&self)
+    }
+
     /// A change after the consistent index reaches raft only if it fits the backend's members, which raft does not count.
     pub fn validates_member_changes_by_backend(self) -> bool {
         self.series() == (3, 6)

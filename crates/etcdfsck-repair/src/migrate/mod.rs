@@ -5,7 +5,7 @@
 mod leases;
 mod v2_export;
 
-use etcdfsck_check::catalogue::directory::{DB_BYTE_ORDER, V2_CONTENT};
+use etcdfsck_check::catalogue::directory::{DB_BYTE_ORDER, RELEASE_DEFECT, V2_CONTENT};
 use etcdfsck_check::catalogue::{Concern, Remedy};
 use etcdfsck_check::{Diagnosis, Finding};
 use etcdfsck_format::wal::LARGE_RECORD;
@@ -26,9 +26,10 @@ pub(crate) struct Edits {
 /// More than the fields around an entry's data take in its record.
 const RECORD_OVERHEAD: u64 = 64;
 
-/// Whether this stops etcd on sound files, and no longer does once they are written anew.
+/// Whether this trips etcd on sound files, and no longer does once they are written anew.
 pub(crate) fn is_misfit(finding: &Finding) -> bool {
-    finding.concern() == Concern::Fit && finding.is_error() && finding.remedy() != Remedy::Operator
+    let matters = finding.is_error() || finding.code == &RELEASE_DEFECT;
+    finding.concern() == Concern::Fit && matters && finding.remedy() != Remedy::Operator
 }
 
 pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Plan<'a>, Refusal> {

@@ -61,6 +61,7 @@ struct Life<'a> {
     is_restored: bool,
     /// The first releases of 3.5 and 3.6 can panic when they replay a removal at a restart.
     removes_members: bool,
+    updated: BTreeSet<u64>,
     presented: usize,
     /// The addresses of learners that never start.
     idle_ports: Vec<Port>,
@@ -84,6 +85,7 @@ pub fn live(number: u64, judge: Judge<'_>) -> Result<()> {
         is_alone,
         is_restored: false,
         removes_members,
+        updated: BTreeSet::new(),
         presented: 0,
         idle_ports: Vec::new(),
     };
@@ -171,8 +173,10 @@ impl Life<'_> {
                 _ => ("cluster/member/promote", json!({"ID": id})),
             };
             tolerate(root.call(rpc, &request))?;
+            // Early releases answer before raft is ready for the next change, which it then drops.
+            root.put("/last", "up")?;
         }
-        root.put("/last", "up").map(drop)
+        Ok(())
     }
 
     /// One voter that gets learners, which are updated, promoted or removed.
@@ -214,9 +218,12 @@ impl Life<'_> {
         let index = present[present.len() - 1];
         let (id, url) = (cluster.client(index).status()?.member_id, cluster.members[index].peer_url.clone());
         let is_learner = cluster.client(0).members()?.iter().any(|listed| listed.id == id && listed.learner);
+        // At a restart the newest 3.6 forgets a promotion that follows an update.
+        let may_promote = is_learner && !(cluster.members[0].package == Some("3.6") && self.updated.contains(&id));
         match self.rng.u8(0..5) {
-            0 | 1 if is_learner => cluster.client(0).promote_member(id)?,
+            0 | 1 if may_promote => cluster.client(0).promote_member(id)?,
             2 => {
+                self.updated.insert(id);
                 _ = cluster
                     .client(0)
                     .call("cluster/member/update", &json!({"ID": id.to_string(), "peerURLs": [url]}))?

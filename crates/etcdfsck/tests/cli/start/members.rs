@@ -100,6 +100,32 @@ fn early_3_6_cannot_replay_the_replacement_of_a_promoted_member() -> Result<()> 
 }
 
 #[test]
+fn late_3_6_forgets_a_promotion_that_follows_an_update() -> Result<()> {
+    if !have(&[V3_6]) {
+        return Ok(());
+    }
+    let scratch = scratch()?;
+    let mut cluster = Cluster::new(V3_6, scratch.path(), 1, PATIENT)?;
+    cluster.start_all()?;
+    let index = cluster.add(true)?;
+    let (id, url) = (cluster.client(index).status()?.member_id, &cluster.members[index].peer_url);
+    cluster.client(0).call("cluster/member/update", &json!({"ID": id.to_string(), "peerURLs": [url]}))?;
+    cluster.client(0).promote_member(id)?;
+    cluster.client(0).put("/kept", "v")?;
+    cluster.settle()?;
+    cluster.stop_all()?;
+
+    for member in &cluster.members {
+        assert_eq!(etcdfsck_json!("check", member.data_dir).exits(0).codes("warning"), ["release-defect"]);
+    }
+    etcdfsck!("repair", cluster.members[0].data_dir, "--apply").exits(0);
+    etcdfsck_json!("check", cluster.members[0].data_dir, "--fail-on", "warning").exits(0);
+    cluster.start_all()?;
+    assert_eq!([cluster.server(0).raft_voters()?.len(), cluster.server(index).raft_voters()?.len()], [2, 1]);
+    Ok(())
+}
+
+#[test]
 fn a_backend_that_lacks_the_member_stops_those_that_go_by_it() -> Result<()> {
     if !(have(&[V3_4, V3_7]) && have_patches()) {
         return Ok(());
