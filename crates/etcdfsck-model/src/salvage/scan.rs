@@ -114,13 +114,23 @@ impl<'a> Scanner<'_, 'a> {
                 return (run, message.start);
             };
             run.rows.push(Sighting { row, condition: Condition::Whole, crosses_page });
+            run.is_complete = leaf.is_some_and(|leaf| leaf.count() == run.rows.len());
+            if crosses_page && self.may_end_in_foreign_padding(row) && self.outline(message.end).is_none() {
+                return (run, self.page_after(at));
+            }
             at = message.end;
-            if leaf.is_some_and(|leaf| leaf.count() == run.rows.len()) {
-                run.is_complete = true;
+            if run.is_complete {
                 break;
             }
         }
         (run, at)
+    }
+
+    /// Its later pages may then be those of another leaf, with rows of their own.
+    fn may_end_in_foreign_padding(&self, row: StoredRow<'a>) -> bool {
+        let tree = &self.backend.history;
+        row.stored().last_chunk::<ZERO_TAIL>().is_some_and(|tail| is_zero(tail))
+            && tree.position_of(row.revision()).is_none_or(|listed| tree.rows()[listed].stored() != row.stored())
     }
 
     fn outline(&self, at: usize) -> Option<Outline<'a>> {

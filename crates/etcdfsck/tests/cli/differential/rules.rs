@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use etcdfsck_testkit::damage::survey_backend;
 use etcdfsck_testkit::{Client, Member, Result, Series, Served, encode, files, fixtures, scratch};
 use serde_json::json;
 
@@ -76,6 +77,30 @@ fn a_swap_that_lost_its_race_at_the_start_of_the_log_convicts_no_row() -> Result
         |client| swap(client, "/node", client.put("/node", "new")?, &format!("{LONG}2")),
         |client| (0..70).try_for_each(|_| swap(client, "/node", 2, &format!("{LONG}3"))),
     )
+}
+
+/// The last row also matches a delete at the start of the log, which leads a search in order astray.
+#[test]
+fn rows_beyond_the_consistent_index_are_found_whatever_else_they_match() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let root = scratch()?;
+    let member = restored_member(root.path(), |client| client.put("/flag", "1").map(drop))?;
+    let server = member.start()?;
+    let client = server.client();
+    client.delete("/flag")?;
+    (0..30).try_for_each(|node| client.put(format!("/node/{node}"), format!("{LONG}{node}")).map(drop))?;
+    client.put("/flag", "2")?;
+    client.delete("/absent")?;
+    client.delete("/flag")?;
+    server.stop()?;
+
+    let db = files::db(&member.data_dir);
+    let survey = survey_backend(&db)?;
+    files::overwrite(&db, survey.consistent_index_at, &(survey.consistent_index - 1).to_be_bytes())?;
+    assert_eq!(etcdfsck_json!("check", member.data_dir).exits(1).codes("error"), ["db-consistent-index"]);
+    Ok(())
 }
 
 #[test]
