@@ -143,6 +143,43 @@ fn a_tree_that_looks_sound_is_not_believed_where_damage_keeps_the_log_from_check
     Ok(())
 }
 
+/// What etcd serves after a repair of `data`, from `backup.db` if there is one.
+fn repaired(name: &str, series: Series) -> Result<Option<Served>> {
+    if !series.available() {
+        return Ok(None);
+    }
+    let root = unpack(&format!("incidents/{name}.tar.xz"))?;
+    let (dir, backup) = (root.path().join("data"), root.path().join("backup.db"));
+    if backup.exists() {
+        etcdfsck!("repair", dir, "--from", backup, "--apply", "--accept-loss").exits(0);
+    } else {
+        etcdfsck!("repair", dir, "--apply", "--accept-loss").exits(0);
+    }
+    serve(series, &dir).map(Some)
+}
+
+#[test]
+fn guards_that_agree_by_chance_do_not_tie_in_writes_that_a_restore_threw_away() -> Result<()> {
+    let Some(served) = repaired("abandoned-backup", Series::V3_4)? else { return Ok(()) };
+    assert_eq!(served.key(b"/registry/configmaps/team-0/object-441").map(|row| row.mod_revision), Some(440));
+    assert!(served.key(b"/registry/configmaps/team-1/object-225").is_none());
+    Ok(())
+}
+
+#[test]
+fn a_row_that_a_backup_confirms_still_refutes_a_tree_that_passes_it_over() -> Result<()> {
+    let Some(served) = repaired("false-start-and-backup", Series::V3_7)? else { return Ok(()) };
+    assert_eq!(served.keys.len(), 441);
+    Ok(())
+}
+
+#[test]
+fn a_row_that_runs_into_the_padding_of_another_leaf_hides_none_of_its_rows() -> Result<()> {
+    let Some(served) = repaired("row-behind-foreign-page", Series::V3_4)? else { return Ok(()) };
+    assert_eq!(served.key(b"/registry/configmaps/team-0/object-286").map(|row| row.mod_revision), Some(286));
+    Ok(())
+}
+
 #[test]
 fn a_backup_that_goes_on_from_a_sound_sole_voter_brings_its_later_writes() -> Result<()> {
     if !Series::V3_5.available() {
