@@ -1,11 +1,15 @@
 //! How much it shows that an entry and a row agree. The log holds requests that failed too, and clients repeat
 //! themselves, so an equal value alone does not make an entry the writer of a row.
 
+use std::ops::Range;
+
 use etcdfsck_format::mvcc::KeyRange;
-use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Relation, Request, Txn};
+use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Relation, Request, Topic, Txn};
 use etcdfsck_kube::ObjectKey;
+use foldhash::HashMap;
 
 use super::StoredState;
+use super::evaluate::is_valid;
 use super::gates::{Gate, Gates};
 use crate::log::Log;
 
@@ -28,19 +32,22 @@ pub(super) enum Weight {
 
 pub(super) struct Scales<'a> {
     gates: Gates<'a>,
+    /// By lease, in order: the entries that found it for certain.
+    lifetimes: HashMap<i64, Vec<Range<u64>>>,
 }
 
 impl<'a> Scales<'a> {
     pub fn new(log: &Log<'_>, stored: &StoredState<'a>) -> Self {
-        Self { gates: Gates::new(log, stored) }
+        let gates = Gates::new(log, stored);
+        Self { lifetimes: lease_lifetimes(log, &gates), gates }
     }
 
     /// The weight of the puts of entry `index`.
     pub fn weigh(&self, index: u64, envelope: &Envelope<'_>) -> Weight {
         let cannot_fail = match &envelope.request {
-            Request::Put(put) => is_plain(put),
+            Request::Put(put) => self.finds_all_it_needs(index, put),
             Request::Txn(txn) if txn.compares.is_empty() && txn.failure.is_empty() => {
-                txn.success.iter().all(always_runs)
+                txn.success.iter().all(|operation| self.always_runs(index, operation))
             }
             Request::Txn(txn) if txn.compares.iter().any(cites_a_revision) => return Weight::Telling,
             // An API server gives each new object a UID of its own.
@@ -58,8 +65,51 @@ impl<'a> Scales<'a> {
     /// The put of a create-if-absent after which its key is there for certain, whichever branch ran.
     pub fn sure_creation<'r, 'e>(&self, index: u64, envelope: &'r Envelope<'e>) -> Option<&'r Put<'e>> {
         let Request::Txn(txn) = &envelope.request else { return None };
-        creation(txn).filter(|put| is_plain(put) && self.gates.for_entry(index, envelope) == Gate::Open)
+        let is_open = || self.gates.for_entry(index, envelope) == Gate::Open;
+        creation(txn).filter(|put| put.lease == 0 && self.finds_all_it_needs(index, put) && is_open())
     }
+
+    fn always_runs(&self, index: u64, operation: &Operation<'_>) -> bool {
+        match operation {
+            Operation::Put(put) => self.finds_all_it_needs(index, put),
+            Operation::Delete(_) => true,
+            Operation::Get(get) => get.revision == 0,
+            Operation::Txn(_) => false,
+        }
+    }
+
+    fn finds_all_it_needs(&self, index: u64, put: &Put<'_>) -> bool {
+        let finds_lease = || {
+            let lifetimes = self.lifetimes.get(&put.lease).map_or(&[][..], Vec::as_slice);
+            lifetimes[..lifetimes.partition_point(|it| it.start < index)].last().is_some_and(|it| it.contains(&index))
+        };
+        !put.ignore_value && !put.ignore_lease && (put.lease == 0 || finds_lease())
+    }
+}
+
+/// From a grant that cannot have failed to the next revoke, or to a gap in the log, which may hide one.
+fn lease_lifetimes(log: &Log<'_>, gates: &Gates<'_>) -> HashMap<i64, Vec<Range<u64>>> {
+    let mut lifetimes: HashMap<i64, Vec<Range<u64>>> = HashMap::default();
+    for run in log.runs() {
+        let end = run.end().saturating_add(1);
+        for logged in log.entries(run).filter(|logged| matches!(logged.topic, Topic::Lease | Topic::LeaseRevoke)) {
+            let envelope = logged.request().unwrap_or_default();
+            match envelope.request {
+                Request::LeaseGrant(lease)
+                    if is_valid(&lease) && gates.for_entry(logged.index, &envelope) == Gate::Open =>
+                {
+                    lifetimes.entry(lease.id).or_default().push(logged.index..end);
+                }
+                Request::LeaseRevoke(id) => {
+                    if let Some(last) = lifetimes.get_mut(&id).and_then(|all| all.last_mut()) {
+                        last.end = last.end.min(logged.index);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    lifetimes
 }
 
 /// Whether an API server seems to have sent it.
@@ -78,17 +128,4 @@ pub(super) fn creation<'t, 'a>(txn: &'t Txn<'a>) -> Option<&'t Put<'a>> {
 
 fn cites_a_revision(compare: &Compare<'_>) -> bool {
     compare.relation == Relation::Equal && matches!(compare.operand, Operand::ModRevision(1..))
-}
-
-fn always_runs(operation: &Operation<'_>) -> bool {
-    match operation {
-        Operation::Put(put) => is_plain(put),
-        Operation::Delete(_) => true,
-        Operation::Get(get) => get.revision == 0,
-        Operation::Txn(_) => false,
-    }
-}
-
-fn is_plain(put: &Put<'_>) -> bool {
-    put.lease == 0 && !put.ignore_value && !put.ignore_lease
 }

@@ -79,6 +79,26 @@ fn a_swap_that_lost_its_race_at_the_start_of_the_log_convicts_no_row() -> Result
     )
 }
 
+#[test]
+fn a_put_whose_lease_the_log_has_granted_convicts_the_first_row() -> Result<()> {
+    if !SERIES.available() {
+        return Ok(());
+    }
+    let root = scratch()?;
+    let member = restored_member(root.path(), |client| client.put("/first", "1").map(drop))?;
+    let server = member.start()?;
+    let client = server.client();
+    client.put_leased("/leased", LONG, client.grant(100_000)?)?;
+    client.compact(client.put("/other", "1")?)?;
+    server.stop()?;
+
+    let db = files::db(&member.data_dir);
+    let row = survey_backend(&db)?.rows.into_iter().find(|row| row.key == b"/leased").expect("its row");
+    files::flip_bit(&db, row.value_bytes.start + 3, 0)?;
+    assert_eq!(etcdfsck_json!("check", member.data_dir).exits(1).codes("error"), ["db-row-differs"]);
+    Ok(())
+}
+
 /// The last row also matches a delete at the start of the log, which leads a search in order astray.
 #[test]
 fn rows_beyond_the_consistent_index_are_found_whatever_else_they_match() -> Result<()> {
