@@ -104,7 +104,14 @@ mod tests {
     fn only_a_kubernetes_object_is_taken_to_end_its_revision() {
         let (arena, revision) = (Arena::default(), Revision { main: 2, sub: 0 });
         for (key, holes) in [("/registry/pods/a/b", vec![]), ("first of a batch", vec![2..=2])] {
-            let row = Row { revision, key: key.as_bytes(), mod_revision: 2, version: 1, ..Row::default() };
+            let row = Row {
+                revision,
+                key: key.as_bytes(),
+                create_revision: 2,
+                mod_revision: 2,
+                version: 1,
+                ..Row::default()
+            };
             let mut coverage = Coverage::default();
             coverage.add(revision..=revision);
             coverage.finish(&History::new(vec![arena.store(&row).unwrap()]));

@@ -143,6 +143,8 @@ fn conclude<'a>(
     }
     has_guessed |= state.keys.written().iter().any(|(_, index)| undecided.binary_search(index).is_ok());
     has_guessed |= reaches_applied && case.end != End::Lost && !beyond.is_empty();
+    state.keys.adopt_up_to(draft.revision());
+    state.keys.compact(draft.records.compacted());
     let added = state.keys.written().iter().filter(|(row, _)| {
         row.revision.main > state.keys.compacted() || state.keys.versions(row.key).first() == Some(row)
     });
@@ -162,8 +164,6 @@ fn conclude<'a>(
         starts_whole && is_aligned && (hole.end().main <= reached || (reaches_applied && reached >= draft.revision()))
     };
     let has_all_rows = is_aligned && damaged.holes.iter().all(is_closed);
-    state.keys.adopt_up_to(draft.revision());
-    state.keys.compact(draft.records.compacted());
     if !reaches_applied {
         state = keep_records(state, draft, damaged.has_records);
     } else if damaged.has_records {
