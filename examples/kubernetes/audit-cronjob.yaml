@@ -36,11 +36,8 @@ spec:
                   }
                   audit
                   status=$?
-                  # Without a verdict nothing is pushed, and the last metrics grow old.
-                  [ "$status" -le 1 ] || exit "$status"
-                  # The cache spares this second run the downloads.
+                  # The cache spares this second run the downloads. A store that cannot be listed has no usable backup.
                   audit --format=prometheus >"$TMPDIR/metrics"
-                  [ $? -le 1 ] || exit 2
                   wget -q -O - --header="Content-Type: text/plain" --post-file="$TMPDIR/metrics" \
                     "$PUSHGATEWAY/metrics/job/etcd-backup-audit/shard/$JOB_COMPLETION_INDEX" || exit 2
                   exit "$status"

@@ -104,6 +104,8 @@ pub struct Subject {
     /// `--from` for each source, and the flags that reach those which are running.
     sources: Vec<PathBuf>,
     connection: Vec<OsString>,
+    /// Of an etcd-manager volume.
+    store: Option<PathBuf>,
 }
 
 impl Subject {
@@ -111,10 +113,11 @@ impl Subject {
         Self {
             path: files.name.clone(),
             wal_dir: files.separate_wal_dir().map(Path::to_owned),
-            is_writable: files.is_writable_member(),
+            is_writable: files.is_writable(),
             version,
             sources: Vec::new(),
             connection: Vec::new(),
+            store: None,
         }
     }
 
@@ -123,6 +126,10 @@ impl Subject {
         if let Some(endpoint) = &source.endpoint {
             self.connection.clone_from(&endpoint.flags);
         }
+    }
+
+    pub fn add_store(&mut self, store: &Path) {
+        self.store = Some(store.to_owned());
     }
 
     /// Whether a command can change it.
@@ -136,6 +143,11 @@ impl Subject {
 
     pub fn check(&self) -> Command {
         self.with_version(self.with_sources(self.start(&["check"])), "--etcd-version")
+    }
+
+    /// For after a write that has moved the copies which were named.
+    pub fn check_without_copies(&self) -> Command {
+        self.start(&["check"]).with_option("--from", self.store.as_deref())
     }
 
     pub fn command(&self, tool: Tool) -> Command {
@@ -169,7 +181,7 @@ impl Subject {
     }
 
     fn with_sources(&self, mut command: Command) -> Command {
-        for source in &self.sources {
+        for source in self.sources.iter().chain(&self.store) {
             command = command.with("--from").with_path(source);
         }
         self.connection.iter().fold(command, Command::with)
@@ -198,9 +210,7 @@ pub(crate) fn most_urgent(findings: &[Finding]) -> Option<&Finding> {
 
 /// Rewords advice to repair where the target is nothing that `repair` takes.
 pub(crate) fn fit_to_target(finding: Finding, files: &Files) -> Finding {
-    if !matches!(finding.remedy(), Remedy::Run(Tool::Repair) | Remedy::Offer(Tool::Repair))
-        || files.is_writable_member()
-    {
+    if !matches!(finding.remedy(), Remedy::Run(Tool::Repair) | Remedy::Offer(Tool::Repair)) || files.is_writable() {
         return finding;
     }
     let is_restorable = finding.concern() == Concern::Fit;
@@ -212,6 +222,7 @@ pub(crate) fn fit_to_target(finding: Finding, files: &Files) -> Finding {
             "Restore it with `etcdfsck restore`, whose result does not have this."
         }
         Kind::Backup => "Use another backup.",
+        _ if files.volume.is_some() => "Unpack the archive, and run `etcdfsck repair` on the volume.",
         Kind::DataDir => "Unpack the archive, and run `etcdfsck repair` on the data directory.",
         _ => "Run `etcdfsck check` on the whole data directory.",
     })

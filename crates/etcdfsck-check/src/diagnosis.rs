@@ -3,12 +3,13 @@
 use etcdfsck_model::backend::{Arena, RowFault};
 use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_model::{Assumed, Bitmap, Member, Version};
+use etcdfsck_source::store::manager::ManagerStore;
 use etcdfsck_source::{Files, Kind};
 
 use crate::catalogue::{Concern, Remedy, Tool, backend, log, store};
 use crate::examine::{Examined, declared_version, examine};
 use crate::passes::backup::BackgroundHash;
-use crate::{Dispute, Finding, Findings, Report, Restart, Salvageable, Seal, Severity, Source, Split};
+use crate::{Comeback, Dispute, Finding, Findings, Report, Restart, Salvageable, Seal, Severity, Source, Split};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -20,6 +21,8 @@ pub struct Options<'a> {
     pub sources: &'a [Files],
     /// All its peers are about to be removed.
     pub is_last_survivor: bool,
+    /// Of an etcd-manager volume.
+    pub store: Option<&'a ManagerStore>,
 }
 
 pub struct Diagnosis<'a> {
@@ -36,6 +39,8 @@ pub struct Diagnosis<'a> {
     pub undecodable: Vec<u64>,
     /// Set if its own log and backend are two histories, of which neither may correct the other.
     pub split: Option<Split>,
+    /// Set if another directory of its etcd-manager volume should be in service.
+    pub comeback: Option<Comeback>,
     /// The rows of the backend that its own log confirms.
     pub(crate) logged: Bitmap,
 }
@@ -56,7 +61,7 @@ impl<'a> Diagnosis<'a> {
             member.learn_series_from(options.sources);
             let version = declared.unwrap_or(member.version);
             let sources = Source::vet_all(&member, options.sources);
-            let Examined { mut report, logged, disputes, undecodable, split } =
+            let Examined { mut report, logged, disputes, undecodable, split, comeback } =
                 examine(&member, &sources, version, options);
 
             let (seal, finding) = hash.finish(report.is_damaged());
@@ -65,7 +70,7 @@ impl<'a> Diagnosis<'a> {
                 report.restart_message = matches!(seal, Seal::Wrong | Seal::Blank).then(|| "expected sha256".into());
             }
             report.add(finding);
-            Self { member, version, report, seal, sources, disputes, undecodable, split, logged }
+            Self { member, version, report, seal, sources, disputes, undecodable, split, comeback, logged }
         })
     }
 

@@ -11,6 +11,7 @@ use crate::catalogue::directory::{START_FAILS, WRITE_UNFINISHED};
 use crate::catalogue::migration::MANAGER_STATE;
 use crate::outline::{PageMap, Timeline};
 use crate::passes::copies::Dispute;
+use crate::passes::manager::{Comeback, Context};
 use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
 use crate::{Finding, Findings, Options, Report, Restart, Source, Split, Subject, passes};
 
@@ -21,6 +22,7 @@ pub(crate) struct Examined {
     pub disputes: Vec<Dispute>,
     pub undecodable: Vec<u64>,
     pub split: Option<Split>,
+    pub comeback: Option<Comeback>,
 }
 
 /// Everything but a backup's SHA-256. `version` is the etcd that will start.
@@ -48,6 +50,7 @@ pub(crate) fn examine(
 
     let mut findings = Findings::default();
     passes::container::check(files, &mut findings);
+    findings.extend(passes::container::broken_chain(member));
     let split = replay.as_ref().and_then(|replay| passes::split::find(member, replay));
     findings.extend(split.map(|split| passes::split::describe(member, split)));
     passes::directory::check(member, version, options.allow_empty, split, &mut findings);
@@ -57,9 +60,6 @@ pub(crate) fn examine(
     passes::membership::check(member, version, &mut findings);
     let (summary, of_state) = served.unzip();
     findings.extend(of_state.unwrap_or_default());
-    if let Some(volume) = &files.volume {
-        passes::manager::check(volume, member, options.allow_empty, &mut findings);
-    }
     passes::backend::check_file(member, &mut findings);
 
     // Findings about the content are kept apart at first: they decide whether a start serves the right data.
@@ -71,6 +71,14 @@ pub(crate) fn examine(
         passes::replay::check(member, replay, &mut content);
     }
     let (verified, disputes) = passes::copies::check(member, &logged, sources, &mut content);
+
+    let comeback = files.volume.as_ref().and_then(|volume| {
+        let is_damaged = findings.iter().chain(content.iter()).any(Finding::is_damage);
+        let is_ahead = |source: &Source<'_>| source.is_peer() && source.member().committed() > member.committed();
+        let is_live_in_doubt = is_damaged || sources.iter().any(is_ahead);
+        let context = Context { allow_empty: options.allow_empty, store: options.store, is_live_in_doubt };
+        passes::manager::check(volume, member, context, &mut findings)
+    });
 
     let facts = boot::Facts {
         member,
@@ -102,6 +110,9 @@ pub(crate) fn examine(
     for source in sources.iter().filter(|source| source.is_of_use()) {
         subject.add_source(source.member().files);
     }
+    if let Some(store) = options.store {
+        subject.add_store(&store.name);
+    }
     let mut report = Report {
         path: files.name.clone(),
         kind: if files.endpoint.is_some() { Kind::Endpoint } else { files.kind },
@@ -120,7 +131,7 @@ pub(crate) fn examine(
         subject,
     };
     report.add(findings.into_iter().map(|finding| fit_to_target(finding, files)));
-    Examined { report, logged, disputes, undecodable, split }
+    Examined { report, logged, disputes, undecodable, split, comeback }
 }
 
 /// The release that the operator, a running member or etcd-manager names.

@@ -26,7 +26,7 @@ pub use finding::{Evidence, Finding, Findings, Key, Severity};
 pub use passes::backup::Seal;
 pub use passes::copies::{Dispute, Ruling};
 pub use passes::kubernetes_move::unleased;
-pub use passes::manager::against_volume;
+pub use passes::manager::{Comeback, against_volume, declared_version as version_in_state};
 pub use passes::split::Split;
 pub use report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Report, Restart, Salvageable};
 pub use source::{LogOwner, Rows, Source};

@@ -119,7 +119,10 @@ impl<'a> View<'a> {
 
     fn unapplied(&self) -> Option<String> {
         let (member, reached) = (self.member, self.state.index);
-        if let Some(gap) = self.salvaged.and_then(|salvaged| salvaged.open.entries.first()) {
+        let revision = self.state.keys.revision();
+        if let Some(deltas) = member.files.deltas.as_ref().filter(|deltas| deltas.goal > revision) {
+            Some(format!("the chain of deltas breaks off at revision {revision}, short of {}", deltas.goal))
+        } else if let Some(gap) = self.salvaged.and_then(|salvaged| salvaged.open.entries.first()) {
             Some(format!("neither the backend nor the log has {}", span("entry", "entries", gap.start(), gap.end())))
         } else if reached < member.last_to_apply() {
             let entries = span("entry", "entries", reached + 1, member.last_to_apply());

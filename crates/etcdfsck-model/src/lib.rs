@@ -8,6 +8,7 @@ mod auth;
 pub mod backend;
 mod bitmap;
 pub mod cluster;
+mod key_copy;
 mod kinship;
 mod kubernetes;
 pub mod log;
@@ -20,7 +21,8 @@ mod version;
 
 pub use auth::Auth;
 pub use bitmap::Bitmap;
+pub use key_copy::{Birth, OrderedStart};
 pub use kinship::{Kinship, Overlap, Pair, pair_rows};
-pub use member::{Assumed, Cut, End, Member, Reach, Sequel, SnapFile, StaleRow, Tie};
+pub use member::{Assumed, Cut, End, Member, Reach, Sequel, SnapFile, StaleRow, Tie, UNKNOWN_LEASE_TTL};
 pub use survivors::{Coverage, Survivors};
 pub use version::{SnapshotRule, Version};

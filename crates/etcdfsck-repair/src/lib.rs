@@ -14,6 +14,7 @@ mod error;
 mod files;
 
 mod layout;
+mod supervisor;
 
 mod locks;
 mod plan;
@@ -33,6 +34,8 @@ mod undo;
 mod session;
 
 // The commands.
+pub mod volume;
+
 pub mod prune;
 pub mod restore;
 mod salvage;

@@ -3,7 +3,7 @@
 //! They are held shared. That keeps etcd out, since it needs them exclusively, and lets our own readers in.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -16,13 +16,23 @@ use crate::layout::Layout;
 /// Released when dropped.
 pub(crate) struct Locks {
     held: Vec<File>,
+    dirs: Vec<PathBuf>,
 }
 
 impl Locks {
     pub fn take(layout: &Layout) -> Result<Self> {
-        let mut locks = Self { held: vec![exclude_other_runs(layout.data())?] };
+        let mut locks = Self { held: vec![exclude_other_runs(layout.data())?], dirs: vec![layout.data().to_owned()] };
         locks.add_member(layout)?;
         Ok(locks)
+    }
+
+    /// A further data directory, which need not exist.
+    pub fn add_directory(&mut self, layout: &Layout) -> Result<()> {
+        if files::exists(layout.data())? && self.dirs.iter().all(|dir| dir != layout.data()) {
+            self.held.push(exclude_other_runs(layout.data())?);
+            self.dirs.push(layout.data().to_owned());
+        }
+        self.add_member(layout)
     }
 
     pub fn add_member(&mut self, layout: &Layout) -> Result<()> {

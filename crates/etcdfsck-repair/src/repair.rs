@@ -8,6 +8,7 @@ use etcdfsck_model::Version;
 use crate::plan::Plan;
 use crate::refusal::Refusal;
 use crate::salvage::{self, Workspace};
+use crate::supervisor::{Supervisor, gardener_needs_bump};
 use crate::{learners, migrate, sources, split};
 
 #[derive(Clone, Copy, Default)]
@@ -33,6 +34,10 @@ pub fn plan<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Works
     {
         plan.note(format!("This leaves {}: {}.", left.code.name, left.message));
         plan.afterwards = Some(diagnosis.report.subject.check());
+    }
+    let is_bumped = || order.bump_revision.map_or_else(|| diagnosis.member.served().keys.is_kubernetes(), |by| by > 0);
+    if !plan.losses.is_empty() && Supervisor::of(&diagnosis.member.files.root) == Supervisor::Gardener && !is_bumped() {
+        plan.note(gardener_needs_bump("--bump-revision 1000000000"));
     }
     learners::warn(&diagnosis.member, &mut plan);
     sources::account_for(diagnosis, &mut plan);

@@ -12,7 +12,7 @@ use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::refusal::RefusalKind;
 use crate::verify::verify;
-use crate::write::{Destination, Directory, Interrupted, Job, Request};
+use crate::write::{Destination, Directory, Interrupted, Job, Request, has_journal};
 use crate::{files, undo};
 
 /// How a command was called, apart from what it is to do.
@@ -80,6 +80,15 @@ fn recovery(interrupted: &Interrupted, request: &Request, writes_in_place: bool)
     if is_all { Recovery::Finish } else { Recovery::FinishAndGoOn }
 }
 
+/// A volume's live directory. The commands that can make one begin at its top.
+fn place_on<'v>(volume: &'v Volume, request: &Request) -> Result<&'v Path> {
+    match volume.live_dir() {
+        Some(dir) => Ok(dir),
+        None if ["repair", "restore"].contains(&request.command.as_str()) => Ok(&volume.root),
+        None => Err(Error::unusable(&volume.root, "no live member on this volume; run `etcdfsck repair` on it first")),
+    }
+}
+
 impl Session {
     /// Locks the data directory that `target` stands for: itself, its parent if it is `member`, or a volume's live one.
     pub fn begin(target: Files, call: Call) -> Result<Begun> {
@@ -88,8 +97,16 @@ impl Session {
             let problem = "not a data directory; if it is a backup, `etcdfsck restore` makes one from it";
             return Err(Error::unusable(&name, problem));
         }
-        let dir = target.volume.as_ref().map_or(Some(&*name), Volume::live_dir);
-        let dir = dir.ok_or_else(|| Error::unusable(&name, "no live member on this volume"))?;
+        let dir = match &target.volume {
+            Some(volume) => match volume.data.iter().find(|dir| has_journal(&dir.path)) {
+                // It may have been stopped before or after it made `state` name that directory.
+                Some(unfinished) => &unfinished.path,
+                None => place_on(volume, &call.request)?,
+            },
+            // The name may be that of a distribution's folder around it.
+            None if target.root.starts_with(&name) => &target.root,
+            None => &name,
+        };
         let layout = Layout::new(dir, call.wal_dir.as_deref())?;
         let volume = target.volume.as_ref().map(|volume| files::resolve(&volume.root)).transpose()?;
         drop(target);
@@ -99,7 +116,7 @@ impl Session {
             if session.call.writes_in_place() {
                 session.directory.recover()?;
             }
-            return Ok(Begun::Ready(session.into()));
+            return session.ready();
         };
         let earlier = &interrupted.request.command;
         let step = if interrupted.is_committed {
@@ -109,7 +126,7 @@ impl Session {
         };
         let mut outcome = session.outcome(&mut Plan { steps: vec![step.clone()], ..Plan::default() }, true);
         match recovery(&interrupted, &session.call.request, session.call.writes_in_place()) {
-            Recovery::Ignore => return Ok(Begun::Ready(session.into())),
+            Recovery::Ignore => return session.ready(),
             Recovery::Show if session.call.out.is_some() => {
                 let problem = format!("a `{earlier}` is unfinished; run it again with --apply");
                 return Err(Error::unusable(session.layout().data(), problem));
@@ -119,19 +136,37 @@ impl Session {
             Recovery::FinishAndGoOn => {
                 session.directory.recover()?;
                 session.recovered = Some(step);
-                return Ok(Begun::Ready(session.into()));
+                return session.ready();
             }
         }
         Ok(Begun::Ended(outcome.into()))
     }
 
+    fn ready(mut self) -> Result<Begun> {
+        if let Some(volume) = self.open_volume()? {
+            let layout = Layout::new(place_on(&volume, &self.call.request)?, self.call.wal_dir.as_deref())?;
+            if layout.data() != self.layout().data() {
+                self.directory.move_to(layout)?;
+            }
+        }
+        Ok(Begun::Ready(self.into()))
+    }
+
+    fn open_volume(&self) -> Result<Option<Volume>> {
+        match &self.volume {
+            Some(root) => Volume::open(root).during("read", root),
+            None => Ok(None),
+        }
+    }
+
     /// The member as it is under the lock. These files must not be read once the plan has run.
     pub fn open(&self) -> Result<Files> {
-        let volume = match &self.volume {
-            Some(root) => Volume::open(root).during("read", root)?,
-            None => None,
+        let volume = self.open_volume()?;
+        let files = match &volume {
+            Some(volume) if volume.live_dir().is_none() => Files::absent(&volume.root),
+            _ => self.layout().open()?,
         };
-        Ok(Files { name: self.name.clone(), volume, ..self.layout().open()? })
+        Ok(Files { name: self.name.clone(), volume, ..files })
     }
 
     pub fn layout(&self) -> &Layout {

@@ -13,6 +13,8 @@ pub enum SourceError {
     InUse(PathBuf),
     #[error("{}: holds {count} backups or data directories ({examples}); unpack it and name one", path.display())]
     Several { path: PathBuf, count: usize, examples: String },
+    #[error("{}: holds the snapshots of several clusters; name one's directory", .0.display())]
+    SeveralClusters(PathBuf),
 }
 
 impl SourceError {

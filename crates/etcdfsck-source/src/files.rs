@@ -12,7 +12,8 @@ use etcdfsck_format::wal::{Frame, Record, SegmentName};
 use crate::container::Unpacked;
 use crate::manager::Volume;
 use crate::scratch::Scratch;
-use crate::{Blob, SourceError, packaged, running};
+use crate::store::chain::{Chain, Deltas};
+use crate::{Blob, SourceError, nearby, packaged, running};
 
 /// A directory in the WAL directory while files are being swapped. Every etcd takes it for a segment, and stops.
 pub const FENCE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinished.wal";
@@ -79,6 +80,8 @@ pub struct Files {
     pub volume: Option<Volume>,
     /// The running member that sent them, as a backup.
     pub endpoint: Option<Endpoint>,
+    /// What the Gardener chain that was named adds to `db`, its full snapshot.
+    pub deltas: Option<Deltas>,
 }
 
 /// What a running member says of itself.
@@ -96,11 +99,27 @@ pub struct Endpoint {
 }
 
 impl Files {
+    /// As [`Self::open_one`], and also a Gardener chain, by its directory or by a delta.
+    pub fn open(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        if !Chain::is_delta(path) {
+            match Self::open_one(path, wal_dir) {
+                Err(SourceError::NotEtcd(_)) if Chain::may_lie_in(path) || is_url(path) => {}
+                opened => return opened,
+            }
+        }
+        let chain = Chain::find(path)?.ok_or_else(|| SourceError::NotEtcd(path.to_owned()))?;
+        Ok(Self { name: path.to_owned(), ..chain.open()? })
+    }
+
     /// Opens a data directory, `member`, a WAL directory or segment, a `.snap`, a `db` or a backup.
     ///
     /// Any of them may be compressed, in an archive, in a bucket, or on standard input (`-`).
-    pub fn open(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
-        let files = packaged::open(path, wal_dir)?.map_or_else(|| Self::open_in_place(path, wal_dir), Ok)?;
+    pub fn open_one(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        let open = |path: &Path| packaged::open(path, wal_dir)?.map_or_else(|| Self::open_in_place(path, wal_dir), Ok);
+        let files = match open(path) {
+            Err(error @ SourceError::NotEtcd(_)) => open(&nearby::sole_content(path).ok_or(error)?)?,
+            opened => opened?,
+        };
         Ok(Self { name: path.to_owned(), ..files })
     }
 
@@ -153,6 +172,11 @@ impl Files {
         self.kind == Kind::DataDir && self.unpacked.is_none()
     }
 
+    /// The same, or a volume on disk, on which a command can make one.
+    pub fn is_writable(&self) -> bool {
+        self.is_writable_member() || (self.volume.is_some() && self.unpacked.is_none())
+    }
+
     /// The WAL directory, if etcd needs `--wal-dir` to find it.
     pub fn separate_wal_dir(&self) -> Option<&Path> {
         (!is_same(&self.wal_dir, &self.snap_dir.with_file_name("wal"))).then_some(&self.wal_dir)
@@ -182,6 +206,7 @@ impl Files {
             unpacked: None,
             volume: None,
             endpoint: None,
+            deltas: None,
             db: None,
             snap_dbs,
             others,
@@ -330,6 +355,10 @@ fn holds_member_files(directory: &Path) -> bool {
     };
     any("wal", |path| segment_name(path).is_some())
         || any("snap", |path| path.ends_with("db") || path.extension().is_some_and(|extension| extension == "snap"))
+}
+
+fn is_url(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains("://"))
 }
 
 fn segment_name(path: &Path) -> Option<SegmentName> {

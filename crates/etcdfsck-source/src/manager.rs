@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 
 pub const STATE: &str = "state";
-const DATA: &str = "data";
+pub const DATA: &str = "data";
+const NODE_NAME: &str = "myid";
 const TRASHCAN: &str = "data-trashcan";
 const NEW_CLUSTER_MARKER: &str = "please-create-new-cluster";
 /// The manifest and data directory of the main and of the events cluster before etcd-manager.
@@ -73,12 +74,14 @@ pub struct TokenDir {
 pub struct Volume {
     pub root: PathBuf,
     pub state: StateFile,
-    /// Everything in `data`, the live directory included.
+    /// The directories in `data`, the live one included.
     pub data: Vec<TokenDir>,
     pub trashcan: Vec<TokenDir>,
     pub legacy_manifest: Option<PathBuf>,
     pub legacy_dir: Option<PathBuf>,
     pub asks_for_new_cluster: bool,
+    /// From `myid`. In a cloud the name is a tag of the volume, and not on it.
+    pub node_name: Option<String>,
 }
 
 impl Volume {
@@ -96,22 +99,49 @@ impl Volume {
             legacy_manifest: LEGACY.iter().map(|(manifest, _)| root.join(manifest)).find(is_filled),
             legacy_dir: LEGACY.iter().map(|(_, dir)| root.join(dir)).find(|dir| dir.join("member").is_dir()),
             asks_for_new_cluster: root.join(NEW_CLUSTER_MARKER).exists(),
+            node_name: read_small(&root.join(NODE_NAME))?.map(|name| String::from_utf8_lossy(&name).trim().to_owned()),
         };
         let has_state = !matches!(volume.state, StateFile::Absent);
         let is_volume = (has_state && root.join(DATA).is_dir())
             || volume.cluster().is_some_and(|cluster| !cluster.nodes.is_empty())
             || root.join(TRASHCAN).is_dir()
             || volume.legacy_manifest.is_some()
+            || (volume.node_name.is_some() && has_only(root, &[NODE_NAME, STATE, DATA, "pki", "lost+found"])?)
             || volume.data.iter().any(|dir| root.join("pki").join(&dir.token).is_dir());
         Ok(is_volume.then_some(volume))
     }
 
-    /// The cluster that `state` puts this member in.
-    pub fn cluster(&self) -> Option<&Cluster> {
+    /// The volume whose live directory this is.
+    pub fn around(data_dir: &Path) -> Option<Self> {
+        let data_dir = data_dir.canonicalize().ok()?;
+        let volume = Self::open(data_dir.ancestors().nth(2)?).ok()??;
+        (volume.live_dir() == Some(&data_dir)).then_some(volume)
+    }
+
+    pub fn readable_state(&self) -> Option<&State> {
         match &self.state {
-            StateFile::Read(state) => state.cluster.as_ref().filter(|cluster| !cluster.token.is_empty()),
+            StateFile::Read(state) => Some(state),
             _ => None,
         }
+    }
+
+    /// The cluster that `state` puts this member in.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.readable_state()?.cluster.as_ref().filter(|cluster| !cluster.token.is_empty())
+    }
+
+    pub fn is_quarantined(&self) -> bool {
+        self.readable_state().is_some_and(|state| state.quarantined)
+    }
+
+    /// Whether etcd still runs from the directory of the pod before etcd-manager.
+    pub fn awaits_adoption(&self) -> bool {
+        matches!(self.state, StateFile::Absent) && self.legacy_dir.is_some()
+    }
+
+    /// `path` as a finding names it.
+    pub fn relative(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.root).unwrap_or(path).to_owned()
     }
 
     /// The directory that etcd runs on: the one that `state` names or, before adoption, the legacy one.
@@ -126,12 +156,27 @@ impl Volume {
 }
 
 fn read_state(path: &Path) -> io::Result<StateFile> {
+    let Some(bytes) = read_small(path)? else { return Ok(StateFile::Absent) };
+    Ok(State::decode(bytes.as_slice()).map_or_else(|error| StateFile::Damaged(error.to_string()), StateFile::Read))
+}
+
+fn read_small(path: &Path) -> io::Result<Option<Vec<u8>>> {
     if !path.is_file() {
-        return Ok(StateFile::Absent);
+        return Ok(None);
     }
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_STATE_BYTES).read_to_end(&mut bytes)?;
-    Ok(State::decode(bytes.as_slice()).map_or_else(|error| StateFile::Damaged(error.to_string()), StateFile::Read))
+    Ok(Some(bytes))
+}
+
+fn has_only(dir: &Path, names: &[&str]) -> io::Result<bool> {
+    for entry in dir.read_dir()? {
+        let found = entry?.file_name();
+        if names.iter().all(|name| found != *name) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn token_dirs(parent: &Path) -> io::Result<Vec<TokenDir>> {
@@ -139,7 +184,8 @@ fn token_dirs(parent: &Path) -> io::Result<Vec<TokenDir>> {
     if parent.is_dir() {
         for entry in parent.read_dir()? {
             let entry = entry?;
-            if entry.path().is_dir() {
+            // Our own undo records lie beside the directory that they are of.
+            if entry.path().is_dir() && entry.path().extension().is_none_or(|extension| extension != "undo") {
                 dirs.push(TokenDir { token: entry.file_name().to_string_lossy().into_owned(), path: entry.path() });
             }
         }
@@ -169,7 +215,10 @@ mod tests {
 
     #[test]
     fn the_state_picks_the_live_directory() {
-        let (root, volume) = volume(Some(STATE_BYTES), &["data/-tok/member", "data/old/member", "data-trashcan/older"]);
+        let (root, volume) = volume(
+            Some(STATE_BYTES),
+            &["data/-tok/member", "data/-tok.undo", "data/old/member", "data-trashcan/older"],
+        );
         let volume = volume.unwrap();
         assert_eq!(volume.live_dir(), Some(root.path().join("data/-tok").as_path()));
         assert!(matches!(&volume.state, StateFile::Read(state) if state.quarantined && state.etcd_version == "3.5.16"));

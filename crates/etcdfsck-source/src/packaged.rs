@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::container::{self, Format, Stream, Unpacked};
+use crate::store::manager::DATA_FILE;
 use crate::store::{self, Item, Object, Shape, Store};
 use crate::{Blob, Files, Kind, SourceError, is_bolt};
 
@@ -79,7 +80,7 @@ fn unpack(input: impl Read, origin: &Path) -> Result<Unpacked, SourceError> {
     Stream::new(input).and_then(Unpacked::new).map_err(|error| failure(origin, error))
 }
 
-/// The object that the URL names, or else the data directory under it.
+/// The object that the URL names, or else etcd-manager's backup or the data directory under it.
 fn download(store: &dyn Store, url: &Path) -> Result<Unpacked, SourceError> {
     let missing = match store.read(&Object::default()) {
         Ok(object) => return unpack(object, url),
@@ -87,6 +88,9 @@ fn download(store: &dyn Store, url: &Path) -> Result<Unpacked, SourceError> {
         Err(error) => return Err(SourceError::io(url, error)),
     };
     let items = store::inventory(store.list().map_err(|error| SourceError::io(url, error))?.objects);
+    if let Some(backup) = items.iter().flat_map(|item| &item.objects).find(|object| object.key == DATA_FILE) {
+        return unpack(store.read(backup).map_err(|error| SourceError::io(url, error))?, url);
+    }
     match items.iter().find(|item| item.shape == Shape::DataDir && item.key.is_empty()) {
         Some(item) => download_directory(store, item, url),
         None if items.is_empty() => Err(SourceError::io(url, missing)),

@@ -17,6 +17,7 @@ mod cluster;
 pub mod damage;
 pub mod files;
 pub mod fixtures;
+mod isolation;
 mod kubernetes;
 mod member;
 mod mounts;
@@ -39,6 +40,7 @@ pub use client::{Alarm, Client, HashKv, KeyValue, ListedMember, ROOT_PASSWORD, R
 pub use cluster::Cluster;
 pub use damage::Damage;
 pub use files::scratch;
+pub use isolation::isolated;
 pub use kubernetes::ApiServer;
 pub use member::Member;
 pub use mounts::{Mounts, is_root};

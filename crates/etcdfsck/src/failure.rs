@@ -57,6 +57,10 @@ impl Failure {
         Self { code, message: without_logins(&message.into()) }
     }
 
+    pub fn code(&self) -> Cause {
+        self.code
+    }
+
     pub fn usage(message: impl Into<String>) -> Self {
         Self::new(Cause::Usage, message)
     }
@@ -116,6 +120,7 @@ impl Cause {
             SourceError::NotEtcd(_) => Self::NotEtcdData,
             SourceError::InUse(_) => Self::InUse,
             SourceError::Several { .. } => Self::Ambiguous,
+            SourceError::SeveralClusters(_) => Self::Unsuitable,
         }
     }
 

@@ -24,7 +24,7 @@ pub(super) fn check(backups: &mut [Backup]) {
         let first = summary.first_revision.unwrap_or(name.first);
         match &mut reach {
             _ if !name.is_delta => {
-                let doubt = backup.doubt.filter(|doubt| *doubt == Doubt::Collapsed);
+                let doubt = backup.doubt.filter(|doubt| *doubt >= Doubt::Undecodable);
                 reach =
                     Some(Reach { revision: summary.revision, doubt, encryption_keys: summary.encryption_keys.clone() });
                 break_is_reported = false;
@@ -33,6 +33,7 @@ pub(super) fn check(backups: &mut [Backup]) {
                 reach.revision = reach.revision.max(summary.revision);
                 reach.encryption_keys.append(&mut summary.encryption_keys);
                 summary.encryption_keys.clone_from(&reach.encryption_keys);
+                reach.doubt = reach.doubt.max(backup.doubt);
                 backup.doubt = reach.doubt;
             }
             _ => {

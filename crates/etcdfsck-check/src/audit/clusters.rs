@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::Backup;
 use crate::Finding;
-use crate::catalogue::store::{CLUSTER_REPLACED, OTHER_CLUSTER};
+use crate::catalogue::store::OTHER_CLUSTER;
 
 /// With this many backups, a second cluster in a directory is no longer an accident of one run.
 const ESTABLISHED: usize = 3;
@@ -13,7 +13,8 @@ const ESTABLISHED: usize = 3;
 type Group = Vec<usize>;
 
 /// Takes out the backups of each further cluster that has jobs of its own, such as `events-*` beside `main-*`.
-pub(super) fn split(backups: Vec<Backup>) -> Vec<Vec<Backup>> {
+pub(super) fn split(mut backups: Vec<Backup>) -> Vec<Vec<Backup>> {
+    mark_gardener_compactions(&mut backups);
     let groups = groups(&backups);
     let jobs = |group: &Group| group.iter().map(|at| backups[*at].name.job.clone()).collect::<BTreeSet<_>>();
     let mut taken = groups.first().map(jobs).unwrap_or_default();
@@ -32,40 +33,82 @@ pub(super) fn split(backups: Vec<Backup>) -> Vec<Vec<Backup>> {
     parts.into_values().collect()
 }
 
-/// Flags backups of other clusters, and the first backup after the cluster was replaced.
+/// Gardener's compaction restores the chain into a scratch member, and uploads that as the next full snapshot.
+fn mark_gardener_compactions(backups: &mut [Backup]) {
+    let is_nameless = |backup: &Backup| backup.traits.as_ref().is_some_and(|traits| traits.is_nameless);
+    for position in 0..backups.len() {
+        let backup = &backups[position];
+        let is_its_source = |other: &Backup| !is_nameless(other) && backup.shares_data_with(other);
+        backups[position].is_compacted_by_gardener =
+            backup.name.gardener.is_some() && is_nameless(backup) && backups.iter().any(is_its_source);
+    }
+}
+
+/// Flags backups of other clusters, and marks those from which the cluster has new members.
 pub(super) fn check(backups: &mut [Backup]) {
-    let mut groups = groups(backups).into_iter();
-    let Some(main) = groups.next() else { return };
-    let (main_len, own_members) = (main.len(), main.last().map(|at| members(&backups[*at])).unwrap_or_default());
-    let mut lineage = vec![main];
-    for group in groups {
-        let is_apart = |other: &Group| group.last() < other.first() || other.last() < group.first();
-        if group.len() >= ESTABLISHED && lineage.iter().all(is_apart) {
-            lineage.push(group);
+    let groups = groups(backups);
+    let Some(main) = groups.first() else { return };
+    let own_members = main.last().map(|at| members(&backups[*at])).unwrap_or_default();
+    let mut lineage = BTreeSet::new();
+    let mut accepted: Vec<&Group> = Vec::new();
+    for (group, is_kin) in groups.iter().zip(kin_of_first(&groups, backups)) {
+        let is_apart = |other: &&Group| group.last() < other.first() || other.last() < group.first();
+        // A restore may be taken back, but two clusters that run side by side keep taking turns.
+        let has_few_turns = |other: &&Group| turns(group, other) <= 2;
+        if accepted.is_empty()
+            || (group.len() >= ESTABLISHED && accepted.iter().all(is_apart))
+            || (is_kin && accepted.iter().all(has_few_turns))
+        {
+            lineage.extend(group.iter().map(|at| (*at, accepted.len())));
+            accepted.push(group);
             continue;
         }
-        for at in &group {
+        for at in group {
             let backup = &mut backups[*at];
             let finding = Finding::new(&OTHER_CLUSTER, "It has no member in common with the other backups here")
                 .expected(&own_members, members(backup));
-            if group.len() < main_len {
+            if group.len() < main.len() {
                 backup.reject(finding);
             } else {
                 backup.findings.push(finding.detail("There are as many of either cluster, so both count as usable."));
             }
         }
     }
-    lineage.sort();
-    for first in lineage.iter().skip(1).filter_map(|group| group.first()) {
-        let message = "From this backup on, no member is one of those before";
-        backups[*first].findings.push(Finding::new(&CLUSTER_REPLACED, message));
+    for ((_, before), (at, group)) in lineage.iter().zip(lineage.iter().skip(1)) {
+        backups[*at].has_new_members = group != before;
     }
+}
+
+/// For each group, whether restores link it to the first: one's oldest backup has the data of an earlier one.
+fn kin_of_first(groups: &[Group], backups: &[Backup]) -> Vec<bool> {
+    let is_restored_from = |later: &Group, earlier: &Group| {
+        let Some(&first) = later.first() else { return false };
+        earlier.iter().rev().any(|at| *at < first && backups[first].shares_data_with(&backups[*at]))
+    };
+    let (mut is_kin, mut pending) = (vec![false; groups.len()], vec![0]);
+    while let Some(known) = pending.pop() {
+        for (other, group) in groups.iter().enumerate().skip(1) {
+            if !is_kin[other] && (is_restored_from(group, &groups[known]) || is_restored_from(&groups[known], group)) {
+                is_kin[other] = true;
+                pending.push(other);
+            }
+        }
+    }
+    is_kin
+}
+
+/// How often the backups of two groups change from one to the other.
+fn turns(one: &Group, other: &Group) -> usize {
+    let mut all: Vec<(usize, bool)> = one.iter().map(|at| (*at, true)).collect();
+    all.extend(other.iter().map(|at| (*at, false)));
+    all.sort_unstable();
+    all.windows(2).filter(|pair| pair[0].1 != pair[1].1).count()
 }
 
 /// The largest first; among equals, the one with the most keys.
 fn groups(backups: &[Backup]) -> Vec<Group> {
     let mut groups: Vec<(BTreeSet<&String>, Group)> = Vec::new();
-    for (at, backup) in backups.iter().enumerate() {
+    for (at, backup) in backups.iter().enumerate().filter(|(_, backup)| !backup.is_compacted_by_gardener) {
         let has_say = |summary: &&super::Summary| summary.keys != Some(0) && !summary.member_ids.is_empty();
         let Some(summary) = backup.sound_summary().filter(has_say) else { continue };
         let mut merged = (summary.member_ids.iter().collect::<BTreeSet<_>>(), vec![at]);

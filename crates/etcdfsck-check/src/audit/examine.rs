@@ -6,18 +6,16 @@ use std::path::Path;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_model::Member;
 use etcdfsck_source::container::{self, Format, Stop, Stream, Unpacked};
-use etcdfsck_source::store::gardener::{Change, MAX_DELTA_LEN, SnapshotName, decode_delta};
-use etcdfsck_source::store::manager::Record;
+use etcdfsck_source::store::chain::read_delta;
+use etcdfsck_source::store::manager::{MAX_RECORD_LEN, Record};
 use etcdfsck_source::store::{Content, Item, Object, Role, Shape, Store};
 use etcdfsck_source::{Files, Kind, SourceError};
 use serde::{Deserialize, Serialize};
 
 use super::report::{BackupKind, Summary};
+use super::traits::Traits;
 use crate::catalogue::backend::BACKUP_NO_CHECKSUM;
-use crate::catalogue::store::DELTA_CORRUPT;
 use crate::{Diagnosis, Finding, Findings, passes};
-
-const MAX_RECORD_LEN: u64 = 1 << 20;
 
 /// Programs whose files are also called `.db`.
 const OTHER_DATABASES: [(&[u8], &str); 2] =
@@ -46,6 +44,9 @@ pub(super) struct Checked {
     pub containers: Vec<Format>,
     pub summary: Option<Summary>,
     pub findings: Findings,
+    /// Not in what the first release cached.
+    #[serde(default)]
+    pub traits: Option<Traits>,
 }
 
 impl Outcome {
@@ -81,30 +82,23 @@ fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, c
     let content = Content::of(stream.head());
     if content == Some(Content::Delta) || name.is_some() {
         let (containers, mut findings) = (stream.layers(), Findings::default());
-        let changes = read_delta(stream, name.as_ref())?.map_err(|finding| findings.push(*finding));
-        let summary = changes.ok().map(|changes| Summary::of_delta(&changes));
-        return Ok(Outcome::Checked(Checked { kind: BackupKind::Delta, containers, summary, findings }));
+        let mut summary = None;
+        match read_delta(stream, name.as_ref())? {
+            Ok(changes) => {
+                passes::kubernetes::check_delta(&changes, &mut findings);
+                summary = Some(Summary::of_delta(&changes));
+            }
+            Err(flaw) => findings.push(passes::container::delta_finding(&flaw)),
+        }
+        return Ok(Outcome::Checked(Checked { kind: BackupKind::Delta, containers, summary, findings, traits: None }));
     }
     if content.is_none() && stream.archive().is_none() {
         return Ok(describe(&stream));
     }
     Ok(of_files(match &object.path {
-        Some(path) if !stream.is_container() => Files::open(path, None),
+        Some(path) if !stream.is_container() => Files::open_one(path, None),
         _ => Files::of_unpacked(Unpacked::new(stream)?, Path::new(&object.key), None),
     }))
-}
-
-/// The changes in one of Gardener's deltas, or what is wrong with it.
-pub fn read_delta(
-    stream: Stream<'_>,
-    name: Option<&SnapshotName>,
-) -> Result<Result<Vec<Change>, Box<Finding>>, container::Error> {
-    let changes = match stream.into_bytes(MAX_DELTA_LEN) {
-        Ok(bytes) => decode_delta(&bytes, name).map_err(|fault| Finding::new(&DELTA_CORRUPT, fault.to_string())),
-        Err(Stop::Damaged(damage)) => Err(passes::container::finding(&damage)),
-        Err(Stop::Failed(error)) => return Err(error),
-    };
-    Ok(changes.map_err(Box::new))
 }
 
 fn describe(stream: &Stream<'_>) -> Outcome {
@@ -146,7 +140,8 @@ fn of_files(opened: Result<Files, SourceError>) -> Outcome {
         findings.push(Finding::new(&BACKUP_NO_CHECKSUM, "It is a plain copy of `db`, without a SHA-256"));
     }
     let containers = files.unpacked.as_ref().map(|unpacked| unpacked.layers.clone()).unwrap_or_default();
-    Outcome::Checked(Checked { kind, containers, summary, findings })
+    let traits = summary.as_ref().map(|_| Traits::of(member, &member.served().keys));
+    Outcome::Checked(Checked { kind, containers, summary, findings, traits })
 }
 
 fn is_foreign(member: &Member<'_>) -> bool {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use etcdfsck_source::store::manager::{Control, DATA_FILE, META_FILE};
+use etcdfsck_source::store::manager::{Control, DATA_FILE, MARKER, META_FILE};
 use etcdfsck_source::store::{Distribution, Item, Name, Role, Shape, Store, join_key, split_key};
 
 use super::examine::Outcome;
 use super::report::{Backup, BackupKind, Doubt, OtherFile};
+use crate::catalogue::kubernetes::OBJECT_UNDECODABLE;
 use crate::catalogue::store::*;
 use crate::words::quote;
 use crate::{Finding, Findings, Severity};
@@ -76,6 +77,8 @@ impl<'a> Layout<'a> {
                     containers: checked.containers.clone(),
                     summary: checked.summary.clone(),
                     findings: checked.findings.clone(),
+                    doubt: checked.findings.has(&OBJECT_UNDECODABLE).then_some(Doubt::Undecodable),
+                    traits: checked.traits.clone(),
                     ..self.backup(file, &item.key)
                 };
                 self.check_companions(&mut backup);
@@ -140,7 +143,7 @@ impl<'a> Layout<'a> {
         let has = |control| self.files.values().any(|file| file.item.name.role == Role::Control(control));
         if has(Control::Spec) && !has(Control::Created) {
             let finding = Finding::new(&CONTROL_FILE, "The marker that the cluster exists is missing");
-            self.findings.push(finding.in_file(join_key(set, "control/etcd-cluster-created")));
+            self.findings.push(finding.in_file(join_key(set, MARKER)));
         }
         for file in self.files.values().filter(|file| matches!(file.item.name.role, Role::Control(_))) {
             let finding = match &file.outcome {
@@ -149,6 +152,9 @@ impl<'a> Layout<'a> {
                 Outcome::Companion { restores: Some(name) } => {
                     let key = join_key(&join_key(set, name), DATA_FILE);
                     let (code, state) = match backups.iter().find(|backup| backup.key == key) {
+                        Some(backup) if backup.findings.has(&UNFINISHED) || backup.findings.has(&COMPANION) => {
+                            (&RESTORE_DANGLING, "without the meta file that the manager needs")
+                        }
                         Some(backup) if backup.usable => (&RESTORE_PENDING, "usable"),
                         Some(_) => (&RESTORE_DANGLING, "not usable"),
                         None => (&RESTORE_DANGLING, "not in the store"),
@@ -188,6 +194,10 @@ impl<'a> Layout<'a> {
             name: item.name.clone(),
             modified: item.modified(),
             doubt: None,
+            traits: None,
+            is_compacted_by_gardener: false,
+            has_new_members: false,
+            follows_restore: false,
         }
     }
 }

@@ -7,8 +7,10 @@ mod examine;
 mod history;
 mod layout;
 mod report;
+mod restores;
 mod schedule;
 mod summary;
+mod traits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -20,13 +22,12 @@ use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 pub use self::cache::Cache;
-pub use self::examine::read_delta;
 use self::examine::{Outcome, examine};
 use self::layout::{Examined, Layout};
 pub use self::report::{Audit, Backup, BackupKind, OtherFile, Set, Summary};
+use crate::Finding;
 use crate::catalogue::store::{BACKWARDS, NONE_USABLE, STALE, STUCK, UNREADABLE};
 use crate::words::{count, duration};
-use crate::{Finding, Findings};
 
 /// How far ahead of UTC a name in local time can be.
 const LARGEST_ZONE_OFFSET: SignedDuration = SignedDuration::from_hours(14);
@@ -61,16 +62,7 @@ impl Shard {
 pub fn audit(store: &dyn Store, options: &Options, cache: &mut Cache) -> io::Result<Audit> {
     let listing = store.list()?;
     let is_ours = |name: &Name| options.shard.is_none_or(|shard| shard.holds(&name.set));
-    let mut audit = Audit {
-        store: store.locate(""),
-        time: options.now,
-        best: None,
-        encryption_keys: BTreeSet::new(),
-        sets: Vec::new(),
-        targets: Vec::new(),
-        findings: Findings::default(),
-        other_files: Vec::new(),
-    };
+    let mut audit = Audit::new(store.locate(""), options.now);
     let mut ignored = listing.ignored;
     let mut items = inventory(listing.objects);
     if items.iter().any(|item| item.name.role == Role::Backup) {
@@ -147,6 +139,7 @@ impl Audit {
                 _ => directory.to_owned(),
             };
             clusters::check(&mut backups);
+            restores::check(&mut backups);
             history::check(&mut backups, options.allow_idle);
             chain::check(&mut backups);
             schedule::check(&mut backups);

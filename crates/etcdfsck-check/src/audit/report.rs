@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::traits::Traits;
 use crate::{Finding, Findings, Severity};
 
 /// Which backups of a store would restore.
@@ -34,6 +35,12 @@ pub struct Audit {
 }
 
 impl Audit {
+    /// Before anything is known of the store.
+    pub fn new(store: String, time: Timestamp) -> Self {
+        let (encryption_keys, sets, targets, findings, other_files) = Default::default();
+        Self { store, time, best: None, encryption_keys, sets, targets, findings, other_files }
+    }
+
     pub fn worst(&self) -> Option<Severity> {
         self.all_findings().map(|finding| finding.severity).max()
     }
@@ -110,6 +117,16 @@ pub struct Backup {
     pub(super) modified: Timestamp,
     #[serde(skip)]
     pub(super) doubt: Option<Doubt>,
+    #[serde(skip)]
+    pub(super) traits: Option<Traits>,
+    #[serde(skip)]
+    pub(super) is_compacted_by_gardener: bool,
+    /// None of its members is in the cluster's backup before it.
+    #[serde(skip)]
+    pub(super) has_new_members: bool,
+    /// It is the first after a restore of this cluster's data.
+    #[serde(skip)]
+    pub(super) follows_restore: bool,
 }
 
 impl Backup {
@@ -121,6 +138,14 @@ impl Backup {
     pub(super) fn suspect(&mut self, doubt: Doubt, finding: Finding) {
         self.doubt = self.doubt.max(Some(doubt));
         self.findings.push(finding);
+    }
+
+    pub(super) fn has_keys(&self) -> bool {
+        self.summary.as_ref().is_some_and(|summary| summary.keys != Some(0))
+    }
+
+    pub(super) fn shares_data_with(&self, other: &Self) -> bool {
+        self.traits.as_ref().zip(other.traits.as_ref()).is_some_and(|(own, theirs)| own.shares_data_with(theirs))
     }
 
     /// The summary of a full backup that can be believed.
@@ -147,6 +172,8 @@ pub(super) enum Doubt {
     Incomplete,
     /// It holds nothing newer than an earlier backup.
     NotNewer,
+    /// The API server cannot read one of its objects.
+    Undecodable,
     Collapsed,
 }
 

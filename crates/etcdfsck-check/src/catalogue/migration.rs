@@ -60,14 +60,21 @@ codes! { "Migrations":
     NO_LEADER = "endpoint-no-leader", Error, Cluster, Operator, "The running member has no leader",
         "It cannot reach a majority of the voters, so it takes no writes and its data may be stale.",
         "Start the other members. If they are gone for good, stop this one and run `etcdfsck member list`.";
-    MANAGER_STATE = "manager-state", Error, Files, Operator, "etcd-manager's `state` names no usable data directory",
-        "The manager goes by this file alone. Without a cluster in it, it treats the member as new, whatever data lies \
-         on the volume.", "Copy the volume first. Then restore a backup with `etcd-manager-ctl restore-backup`; \
-         `etcdfsck backup` makes one from any directory named here.";
+    MANAGER_STATE = "manager-state", Error, Files, Run(Repair), "etcd-manager's `state` names no usable data directory",
+        "The manager goes by this file alone. Without a cluster in it, it starts no etcd, whatever data lies on the \
+         volume.", "Run `etcdfsck repair` on the volume. It writes the file again, for the directory that has the data.";
     MANAGER_DISAGREES = "manager-disagrees", Warning, Move, Operator, "etcd-manager's `state` disagrees with the data or with other volumes",
-        "Names, peer URLs, TLS and the version are kept both in `state` and by etcd. Volumes of one cluster must also \
-         agree on their token, which the manager never compares; where they do not, this is an error.",
-        "Find out which is right before the manager next restarts this member.";
+        "Names, peer URLs, TLS and the version are kept both in `state` and by etcd. Volumes that are checked together \
+         must also have one token, one cluster ID and one history, which the manager never compares; where they do \
+         not, this is an error.", "Find out which is right before the manager next restarts this member.";
+    MANAGER_LEGACY = "manager-legacy", Note, Store, Operator, "The volume is from before etcd-manager",
+        "Up to v3.0.20260227 the manager adopts such a directory. From v3.0.20260512 on it founds an empty cluster \
+         beside it. With `--from STORE`, which asks about the manager's next start, this is an error.",
+        "Before etcd-manager first starts, run `etcdfsck check VOLUME --from STORE`.";
+    MANAGER_SPEC = "manager-spec", Warning, Store, Operator, "etcd-manager will change the cluster",
+        "Its store asks for another version of etcd, or for fewer members. An upgrade to the same or the next series \
+         is made in place, and is a note. Any other change of version copies each key into a new cluster.",
+        "Unless you want that, correct the cluster spec before the manager next starts.";
     MANAGER_UNFINISHED = "manager-unfinished", Warning, Move, Operator, "etcd-manager is in the middle of something",
         "A quarantined cluster serves on another port, so the API server cannot reach it. That is normal during a \
          restore or an upgrade, and permanent if one of these failed.",
@@ -78,9 +85,11 @@ codes! { "Migrations":
     MANAGER_LEFTOVER = "manager-leftover", Note, Move, Operator, "The volume holds a retired data directory",
         "Nothing empties `data-trashcan`, and it may hold the only good copy. A directory left in `data`, or the legacy \
          one beside a `state`, shows that a move or a rollback went wrong, and is a warning.",
-        "Keep it until `etcdfsck diff` shows that the live directory has everything.";
+        "`etcdfsck prune` on the volume takes it away once the live directory has everything.";
     MANAGER_LOSS = "manager-loss", Error, Loss, Operator, "The live directory lacks data that its predecessor has",
-        "etcd-manager retires the old directory before it copies, and never compares the result. Where compaction has \
-         removed the proof, or only the revision fell back, this is a warning.",
-        "Run `etcdfsck diff` on the two directories for the keys.";
+        "etcd-manager retires the old directory before it copies, and never compares the result. A copy that stopped \
+         half way, or never began, is an error. What a complete restore of an older backup gave up is a warning, and \
+         so are lost leases and a lower revision.",
+        "`etcdfsck diff` on the two directories lists the keys. After a failed copy, `etcdfsck repair` on the volume goes \
+         back to the old one.";
 }

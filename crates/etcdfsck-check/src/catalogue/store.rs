@@ -46,18 +46,23 @@ codes! { "Archives and backup stores":
          looks like this. It is chosen as the best backup only when there is no other.",
         "If the drop was not intended, keep the older backups from expiring, and compare with `etcdfsck diff`.";
     OTHER_CLUSTER = "backup-other-cluster", Warning, Store, Operator, "A backup belongs to another cluster",
-        "It has no member in common with most backups in its directory. Restoring it would replace the cluster's data \
+        "It has no member in common with most backups in its directory, and was not restored from one. Restoring it would replace the cluster's data \
          with someone else's, so it does not count as usable.",
         "Check which endpoint the job saves, and give each cluster its own directory.";
-    CLUSTER_REPLACED = "backup-cluster-replaced", Warning, Store, Operator, "From one backup on, all members are new",
-        "A restore or a rebuild gives a cluster new members. So does pointing the job at another cluster.",
+    PARTIAL_COPY = "backup-partial-copy", Warning, Store, Operator, "A backup is of a cluster that was copied only in part",
+        "Its cluster began as a key-by-key copy, which ended before the last key of every earlier backup that it can \
+         have been made from. It does not count as usable for as long as it has fewer keys than that backup.",
+        "Keep the older backups from expiring. `etcdfsck diff` with the best one lists the missing keys.";
+    CLUSTER_REPLACED = "backup-cluster-replaced", Warning, Store, Operator, "The cluster was restored or replaced before this backup",
+        "All its members are new, or its log has begun again. A restore or a rebuild does that, and so does pointing \
+         the job at another cluster. The backups from here on are preferred to the earlier ones.",
         "If the cluster was not restored or rebuilt at that time, check which endpoint the job saves.";
     STUCK = "backup-stuck", Warning, Store, Operator, "A backup has the same content as the one before",
         "The job copies an old file, or saves a member that is cut off from its cluster. Kubernetes writes every few \
          seconds, so its backups always differ. A copy does not make the store any fresher.",
         "Check the job. If the cluster really goes unwritten between backups, pass --allow-idle.";
     BACKWARDS = "backup-revision-backwards", Warning, Store, Operator, "A backup has a lower revision than the one before",
-        "The cluster was restored, the job saved a member that lags, or an old file was uploaded again. It is chosen as \
+        "The job saved a member that lags, or an old file was uploaded again. It is chosen as \
          the best backup only when there is no other.",
         "Find out which it was before the older backups expire: they hold writes that this one lacks.";
     GAP = "backup-gap", Warning, Store, Operator, "Scheduled backups are missing",

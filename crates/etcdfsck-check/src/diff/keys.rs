@@ -1,6 +1,7 @@
 //! The two standards that keys are held to: one for a move that keeps the history, and one for a copy.
 
 use super::Options;
+use super::order::{Copied, Ending, Order};
 use super::side::{Entry, Fallible, Keys, Pair, Side, join};
 use super::tally::{Fate, Tally};
 
@@ -98,7 +99,10 @@ impl Comparison<'_> {
         let mut tally = Tally::new(self.options.limit);
         // Keys are copied in order, a revision each, so the end moves on as the last ones turn up in NEW's past.
         let mut end = last_copied.unwrap_or(i64::MAX);
+        let order = if last_copied.is_some() { Order::of(source, self.old, self.new)? } else { None };
+        let (mut position, mut ending) = (0, Ending::Whole);
         join((source, self.old.revision), (self.new.keys, self.new.revision), |pair| {
+            let copied = order.as_ref().map_or(Copied::Unknown, |order| order.copied(position));
             let fate = match pair {
                 Pair::OnlyNew(new) if new.create_revision > end => Fate::Later,
                 Pair::OnlyNew(_) => Fate::Extra,
@@ -111,27 +115,35 @@ impl Comparison<'_> {
                     self.content(&old, &new)
                 }
                 Pair::OnlyOld(_) if end >= self.new.revision => Fate::Missing,
-                Pair::Both(old, new) => match self.arrival(&old, Some(new.create_revision), &mut end)? {
+                Pair::Both(old, new) => match self.arrival(&old, Some(new.create_revision), copied, &mut end)? {
                     // A lease that was lost on the way no longer matters once the key has been written again.
                     Arrival::Seen => Fate::Later,
                     Arrival::Compacted if new.create_revision > end => unexplained(&old),
                     Arrival::Compacted => Fate::Later,
                     Arrival::Never => self.content(&old, &new),
                 },
-                Pair::OnlyOld(old) => match self.arrival(&old, None, &mut end)? {
+                Pair::OnlyOld(old) => match self.arrival(&old, None, copied, &mut end)? {
                     Arrival::Seen => Fate::Later,
                     Arrival::Compacted => unexplained(&old),
                     Arrival::Never => Fate::Missing,
                 },
             };
+            ending = ending.max(match (&order, fate) {
+                (Some(order), Fate::Missing | Fate::Changed) => order.ending_if_lost(position),
+                (Some(order), Fate::Undecided) => order.ending_if_undecided(position),
+                _ => Ending::Whole,
+            });
+            position += 1;
             tally.add(pair, fate);
             Ok(())
         })?;
+        tally.ending = order.map(|_| ending);
         Ok(tally)
     }
 
     /// Looks in NEW's past for OLD's value: where the present key was created, at the copy's end, and just after it.
-    fn arrival(&self, old: &Entry<'_>, created: Option<i64>, end: &mut i64) -> Fallible<Arrival> {
+    /// Where that past is compacted, `copied` has the say.
+    fn arrival(&self, old: &Entry<'_>, created: Option<i64>, copied: Copied, end: &mut i64) -> Fallible<Arrival> {
         let next = end.saturating_add(1);
         for revision in created.into_iter().chain([*end, next]).filter(|&revision| self.new.retains(revision)) {
             let found = self.new.keys.get(old.key, revision)?;
@@ -140,7 +152,12 @@ impl Comparison<'_> {
                 return Ok(Arrival::Seen);
             }
         }
-        Ok(if self.new.retains(*end) { Arrival::Never } else { Arrival::Compacted })
+        Ok(match copied {
+            _ if self.new.retains(*end) => Arrival::Never,
+            Copied::Yes => Arrival::Seen,
+            Copied::No => Arrival::Never,
+            Copied::Unknown => Arrival::Compacted,
+        })
     }
 
     fn content(&self, old: &Entry<'_>, new: &Entry<'_>) -> Fate {

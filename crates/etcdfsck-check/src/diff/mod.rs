@@ -4,6 +4,7 @@
 //! keep every revision, while a copy must keep values and leases.
 
 mod keys;
+mod order;
 mod records;
 mod side;
 mod tally;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use keys::Comparison;
+pub use order::Ending;
 pub use side::{Auth, Entries, Entry, Fallible, Keys, Side, Value};
 pub use tally::{Counts, Difference, Fate, Tally, differing, prefix_of};
 
@@ -102,11 +104,14 @@ fn compare_keys<'a>(comparison: &Comparison<'a>) -> Fallible<Diff<'a>> {
     let tally = strict.as_one_history()?;
     let is_proven = tally.differing() == 0 && (tally.count(Fate::Kept) > 0 || old.key_count == 0);
     let common = old.revision.min(new.revision);
-    let shares_past = is_proven || (old.retains(common) && new.retains(common) && comparison.agree_at(common)?);
+    // Keys that were first written in order keep their numbers in a copy, which then looks like an earlier state.
+    let is_refounded = new.is_born_empty && old.cluster_id.is_some() && old.cluster_id != new.cluster_id;
+    let shares_past =
+        is_proven || (!is_refounded && old.retains(common) && new.retains(common) && comparison.agree_at(common)?);
     if !shares_past {
         let survey = comparison.survey(old.keys)?;
         let is_same_cluster = old.cluster_id.is_some() && old.cluster_id == new.cluster_id && !has_new_log(old, new);
-        if survey.rewritten > 0 && survey.identical_with_past == 0 {
+        if (survey.rewritten > 0 || (is_refounded && survey.identical > 0)) && survey.identical_with_past == 0 {
             let tally = comparison.as_copy(old.keys, survey.last_copied)?;
             return Ok(outcome(Move::KeyCopy, new.revision, old.keys, tally));
         } else if survey.identical + survey.continued == 0
@@ -164,7 +169,10 @@ impl Diff<'_> {
             let named = || self.tally.differences.iter().filter(|difference| difference.fate == fate);
             let mut finding = Finding::new(code, format!("{before} {}{after}", count(self.tally.count(fate), "key")));
             finding.evidence.keys = named().take(KEYS_PER_FINDING).map(|difference| difference.key.clone()).collect();
-            let is_cut_short = fate == Fate::Missing && self.kind == Move::KeyCopy && !self.tally.continues_past_gap;
+            let is_cut_short = fate == Fate::Missing
+                && self.kind == Move::KeyCopy
+                && !self.tally.continues_past_gap
+                && self.tally.ending != Some(Ending::Whole);
             self.findings.push(match named().next() {
                 Some(first) if is_cut_short => {
                     finding.detail(format!("The copy stopped before {}.", quote(&first.key.0)))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::{KeyRange, Row};
-use etcdfsck_format::schema::{Alarm, MemberRecord, Role, User};
+use etcdfsck_format::schema::{Alarm, Lease, MemberRecord, Role, User};
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::V2Store;
 use etcdfsck_model::replay::{Keyspace, State};
@@ -67,6 +67,8 @@ pub struct Side<'a> {
     pub cluster_id: Option<u64>,
     pub raft_index: Option<u64>,
     pub is_born_from_restore: bool,
+    /// Its log shows that it began without a key.
+    pub is_born_empty: bool,
     pub members: Vec<MemberRecord>,
     /// TTLs by ID. A live 3.2 cannot list them.
     pub leases: Option<BTreeMap<i64, i64>>,
@@ -97,6 +99,8 @@ impl<'a> Side<'a> {
     pub(crate) fn stored(member: &'a Member<'a>, served: &'a State<'a>) -> Self {
         let named: BTreeSet<i64> = member.backend.history.leased().iter().map(|(lease, _)| *lease).collect();
         let is_dangling = |id: &i64| !served.leases.contains_key(id) && !served.keys.keys_of_lease(*id).is_empty();
+        let has_known_ttl =
+            |lease: &&Lease| member.files.deltas.is_none() || member.backend.records.leases.contains_key(&lease.id);
         let auth = &served.auth;
         Self {
             keys: &served.keys,
@@ -106,8 +110,9 @@ impl<'a> Side<'a> {
             cluster_id: member.log.identity.map(|identity| identity.cluster_id),
             raft_index: member.log.identity.map(|_| member.committed()),
             is_born_from_restore: member.log.is_born_from_restore(),
+            is_born_empty: member.has_log_from_birth(),
             members: member.membership().members.into_values().collect(),
-            leases: Some(served.leases.values().map(|lease| (lease.id, lease.ttl)).collect()),
+            leases: Some(served.leases.values().filter(has_known_ttl).map(|lease| (lease.id, lease.ttl)).collect()),
             dangling_leases: named.into_iter().filter(is_dangling).collect(),
             auth: Auth {
                 enabled: Some(auth.enabled),
@@ -164,6 +169,17 @@ pub(super) enum Pair<'a> {
     Both(Entry<'a>, Entry<'a>),
     OnlyOld(Entry<'a>),
     OnlyNew(Entry<'a>),
+}
+
+impl<'a> Pair<'a> {
+    /// OLD's entry and NEW's.
+    pub fn sides(self) -> (Option<Entry<'a>>, Option<Entry<'a>>) {
+        match self {
+            Self::Both(old, new) => (Some(old), Some(new)),
+            Self::OnlyOld(old) => (Some(old), None),
+            Self::OnlyNew(new) => (None, Some(new)),
+        }
+    }
 }
 
 /// Walks two keyspaces, each at its own revision, side by side.

@@ -6,6 +6,7 @@ use etcdfsck_kube::ObjectKey;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::Ending;
 use super::side::Pair;
 use crate::Key;
 
@@ -73,7 +74,9 @@ pub struct Tally {
     /// OLD's leases that some key has lost.
     pub(super) lost_leases: BTreeSet<i64>,
     /// Whether a key of OLD that sorts after a missing one did arrive.
-    pub(super) continues_past_gap: bool,
+    pub(crate) continues_past_gap: bool,
+    /// Of a copy in key order.
+    pub ending: Option<Ending>,
     limit: u64,
 }
 
@@ -91,11 +94,8 @@ impl Tally {
     }
 
     pub(super) fn add(&mut self, pair: Pair<'_>, fate: Fate) {
-        let (key, old, new) = match pair {
-            Pair::Both(old, new) => (old.key, Some(old), Some(new)),
-            Pair::OnlyOld(old) => (old.key, Some(old), None),
-            Pair::OnlyNew(new) => (new.key, None, Some(new)),
-        };
+        let (old, new) = pair.sides();
+        let key = old.or(new).map_or(&[][..], |entry| entry.key);
         self.continues_past_gap |= old.is_some() && new.is_some() && self.totals.contains_key(&Fate::Missing);
         let total = self.totals.entry(fate).or_default();
         *total += 1;

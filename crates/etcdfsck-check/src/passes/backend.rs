@@ -10,6 +10,7 @@ use etcdfsck_model::{Bitmap, Member};
 use etcdfsck_source::Kind;
 
 use super::in_backend;
+use crate::catalogue::Concern;
 use crate::catalogue::backend as codes;
 use crate::words::{count, escape, quote, size, span};
 use crate::{Finding, Findings, Severity};
@@ -83,6 +84,12 @@ pub(crate) fn check(
 
 fn check_buckets(member: &Member<'_>, findings: &mut Findings) {
     let buckets = &member.backend.buckets;
+    if member.is_v2_backup() {
+        let finding =
+            in_backend(member, &codes::DB_BUCKET, "The v2 `etcdctl backup` made this, and left out all v3 keys");
+        let step = "For v3 keys, use a backup from `snapshot save`. For v2 keys, use `etcdfsck restore` on this one.";
+        return findings.push(finding.about(Concern::Identity).next_step(step));
+    }
     // etcd creates its buckets one by one at its first start, so a file may have none or some.
     let is_in_use = member.backend.records.consistent_index > 0
         || !member.backend.history.rows().is_empty()

@@ -1,10 +1,12 @@
-//! The compressed file or archive that the target came out of is whole.
+//! The compressed file, archive or chain of deltas that the target came out of is whole.
 
+use etcdfsck_model::Member;
 use etcdfsck_source::Files;
 use etcdfsck_source::container::Damage;
+use etcdfsck_source::store::chain::DeltaFlaw;
 
-use crate::catalogue::store as codes;
-use crate::words::{count, quote};
+use crate::catalogue::{Concern, store as codes};
+use crate::words::{count, quote, span};
 use crate::{Finding, Findings};
 
 pub(crate) fn check(files: &Files, findings: &mut Findings) {
@@ -23,4 +25,27 @@ pub(crate) fn check(files: &Files, findings: &mut Findings) {
 
 pub(crate) fn finding(damage: &Damage) -> Finding {
     Finding::new(if damage.cut { &codes::CONTAINER_TRUNCATED } else { &codes::CONTAINER_CORRUPT }, damage.to_string())
+}
+
+pub(crate) fn delta_finding(flaw: &DeltaFlaw) -> Finding {
+    match flaw {
+        DeltaFlaw::Container(damage) => finding(damage),
+        DeltaFlaw::Content(fault) => Finding::new(&codes::DELTA_CORRUPT, fault.to_string()),
+    }
+}
+
+pub(crate) fn broken_chain(member: &Member<'_>) -> Option<Finding> {
+    let deltas = member.files.deltas.as_ref()?;
+    let reached = member.served().keys.revision();
+    let first = reached.checked_add(1).filter(|first| *first <= deltas.goal)?;
+    let missing = span("revision", "revisions", first, deltas.goal);
+    let finding = match &deltas.obstacle {
+        // Unlike a damaged archive, it casts no doubt on what was read before it.
+        Some((path, flaw)) => Finding::new(&codes::DELTA_CORRUPT, flaw.to_string()).in_file(path),
+        None if member.files.db.is_none() => {
+            Finding::new(&codes::CHAIN_BROKEN, "No full snapshot comes before the deltas")
+        }
+        None => Finding::new(&codes::CHAIN_BROKEN, format!("No delta holds revision {first}")),
+    };
+    Some(finding.about(Concern::Files).detail(format!("So the chain lacks {missing}.")).revisions(first, deltas.goal))
 }

@@ -8,7 +8,7 @@ use etcdfsck_model::{Member, Version};
 use etcdfsck_source::{Blob, Files, Kind};
 
 use super::in_blob;
-use crate::catalogue::directory as codes;
+use crate::catalogue::{Remedy, directory as codes};
 use crate::words::size;
 use crate::{Finding, Findings, Severity, Split};
 
@@ -53,6 +53,8 @@ pub(crate) fn check(
                 Finding::new(&codes::DIR_EMPTY, "There is no member here; etcd would start a new cluster or join one");
             findings.push(if allow_empty {
                 finding.severity(Severity::Note).next_step("Start etcd.")
+            } else if files.volume.is_some() {
+                finding.remedied_by(Remedy::Nothing, "See manager-state.")
             } else {
                 finding
             });

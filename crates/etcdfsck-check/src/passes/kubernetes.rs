@@ -1,9 +1,12 @@
 //! Every current value that an API server would read is well formed.
 
+use std::collections::BTreeMap;
+
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_kube::{Encoding, ObjectKey, verify};
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::State;
+use etcdfsck_source::store::gardener::Change;
 use rayon::prelude::*;
 
 use super::in_backend;
@@ -40,5 +43,17 @@ pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Find
         let message = format!("The API server cannot read {}: {why}", quote(row.key));
         let finding = in_backend(member, &codes::OBJECT_UNDECODABLE, message).revision(row.mod_revision).key(row.key);
         findings.push(Finding { offset: member.backend.offset_of(row.value), ..finding });
+    }
+}
+
+/// Only values that say how they are encoded: a delta does not show whose its keys are.
+pub(crate) fn check_delta(changes: &[Change], findings: &mut Findings) {
+    let last_writes: BTreeMap<&[u8], &Change> = changes.iter().map(|change| (&change.key[..], change)).collect();
+    for change in last_writes.into_values().filter(|change| Encoding::of(&change.value).is_distinctive()) {
+        if let Err(why) = verify(&change.value) {
+            let message = format!("The API server cannot read {}: {why}", quote(&change.key));
+            let finding = Finding::new(&codes::OBJECT_UNDECODABLE, message);
+            findings.push(finding.revision(change.mod_revision).key(&change.key));
+        }
     }
 }

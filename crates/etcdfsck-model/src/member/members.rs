@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use etcdfsck_format::Message;
 use etcdfsck_format::raft::{ConfChange, ConfChangeType, Entry, EntryType};
 use etcdfsck_format::request::{Request, Topic};
-use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_format::schema::{MemberRecord, bucket};
 
 use super::Member;
 use crate::Version;
@@ -183,6 +183,15 @@ impl Member<'_> {
             && self.committed() == self.log.last_index();
         membership.removed.contains(&identity.member_id)
             || ((is_made_up || has_joined) && !membership.members.contains_key(&identity.member_id))
+    }
+
+    /// Whether the v2 `etcdctl backup` made it, which gives a blank backend nothing but members and an index.
+    pub fn is_v2_backup(&self) -> bool {
+        let backend = &self.backend;
+        let is_named_so = backend.records.membership.members.values().any(|record| record.name == "etcdctl-v2-backup");
+        (is_named_so || (self.is_outcast() && backend.records.consistent_index > 0))
+            && backend.is_whole()
+            && [bucket::KEY, bucket::LEASE].iter().all(|name| !backend.buckets.contains_key(name))
     }
 
     /// Whether `peer`, a member of its cluster, has seen it removed.

@@ -1,5 +1,6 @@
 //! One member's files, read into one model. The facts that follow from several files have a module each.
 
+mod deltas;
 mod log_end;
 mod members;
 mod reach;
@@ -14,6 +15,7 @@ use etcdfsck_format::schema::bucket;
 use etcdfsck_format::snap::{self, SnapError, Snapshot};
 use etcdfsck_source::{Blob, Files};
 
+pub use self::deltas::UNKNOWN_LEASE_TTL;
 pub use self::log_end::{Cut, End};
 pub use self::members::StaleRow;
 pub use self::reach::Reach;

@@ -1,7 +1,7 @@
 //! The keys, leases, alarms and users at an index.
 
 use super::Member;
-use crate::backend::{RowFault, row_faults};
+use crate::backend::{Backend, RowFault, row_faults};
 use crate::replay::{Replay, State, StoredState};
 
 impl Member<'_> {
@@ -14,6 +14,7 @@ impl Member<'_> {
     pub fn state_at(&self, index: u64) -> State<'_> {
         let mut state = State::of(&self.backend, self.version);
         state.apply_all(self.log.entries_after(state.index, index));
+        self.apply_deltas(&mut state);
         state
     }
 
@@ -25,6 +26,23 @@ impl Member<'_> {
     /// With the uncommitted entries too, any of which may yet be the only copy of a write.
     pub fn logged(&self) -> State<'_> {
         self.state_at(u64::MAX)
+    }
+
+    /// Whether the log still begins where the cluster did, with no key.
+    pub fn has_log_from_birth(&self) -> bool {
+        self.log.first_index() == Some(1) && !self.log.is_born_from_restore()
+    }
+
+    /// What is served, made again from the log alone, so that every earlier revision can be read whatever was
+    /// compacted. `blank` is an empty backend. `None` unless the log leads there from the cluster's birth.
+    pub fn relived<'s>(&'s self, blank: &'s Backend<'s>) -> Option<State<'s>> {
+        if !self.has_log_from_birth() {
+            return None;
+        }
+        let mut state = State::of(blank, self.version);
+        state.act_as_writer_of(&self.log);
+        state.apply_all(self.log.entries_after(0, self.last_to_apply()));
+        (state.keys.revision() == self.served().keys.revision()).then_some(state)
     }
 
     /// etcd makes a blank backend where there is none. That is the true start only of a log that begins with nothing.

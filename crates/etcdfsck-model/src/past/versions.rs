@@ -30,6 +30,8 @@ pub enum Source {
     FreedPage(u64),
     /// The `.snap` file of this raft index.
     Snapshot(u64),
+    /// One of Gardener's deltas.
+    Delta,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +73,9 @@ impl<'a> Past<'a> {
         let backend = &member.backend;
         for stored in backend.history.rows() {
             add(Api::V3, stored.key().into(), &|| KeyVersion::of_row(&stored.row(), Source::Backend));
+        }
+        for row in member.delta_rows() {
+            add(Api::V3, row.key.into(), &|| KeyVersion::of_row(&row, Source::Delta));
         }
         // Above the compaction point the tree has every row that is part of this history, unless it is damaged.
         let (compacted, holes) = (backend.records.compacted(), backend.holes());

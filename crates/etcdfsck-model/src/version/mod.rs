@@ -48,6 +48,17 @@ impl Version {
         known.unwrap_or(Self { major, minor, patch: 0 })
     }
 
+    /// The release of this series that current etcd-managers bundle. They run no other.
+    pub fn bundled_by_manager(self) -> Self {
+        let bundled = [v3(1, 12), v3(2, 24), v3(3, 17), v3(4, 13), v3(5, 30), v3(6, 11)];
+        bundled.into_iter().find(|release| release.series() == self.series()).unwrap_or(self)
+    }
+
+    /// Whether `later` starts on the files of this release: it is of the same series, or of the next.
+    pub fn leads_to(self, later: Self) -> bool {
+        self.major == later.major && matches!(later.minor.checked_sub(self.minor), Some(0 | 1))
+    }
+
     pub fn series(self) -> (u8, u8) {
         (self.major, self.minor)
     }

@@ -30,9 +30,14 @@ pub fn digest(path: &Path) -> Result<Digest> {
 
 /// Copies to a new file, which is durable on return. Zeros become holes.
 pub fn copy(from: &Path, to: &Path) -> Result<Digest> {
-    let (source, copy) = (super::open(from)?, super::create(to)?);
-    let cloned = rustix::fs::ioctl_ficlone(&copy, &source).is_ok();
-    let mut behind = WriteBehind::new(&copy);
+    copy_into(from, &super::create(to)?, to)
+}
+
+/// As [`copy`], to an empty file that is open already.
+pub fn copy_into(from: &Path, copy: &File, to: &Path) -> Result<Digest> {
+    let source = super::open(from)?;
+    let cloned = rustix::fs::ioctl_ficlone(copy, &source).is_ok();
+    let mut behind = WriteBehind::new(copy);
     let digest = scan(&source, from, |offset, bytes| {
         if !cloned {
             copy.write_all_at(bytes, offset).during("write", to)?;

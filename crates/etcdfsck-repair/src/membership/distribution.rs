@@ -46,11 +46,7 @@ fn update_manager_state(
     maps: &[AddressMap],
     plan: &mut Plan<'_>,
 ) {
-    let root = &member.files.root;
-    let volume = root.ancestors().nth(2).and_then(|volume| Volume::open(volume).ok().flatten());
-    let Some(Volume { root: volume, state: StateFile::Read(old), .. }) =
-        volume.filter(|volume| volume.live_dir() == Some(root))
-    else {
+    let Some(Volume { root: volume, state: StateFile::Read(old), .. }) = Volume::around(&member.files.root) else {
         return;
     };
     let updated = |node: &Node| {

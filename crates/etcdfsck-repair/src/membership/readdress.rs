@@ -8,6 +8,7 @@ use etcdfsck_format::raft::{ConfChange, EntryType};
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_source::config::Url;
+use etcdfsck_source::manager::Volume;
 
 use super::address::{AddressMap, Rename, map_client_urls, map_peer_urls};
 use super::edit::label;
@@ -25,6 +26,10 @@ pub(super) fn apply(
     let before = rewrite.outcome();
     require_known_addresses(maps, &before)?;
     let names = new_names(renames, &before)?;
+    let volume = Volume::around(&rewrite.member.files.root);
+    if let Some(volume) = &volume {
+        require_names_of_manager(volume, &names, &before, rewrite.log.identity.member_id)?;
+    }
     let change = |record: &MemberRecord| MemberRecord {
         peer_urls: map_peer_urls(maps, &record.peer_urls),
         client_urls: map_client_urls(maps, &record.client_urls),
@@ -69,7 +74,14 @@ pub(super) fn apply(
         }
     }
     if wanted != before {
-        advise(rewrite.log.identity.member_id, &before, &wanted, plan);
+        if volume.is_some() {
+            plan.note("Start etcd-manager as usual. It makes etcd's flags and certificates from `state`.");
+        } else {
+            advise(rewrite.log.identity.member_id, &before, &wanted, plan);
+        }
+        if wanted.members.len() > 1 {
+            plan.note("Run this command on every member, with the same --map flags.");
+        }
     }
     Ok(())
 }
@@ -99,6 +111,26 @@ fn new_names(renames: &[Rename], membership: &Membership) -> Result<BTreeMap<u64
         Ok((record.id, new.clone()))
     };
     renames.iter().map(resolve).collect()
+}
+
+/// etcd-manager starts no etcd unless `state` has a node of the name that it was given itself.
+fn require_names_of_manager(
+    volume: &Volume,
+    names: &BTreeMap<u64, String>,
+    before: &Membership,
+    own_id: u64,
+) -> Result<(), Refusal> {
+    for (id, name) in names {
+        let is_new = before.members.get(id).is_some_and(|record| record.name != *name);
+        if is_new && !(*id == own_id && volume.node_name.as_ref() == Some(name)) {
+            return Err(Refusal::unrepairable(
+                "etcd-manager takes a node's name from its volume's tag or from `myid`, and would never start a \
+                 member of another name.",
+            )
+            .instead("Leave out --rename."));
+        }
+    }
+    Ok(())
 }
 
 fn require_distinct(membership: &Membership) -> Result<(), Refusal> {
@@ -139,9 +171,6 @@ fn advise(own_id: u64, before: &Membership, after: &Membership, plan: &mut Plan<
     plan.note("Wherever --listen-client-urls and --advertise-client-urls name an old address, change it too.");
     if after.members.values().flat_map(|record| &record.peer_urls).any(|url| url.starts_with("https:")) {
         plan.note("The peer certificates must cover the new addresses.");
-    }
-    if after.members.len() > 1 {
-        plan.note("Run this command on every member, with the same --map flags.");
     }
 }
 

@@ -18,6 +18,7 @@ use super::rewrite;
 use super::rewrite::Rewrite;
 use super::succession::{Heir, SavedEntry, Succession, digest};
 use crate::refusal::Refusal;
+use crate::supervisor::Supervisor;
 
 /// A survivor that lacks more than this is left to the leader, which keeps a saved plan small enough to read back.
 const MOST_BYTES_CARRIED: usize = 100 << 20;
@@ -28,6 +29,7 @@ struct Change {
     after: Membership,
     requests: Vec<ConfChange>,
     steps: Vec<String>,
+    supervisor: Supervisor,
 }
 
 /// `None` if the membership is as asked already.
@@ -140,7 +142,8 @@ fn parse_id(text: &str) -> Option<u64> {
 
 impl Change {
     fn of(edit: &Edit, member: &Member<'_>, own_id: u64, before: Membership) -> Result<Self, Refusal> {
-        let mut change = Self { after: before.clone(), before, requests: Vec::new(), steps: Vec::new() };
+        let supervisor = Supervisor::of(&member.files.root);
+        let mut change = Self { after: before.clone(), before, requests: Vec::new(), steps: Vec::new(), supervisor };
         match edit {
             Edit::Remove(names) => {
                 let is_removed = |name: &&String| parse_id(name).is_some_and(|id| change.before.removed.contains(&id));
@@ -217,7 +220,7 @@ impl Change {
         last: u64,
         coverage: &Coverage,
     ) -> Succession {
-        let Self { before, after, requests, mut steps } = self;
+        let Self { before, after, requests, mut steps, supervisor } = self;
         let term = highest_term.saturating_add(1);
         let leaves_anyone_out = before.members.keys().any(|id| !after.members.contains_key(id));
         let is_fenced = *edit == Edit::Solo { keep_cluster_id: false } && leaves_anyone_out;
@@ -237,19 +240,11 @@ impl Change {
         }
         if is_fenced {
             steps.push(format!("Take the new cluster ID {cluster_id:x}, which fences the members left out."));
-        } else if leaves_anyone_out {
-            notes.push(
-                "Fence the removed members: stop them and move their data directories away. They keep this cluster ID; \
-                 one that reaches a survivor stops itself, but a majority of them that does not can go on taking writes."
-                    .to_owned(),
-            );
         }
-        notes.push(format!(
-            "Start etcd as usual, without --force-new-cluster. Change this flag:  {}",
-            shell_word(initial_cluster(&after).as_bytes())
-        ));
-        if leaves_anyone_out {
-            notes.push("To grow again, use `etcdctl member add`, and start each new member on an empty directory with --initial-cluster-state=existing.".to_owned());
+        if supervisor == Supervisor::Manager {
+            notes.extend(advice_under_manager(leaves_anyone_out));
+        } else {
+            notes.extend(advice(&after, leaves_anyone_out, is_fenced));
         }
         let invented = (1..).zip(requests).map(|(offset, request)| SavedEntry {
             term,
@@ -270,6 +265,39 @@ impl Change {
             forfeit: None,
         }
     }
+}
+
+fn advice(after: &Membership, leaves_anyone_out: bool, is_fenced: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    if leaves_anyone_out && !is_fenced {
+        notes.push(
+            "Fence the removed members: stop them and move their data directories away. They keep this cluster ID; \
+             one that reaches a survivor stops itself, but a majority of them that does not can go on taking writes."
+                .to_owned(),
+        );
+    }
+    notes.push(format!(
+        "Start etcd as usual, without --force-new-cluster. Change this flag:  {}",
+        shell_word(initial_cluster(after).as_bytes())
+    ));
+    if leaves_anyone_out {
+        notes.push("To grow again, use `etcdctl member add`, and start each new member on an empty directory with --initial-cluster-state=existing.".to_owned());
+    }
+    notes
+}
+
+fn advice_under_manager(leaves_anyone_out: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    if leaves_anyone_out {
+        notes.push(
+            "Empty the volumes of the other nodes before their managers start: move `state`, `data` and \
+             `data-trashcan` away. Otherwise they restart etcd, and can form a second cluster that takes writes. With \
+             empty volumes the manager adds them again by itself."
+                .to_owned(),
+        );
+    }
+    notes.push("Start etcd-manager as usual. It makes etcd's flags from `state`.".to_owned());
+    notes
 }
 
 /// The first of the survivors is known to be sound, and the others are the `peers`.

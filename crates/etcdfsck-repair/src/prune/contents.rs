@@ -40,6 +40,9 @@ pub struct Data {
     /// Whether it belongs to another member that is still in the cluster.
     #[serde(skip)]
     pub(super) is_of_peer: bool,
+    /// Whether it is of another cluster, and all that it serves was copied into the member.
+    #[serde(skip)]
+    pub(super) has_arrived: bool,
 }
 
 impl Data {
@@ -94,7 +97,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
     if contents.obstacle.is_some() {
         return contents;
     }
-    let mut unsuperseded = BTreeSet::new();
+    let (mut unsuperseded, mut has_all_arrived) = (BTreeSet::new(), true);
     for source in sources {
         match Files::open(&source, None) {
             Ok(files) => {
@@ -107,6 +110,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
                     contents.obstacle = Some(format!("{name} holds more than one member's files."));
                 }
                 let found = examine(&files, live);
+                has_all_arrived &= found.has_arrived;
                 unsuperseded.extend(found.unsuperseded.iter().cloned());
                 contents.data = contents
                     .data
@@ -128,6 +132,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
     }
     if let Some(data) = &mut contents.data {
         data.unsuperseded = unsuperseded.into_iter().collect();
+        data.has_arrived = has_all_arrived;
     }
     contents
 }
@@ -182,5 +187,6 @@ fn examine(files: &Files, live: &Holdings) -> Data {
         lineage: if sound { apparent } else { copy.lineage_if_damaged(apparent, live) },
         missing_keys: copy.keys_missing_from(live),
         is_of_peer,
+        has_arrived: sound && copy.has_arrived_in(live),
     }
 }

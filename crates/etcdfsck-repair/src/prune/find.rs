@@ -28,6 +28,13 @@ pub(crate) struct Found {
     pub origin: &'static str,
 }
 
+impl Found {
+    /// Whether it is the source or a failed result of one of etcd-manager's key-by-key copies.
+    pub fn is_retired_by_manager(&self) -> bool {
+        [MANAGER_RETIRED, MANAGER_STUCK].contains(&self.origin)
+    }
+}
+
 /// A name with at most one `*`, and what an entry of that name is.
 type Rule = (&'static str, Nature, &'static str);
 
@@ -37,16 +44,17 @@ const IN_DATA_DIR: &[Rule] = &[
     ("openshift-backup-*", Nature::Copy, "OpenShift 3 backup"),
     ("member-removed-archive-*", Nature::Copy, "OpenShift 4 archive of a removed member"),
     ("restore-????????-????-????-????-????????????", Nature::Debris, "OpenShift 4 restore scratch"),
-    ("etcd_perf*", Nature::Debris, "OpenShift 4 disk benchmark"),
+    ("etcd_perf.#", Nature::Debris, "OpenShift 4 disk benchmark"),
     ("revision.json.tmp", Nature::Debris, "OpenShift 4 scratch file"),
     ("*.db.part", Nature::Debris, "unfinished snapshot save"),
 ];
 const IN_MEMBER: &[Rule] = &[
     ("wal.tmp", Nature::Debris, "log of an interrupted first start"),
-    ("wal.broken.*", Nature::Debris, "log of a failed first start"),
+    ("wal.broken.#", Nature::Debris, "log of a failed first start"),
 ];
 const IN_SNAP: &[Rule] = &[
-    ("db.tmp*", Nature::Debris, "unfinished defragmentation"),
+    ("db.tmp", Nature::Debris, "unfinished defragmentation"),
+    ("db.tmp.#", Nature::Debris, "unfinished defragmentation"),
     ("tmp#", Nature::Debris, "unfinished transfer from the leader"),
     ("*.snap.broken", Nature::Debris, "snapshot that etcd set aside"),
 ];
@@ -71,10 +79,13 @@ const IN_OPENSHIFT_BACKUP: &[Rule] = &[
 ];
 const IN_KUBEADM_TMP: &[Rule] = &[
     ("kubeadm-backup-etcd-*", Nature::Copy, "kubeadm upgrade backup"),
-    ("kubeadm-backup-manifests-*", Nature::Debris, "kubeadm's manifests from before an upgrade"),
-    ("kubeadm-upgraded-manifests*", Nature::Debris, "kubeadm upgrade scratch"),
+    ("kubeadm-backup-manifests-#", Nature::Debris, "kubeadm's manifests from before an upgrade"),
+    ("kubeadm-upgraded-manifests", Nature::Debris, "kubeadm upgrade scratch"),
+    ("kubeadm-upgraded-manifests#", Nature::Debris, "kubeadm upgrade scratch"),
 ];
 const IN_RKE: &[Rule] = &[("etcd-snapshots-restore", Nature::Copy, "RKE restore directory")];
+const MANAGER_RETIRED: &str = "etcd-manager's retired directory";
+const MANAGER_STUCK: &str = "directory that etcd-manager failed to retire";
 pub(super) const MANAGER_KEYS: &str = "etcd-manager's keys for a retired cluster";
 
 /// What etcd or a distribution keeps in a data directory, at any depth.
@@ -111,11 +122,12 @@ const NEEDED: &[&str] = &[
 const COPY_WORDS: &[&str] =
     &["bak", "bk", "bkp", "backup", "old", "orig", "copy", "save", "saved", "broken", "corrupt", "tar", "tgz", "zip"];
 
-/// `*` is any text, `#` any digits and `?` one character.
+/// `*` is any text, `#` a number or a time in digits, and `?` one character.
 fn matches(pattern: &str, name: &str) -> bool {
     match pattern.split_once(['*', '#']) {
         Some((start, end)) => name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)).is_some_and(|middle| {
-            pattern.contains('*') || (!middle.is_empty() && middle.bytes().all(|byte| byte.is_ascii_digit()))
+            let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+            pattern.contains('*') || middle.split(['.', '-']).all(is_number)
         }),
         None => pattern.len() == name.len() && pattern.bytes().zip(name.bytes()).all(|(a, b)| a == b || a == b'?'),
     }
@@ -260,9 +272,13 @@ impl Search<'_> {
         if volume.live_dir() != Some(data) {
             return Ok(());
         }
-        self.apply(&[("*", Nature::Copy, "etcd-manager's retired directory")], &root.join("data-trashcan"));
-        for dir in volume.data.into_iter().filter(|dir| !dir.token.ends_with(".undo")) {
-            self.add(dir.path, Nature::Copy, "directory that etcd-manager failed to retire");
+        for path in entries(&root.join("data-trashcan")) {
+            if !name_of(&path).ends_with(".undo") {
+                self.add(path, Nature::Copy, MANAGER_RETIRED);
+            }
+        }
+        for dir in volume.data {
+            self.add(dir.path, Nature::Copy, MANAGER_STUCK);
         }
         for path in entries(&root.join("pki")).into_iter().filter(|path| files::name(path) != files::name(data)) {
             if files::exists(&path.join("peers"))? || files::exists(&path.join("clients"))? {
@@ -328,6 +344,7 @@ mod tests {
     #[test]
     fn patterns_match_whole_names() {
         assert!(matches("tmp#", "tmp123") && !matches("tmp#", "tmp") && !matches("tmp#", "tmp-notes"));
+        assert!(matches("etcd_perf.#", "etcd_perf.0.0") && !matches("etcd_perf.#", "etcd_perf.sh"));
         assert!(matches("*.snap", "a.snap") && !matches("*.snap", "a.snap.db"));
         assert!(matches("a-??", "a-1f") && !matches("a-??", "a-1f0"));
     }

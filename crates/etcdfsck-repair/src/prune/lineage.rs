@@ -5,6 +5,7 @@ use std::ops::Bound;
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::{Operation, Request};
+use etcdfsck_model::backend::Backend;
 use etcdfsck_model::replay::{Keyspace, State};
 use etcdfsck_model::{Member, Overlap, Pair, Tie, pair_rows};
 
@@ -67,6 +68,32 @@ impl<'a> Holdings<'a> {
             drop_deleted(&mut open, live.member);
         }
         open.into_keys().map(<[u8]>::to_vec).collect()
+    }
+
+    /// Whether this is another cluster, each of whose values `live` serves or is shown to have served.
+    ///
+    /// A key that has arrived is not enough: the copy may have been made from an older backup.
+    pub fn has_arrived_in(&self, live: &Holdings) -> bool {
+        let [own, theirs] = [self, live].map(|it| it.member.log.identity.map(|identity| identity.cluster_id));
+        let (auth, their_auth) = (&self.state.auth, &live.state.auth);
+        // A copy takes nothing but v3 keys.
+        let has_more = self.member.cluster.store.has_custom_content()
+            || auth.users.keys().any(|name| !their_auth.users.contains_key(name))
+            || auth.roles.keys().any(|name| !their_auth.roles.contains_key(name));
+        if own.is_none() || own == theirs || has_more {
+            return false;
+        }
+        let open = self.state.keys.values_unknown_to(&live.member.served().keys);
+        if open.is_empty() {
+            return true;
+        }
+        let blank = Backend::empty(&[]);
+        let Some(relived) = live.member.relived(&blank) else { return false };
+        let mut open: BTreeSet<(&[u8], &[u8])> = open.iter().map(|row| (row.key, row.value)).collect();
+        for (row, _) in relived.keys.written().iter().filter(|(row, _)| !row.tombstone) {
+            open.remove(&(row.key, row.value));
+        }
+        open.is_empty()
     }
 
     pub fn lineage(&self, live: &Holdings) -> Lineage {

@@ -232,6 +232,7 @@ fn damage_of(diagnosis: &Diagnosis<'_>) -> Option<Refusal> {
 
 impl Leftover {
     fn examine(found: find::Found, layout: &Layout, live: &Holdings) -> Result<Self> {
+        let is_retired = found.is_retired_by_manager();
         let find::Found { path, nature, origin } = found;
         let (data, lockable, why) = Default::default();
         let mut leftover =
@@ -255,7 +256,12 @@ impl Leftover {
         let (fate, why) = match (contents.obstacle, &leftover.data) {
             (Some(obstacle), _) => (Fate::Protected, obstacle),
             _ if has_losses => (Fate::Unique, "Its write lost data, which only this record still holds.".to_owned()),
-            (None, Some(data)) => judge(nature, data),
+            (None, Some(data)) => match judge(nature, data) {
+                (Fate::Unique, _) if is_retired && data.has_arrived => {
+                    (Fate::Goes, "Each of its keys has arrived in the live member, with its value.".to_owned())
+                }
+                judged => judged,
+            },
             (None, None) if nature == Nature::Copy && !is_hollow => {
                 (Fate::Unique, "Nothing in it can be compared with the member.".to_owned())
             }
@@ -333,6 +339,7 @@ mod tests {
                 missing_keys: vec![b"deleted".to_vec()],
                 unsuperseded: Vec::new(),
                 is_of_peer: false,
+                has_arrived: false,
             };
             assert_eq!(judge(nature, &data).0, fate, "{data:?}");
             data.unsuperseded.push(b"lost".to_vec());

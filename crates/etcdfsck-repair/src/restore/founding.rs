@@ -15,9 +15,25 @@ pub struct Founding {
     pub(super) membership: Membership,
 }
 
+/// The flags of `etcdutl snapshot restore` that name the members, as far as they were given.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub name: Option<String>,
+    pub initial_cluster: Option<String>,
+    pub peer_urls: Option<String>,
+    pub token: Option<String>,
+}
+
 impl Founding {
+    /// With upstream's defaults.
+    pub fn of(names: &Names) -> Result<Self, String> {
+        let name = names.name.as_deref().unwrap_or("default");
+        let token = names.token.as_deref().unwrap_or("etcd-cluster");
+        Self::new(name, names.initial_cluster.as_deref(), names.peer_urls.as_deref(), token)
+    }
+
     /// Each of `initial_cluster` and `peer_urls` is taken from the other if it is left out.
-    pub fn new(
+    pub(super) fn new(
         name: &str,
         initial_cluster: Option<&str>,
         peer_urls: Option<&str>,

@@ -4,6 +4,7 @@ mod damaged;
 mod founding;
 mod roll;
 mod source;
+mod volume;
 mod words;
 
 use std::collections::BTreeSet;
@@ -11,20 +12,19 @@ use std::path::Path;
 
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::words::count;
-use etcdfsck_format::mvcc::{Revision, Row};
-use etcdfsck_format::raft::HardState;
+use etcdfsck_format::raft::{HardState, Identity};
 use etcdfsck_format::schema::Lease;
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::Arena;
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::replay::{Keyspace, State};
 use etcdfsck_model::salvage::Salvaged;
-use etcdfsck_source::store::gardener::Change as DeltaChange;
-use etcdfsck_source::{Files, SourceError};
+use etcdfsck_source::Files;
 
-pub use self::founding::Founding;
+pub use self::founding::{Founding, Names};
 use self::source::Source;
 pub(crate) use self::source::verify as verify_source;
+pub use self::volume::OnVolume;
 pub(crate) use self::words::uncommitted_note;
 use self::words::{refuse, stops_short};
 use crate::build::{Contents, Rebase};
@@ -34,17 +34,14 @@ use crate::layout::{Layout, Place};
 use crate::outcome::{Made, Outcome};
 use crate::plan::{Change, Plan};
 use crate::refusal::{Refusal, RefusalKind};
+use crate::supervisor::{Supervisor, gardener_needs_bump};
 use crate::verify::verify;
-use crate::write::create;
 use crate::write::edits::Content;
+use crate::write::{Applied, create};
 
 pub struct Order<'a> {
-    /// Opens a path as every command does.
-    pub open: fn(&Path) -> Result<Files, SourceError>,
     pub backup: &'a Path,
     pub out: &'a Path,
-    pub wal_dir: Option<&'a Path>,
-    pub founding: Founding,
     pub skip_hash_check: bool,
     /// Also marks the new revision compacted. 0 for no bump.
     pub bump_revision: i64,
@@ -57,20 +54,47 @@ pub struct Order<'a> {
     pub accept_loss: bool,
 }
 
+/// What `out` is.
+pub enum Target<'a> {
+    /// A directory that is missing or empty.
+    New {
+        founding: Founding,
+        wal_dir: Option<&'a Path>,
+    },
+    Volume(Box<OnVolume>),
+}
+
+pub struct Restored {
+    pub outcome: Outcome,
+    /// Of the new member. For a volume that takes the backup, so it is `None` after a refusal.
+    pub identity: Option<Identity>,
+}
+
+struct Written {
+    made: Made,
+    identity: Identity,
+    applied: Applied,
+}
+
 /// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
-pub fn restore(order: &Order<'_>) -> Result<Outcome> {
-    let mut account = Plan::default();
-    let made = write(order, &mut account);
-    Outcome::of_new("restore", order.backup, order.out, &mut account, made)
+pub fn restore(order: &Order<'_>, target: Target<'_>) -> Result<Restored> {
+    let mut identity = if let Target::New { founding, .. } = &target { Some(founding.identity) } else { None };
+    let (mut account, mut applied) = (Plan::default(), None);
+    let made = write(order, target, &mut account).map(|written| {
+        (identity, applied) = (Some(written.identity), Some(written.applied));
+        written.made
+    });
+    let outcome = Outcome::of_new("restore", order.backup, order.out, &mut account, made)?;
+    Ok(Restored { outcome: Outcome { applied, ..outcome }, identity })
 }
 
 /// The steps and notes go into `account`.
-fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
-    let source = Source::open(order.open, order.backup, order.revision, order.skip_hash_check)?;
-    if source.is_chain && order.replay.is_some() {
+fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>) -> Result<Written> {
+    let source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
+    if source.newest.is_some() && order.replay.is_some() {
         return Err(Error::unusable(order.backup, "deltas have no place in a log; name a full snapshot with --replay"));
     }
-    let old_files = order.replay.map(|path| require_log((order.open)(path)?)).transpose()?;
+    let old_files = order.replay.map(|path| require_log(Files::open(path, None)?)).transpose()?;
     let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Diagnosis::of));
     let arena = Arena::default();
     let salvaged =
@@ -79,7 +103,7 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
 
     let mut state = salvaged.as_ref().map_or_else(|| backup.served(), |salvaged| salvaged.state(backup.version));
     let dangling = missing_leases(&state);
-    apply_deltas(&mut state.keys, &source.changes);
+    state.keys.apply_deltas(&source.changes);
     if let Some(old) = &old {
         roll::forward(&mut state, &backup, old, order.revision, &mut plan)?;
         account.losses.append(&mut plan.losses);
@@ -99,20 +123,35 @@ fn write(order: &Order<'_>, account: &mut Plan<'_>) -> Result<Made> {
     }
     contents.advance_to(state, old.as_ref().map_or(&backup, |old| &old.member));
     plan.steps.extend(contents.convert_byte_order());
+    if let Target::Volume(volume) = &target {
+        volume.require_consent(&contents.keys, order.accept_loss, account)?;
+    }
     bump(&mut contents, order.bump_revision, &mut plan)?;
+    let may_be_behind_gardener = source
+        .newest
+        .map_or(Supervisor::of(order.out) == Supervisor::Gardener, |newest| contents.keys.revision() < newest);
+    if order.bump_revision == 0 && may_be_behind_gardener {
+        plan.note(gardener_needs_bump("--bump-revision 1000000000 --mark-compacted"));
+    }
     for alarm in contents.records.alarms.iter().map(|alarm| alarm.name()).collect::<BTreeSet<_>>() {
         plan.note(format!("The {alarm} alarm is restored too: etcd refuses writes until `etcdctl alarm disarm`."));
     }
-    let (revision, keys) = (contents.keys.revision(), contents.keys.count());
-    found_cluster(contents, &backup, &order.founding, &mut plan);
-
+    let made = Made { revision: contents.keys.revision(), keys: contents.keys.count() };
+    let (founding, wal_dir) = match target {
+        Target::New { founding, wal_dir } => (founding, wal_dir),
+        Target::Volume(volume) => return volume.write(contents, &backup, made, plan, account),
+    };
+    found_cluster(contents, &backup, &founding, &mut plan);
+    if founding.membership.members.len() > 1 {
+        plan.note("Restore each other member with the same flags, apart from its own --name and peer URLs.");
+    }
     account.steps.append(&mut plan.steps);
     account.notes.append(&mut plan.notes);
-    match order.wal_dir {
+    match wal_dir {
         Some(wal_dir) => create_with_separate_wal(plan, order.out, wal_dir)?,
         None => drop(create(plan.changes, order.out, &|staged| verify(staged, false))?),
     }
-    Ok(Made { revision, keys })
+    Ok(Written { made, identity: founding.identity, applied: Applied::default() })
 }
 
 /// Naming the revision accepts the replay too: the operator has then chosen its result.
@@ -135,18 +174,6 @@ fn require_log(files: Files) -> Result<Files> {
         return Err(refuse(format!("{} is damaged, so the end of its log is not known. {damage}.", path.display())));
     }
     Ok(files)
-}
-
-fn apply_deltas<'a>(keys: &mut Keyspace<'a>, changes: &'a [DeltaChange]) {
-    for transaction in changes.chunk_by(|a, b| a.mod_revision == b.mod_revision) {
-        let rows = transaction.iter().zip(0..).map(|(change, sub)| {
-            let DeltaChange { is_delete, ref key, ref value, create_revision, mod_revision, version, lease } = *change;
-            let revision = Revision { main: mod_revision, sub };
-            let put = Row { revision, tombstone: false, key, value, create_revision, mod_revision, version, lease };
-            if is_delete { Row::deletion(revision, key) } else { put }
-        });
-        keys.write(&rows.collect::<Vec<_>>(), 0);
-    }
 }
 
 /// The keys at an earlier revision, from the history that the backup holds.
@@ -222,9 +249,6 @@ fn found_cluster<'a>(mut contents: Contents<'a>, backup: &Member<'_>, founding: 
         .put_into(plan, None);
     let (member, cluster, size) = (identity.member_id, identity.cluster_id, count(index, "member"));
     plan.step(format!("Wrote member {name} ({member:x}) of cluster {cluster:x}, which has {size}."));
-    if index > 1 {
-        plan.note("Restore each other member with the same flags, apart from its own --name and peer URLs.");
-    }
 }
 
 /// The log goes first: etcd refuses a log without its backend, but would start afresh on a backend without its log.

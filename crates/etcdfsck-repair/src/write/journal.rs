@@ -211,8 +211,11 @@ impl Journal {
     pub fn sweep(&self) -> Result<()> {
         self.lower_fence()?;
         self.scratch.iter().try_for_each(|path| tree::remove(path))?;
-        self.spare_dirs.iter().rev().try_for_each(|dir| files::remove_dir_if_empty(dir))?;
-        tree::remove(&work_dir(&self.layout))
+        let remove_spare_dirs = || self.spare_dirs.iter().rev().try_for_each(|dir| files::remove_dir_if_empty(dir));
+        remove_spare_dirs()?;
+        tree::remove(&work_dir(&self.layout))?;
+        // The journal may have been all that kept a new `member` from being empty.
+        remove_spare_dirs()
     }
 }
 

@@ -102,6 +102,21 @@ impl Directory {
         self.locks.add(path)
     }
 
+    /// Writes to another directory instead, which need not exist. The first stays locked.
+    pub(crate) fn move_to(&mut self, layout: Layout) -> Result<()> {
+        if layout != self.layout {
+            self.locks.add_directory(&layout)?;
+            self.seen = sightings(&layout)?;
+            self.layout = layout;
+        }
+        Ok(())
+    }
+
+    /// Keeps etcd and other runs off a whole other directory as well.
+    pub(crate) fn lock_directory_too(&mut self, dir: &Path) -> Result<()> {
+        self.locks.add_directory(&Layout::new(dir, None)?)
+    }
+
     /// Continues with the separate WAL directory that an earlier write used, if none was named this time.
     pub(crate) fn remember_wal_of(&mut self, earlier: &Layout) -> Result<()> {
         self.layout = self.layout.remembering_wal_of(earlier);
@@ -189,6 +204,11 @@ impl Directory {
         let problem = "changed while it was being read; stop etcd or whatever else writes to it, and try again";
         if now == self.seen { Ok(()) } else { Err(Error::unusable(self.layout.data(), problem)) }
     }
+}
+
+/// Whether a write to this data directory has begun, and has not been seen through.
+pub(crate) fn has_journal(data_dir: &Path) -> bool {
+    journal::work_dir(&Layout::under(data_dir)).exists()
 }
 
 fn sightings(layout: &Layout) -> Result<Vec<Sighting>> {

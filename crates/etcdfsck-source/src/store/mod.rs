@@ -1,5 +1,6 @@
 //! Backup stores: a directory tree or a bucket, and what each distribution keeps in one.
 
+pub mod chain;
 mod content;
 mod directory;
 pub mod gardener;
@@ -25,6 +26,11 @@ pub trait Store: Sync {
     fn list(&self) -> io::Result<Listing>;
 
     fn read(&self, object: &Object) -> io::Result<Box<dyn Read + '_>>;
+
+    /// Adds a file of this machine to a bucket. A directory is written to by whoever makes the file.
+    fn upload(&self, _key: &str, _file: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// The path or URL by which a user would name `key`. The empty key is the store itself.
     fn locate(&self, key: &str) -> String;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use etcdfsck_check::Severity;
-use etcdfsck_check::audit::{Cache, Options, Shard, audit};
+use etcdfsck_check::audit::{Audit, Cache, Options, Shard, audit};
+use etcdfsck_check::words::without_logins;
 use etcdfsck_source::store;
 use jiff::{SignedDuration, Timestamp};
 
@@ -58,6 +59,29 @@ enum FailOn {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Prometheus, Format::Html])?;
+    let audit = match run_audit(args) {
+        Ok(audit) => audit,
+        Err(error) => {
+            // An empty file of metrics would raise no alert.
+            if out.format == Format::Prometheus {
+                let store = without_logins(args.store.to_string_lossy().trim_end_matches('/'));
+                prometheus::write(out, &Audit::new(store, Timestamp::now()), args.shard, true)?;
+            }
+            return Err(error);
+        }
+    };
+    let threshold = if args.fail_on == FailOn::Warning { Severity::Warning } else { Severity::Error };
+    let fails = audit.worst() >= Some(threshold);
+    match out.format {
+        Format::Json => out.json(&audit)?,
+        Format::Html => crate::html::audit::write(out, &audit)?,
+        Format::Prometheus => prometheus::write(out, &audit, args.shard, fails)?,
+        _ => render::audit::write(out, &audit)?,
+    }
+    Ok(if fails { Exit::Problem } else { Exit::Fine })
+}
+
+fn run_audit(args: &Args) -> anyhow::Result<Audit> {
     let named = || args.store.display().to_string();
     let store = store::open(&args.store).with_context(named)?;
     let mut cache = args.cache.as_deref().map(load_cache).transpose()?.unwrap_or_default();
@@ -74,15 +98,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     if let Some(Err(error)) = args.cache.as_deref().map(|path| save_cache(&cache, path)) {
         crate::complain(&error);
     }
-    let threshold = if args.fail_on == FailOn::Warning { Severity::Warning } else { Severity::Error };
-    let fails = audit.worst() >= Some(threshold);
-    match out.format {
-        Format::Json => out.json(&audit)?,
-        Format::Html => crate::html::audit::write(out, &audit)?,
-        Format::Prometheus => prometheus::write(out, &audit, args.shard, fails)?,
-        _ => render::audit::write(out, &audit)?,
-    }
-    Ok(if fails { Exit::Problem } else { Exit::Fine })
+    Ok(audit)
 }
 
 fn load_cache(path: &Path) -> anyhow::Result<Cache> {

@@ -13,7 +13,7 @@ pub struct Args {
     /// The data directory of a stopped member, or an archive of it
     dir: PathBuf,
 
-    /// The backup to write; it must not exist
+    /// The backup to write, which must not exist; or etcd-manager's store, as a directory or bucket
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
 

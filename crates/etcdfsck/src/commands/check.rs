@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::Exit;
 use crate::failure::Failure;
-use crate::input::{self, Input};
+use crate::input::{self, Input, Sources};
 use crate::output::{Format, Output, with_progress};
 use crate::{live, render};
 
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// A backup, or a peer's directory or endpoint, as a second copy of the values (repeatable)
+    /// A backup, or a peer's directory or endpoint, as a second copy of the values; or a volume's store (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
@@ -105,9 +105,15 @@ pub struct Document {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Html])?;
-    let sources = input::open_sources(&args.from, &args.live)?;
-    let options =
-        Options { version: args.etcd_version, allow_empty: args.allow_empty, sources: &sources, ..Options::default() };
+    let has_volume = args.paths.iter().any(|path| matches!(Volume::open(path), Ok(Some(_))));
+    let sources = Sources::open(&args.from, &args.live, has_volume)?;
+    let options = Options {
+        version: args.etcd_version,
+        allow_empty: args.allow_empty,
+        sources: &sources.copies,
+        store: sources.store.as_ref(),
+        ..Options::default()
+    };
     let mut volumes = Vec::new();
     let reports: Box<dyn Iterator<Item = anyhow::Result<Report>>> = match &args.config.config {
         Some(_) if args.paths.len() > 1 => {
@@ -152,16 +158,16 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 /// `volumes` gathers the etcd-manager volumes, since each is held against those before it.
-fn check_path(path: &Path, args: &Args, options: &Options<'_>, volumes: &mut Vec<Volume>) -> anyhow::Result<Report> {
+fn check_path(path: &Path, args: &Args, options: &Options<'_>, volumes: &mut Vec<Files>) -> anyhow::Result<Report> {
     let input = Input::new(path, args.wal_dir.as_deref());
     let files = match input.open(&args.live) {
         Err(_) if args.allow_empty && input.is_absent() => Files::absent(path),
         opened => opened?,
     };
     let mut report = with_progress(|| Diagnosis::new(&files, options).into_full_report());
-    if let Some(volume) = files.volume {
-        report.add(volumes.iter().flat_map(|other| against_volume(&volume, other)));
-        volumes.push(volume);
+    if files.volume.is_some() {
+        report.add(volumes.iter().flat_map(|other| against_volume(&files, other)));
+        volumes.push(files);
     }
     Ok(report)
 }

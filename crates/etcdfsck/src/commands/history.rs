@@ -141,6 +141,7 @@ fn write_text(out: &mut Output, api: Api, version: &KeyVersion<'_>, listed: &Lis
 pub(super) fn sources_text(sources: &[Source]) -> String {
     let name = |source: &Source| match source {
         Source::Backend => "backend".into(),
+        Source::Delta => "delta".into(),
         Source::Log(index) => format!("log entry {index}"),
         Source::FreedPage(page) => format!("freed page {page}"),
         Source::Snapshot(index) => format!("snapshot {index}"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_model::Version;
 use etcdfsck_repair::repair::{self, Order};
-use etcdfsck_repair::{Workspace, nearby, with_uncut_log};
+use etcdfsck_repair::{Workspace, nearby, volume, with_uncut_log};
 
 use crate::commands::Exit;
 use crate::documents::fix::OwnFields;
@@ -15,10 +15,10 @@ use crate::{input, live};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The data directory
+    /// The data directory, or an etcd-manager volume
     dir: PathBuf,
 
-    /// A backup, or a peer's directory or endpoint, to take what is missing from; only read (repeatable)
+    /// A backup, or a peer's directory or endpoint, to take what is missing from; or a volume's store. Only read (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
@@ -54,13 +54,17 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
-    let Some(session) = fix::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let sources = input::open_sources(&args.from, &args.live)?;
+    let Some(mut session) = fix::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = with_uncut_log(session.open()?);
+    let sources = input::Sources::open(&args.from, &args.live, files.volume.is_some())?;
     let Args { upgrade_to, reattach_leases, bump_revision, rewind_voter, .. } = *args;
     let version = upgrade_to.or(args.etcd_version);
-    let options = Options { version, sources: &sources, allow_empty: args.allow_empty, ..Options::default() };
+    let (store, allow_empty) = (sources.store.as_ref(), args.allow_empty);
+    let options = Options { version, sources: &sources.copies, store, allow_empty, ..Options::default() };
     let diagnosis = with_progress(|| Diagnosis::new(&files, &options));
+    if let Some(plan) = with_progress(|| volume::plan(&mut session, &diagnosis, store, args.etcd_version))? {
+        return fix::finish(session, plan, &OwnFields::default(), &args.fix, out);
+    }
     let order = Order { upgrade_to, reattach_leases, bump_revision, rewind_voter };
     let workspace = Workspace::new(&files);
     let mut plan = with_progress(|| repair::plan(&diagnosis, order, &workspace));

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::value_parser;
 use etcdfsck_check::Hex;
-use etcdfsck_repair::restore::{Founding, Order, restore};
+use etcdfsck_model::UNKNOWN_LEASE_TTL;
+use etcdfsck_repair::restore::{Founding, Names, OnVolume, Order, Restored, Target, restore};
 
 use crate::commands::Exit;
 use crate::documents::fix::{BackupDocument, RestoreDocument};
 use crate::failure::Failure;
-use crate::input::Input;
 use crate::output::{Format, Output, with_progress};
 use crate::render;
 
@@ -18,7 +18,7 @@ pub struct Args {
     /// A backup in any container, a copied data directory, or a Gardener delta or directory
     backup: PathBuf,
 
-    /// The data directory to write; it must be missing or empty
+    /// The data directory to write, which must be missing or empty; or an etcd-manager volume
     #[arg(long, visible_alias = "data-dir", value_name = "DIR")]
     out: PathBuf,
 
@@ -31,12 +31,20 @@ pub struct Args {
     rev: Option<i64>,
 
     /// The TTL of leases that keys name but the backup lacks, after deltas or going back with --rev
-    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
+    #[arg(long, value_name = "SECONDS", default_value_t = UNKNOWN_LEASE_TTL, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
     lease_ttl: i64,
 
     /// Consent to the losses that it names, as when the backup or db is damaged
     #[arg(long)]
     accept_loss: bool,
+
+    /// On a volume: where undo records are kept [default: beside its data directory]
+    #[arg(long, value_name = "PATH")]
+    undo_dir: Option<PathBuf>,
+
+    /// On a volume: save no undo record, for a full disk
+    #[arg(long, conflicts_with = "undo_dir")]
+    no_undo: bool,
 
     #[command(flatten)]
     upstream: Upstream,
@@ -45,17 +53,17 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "As in etcdutl snapshot restore")]
 struct Upstream {
-    /// This member's name
-    #[arg(long, default_value = "default")]
-    name: String,
+    /// This member's name [default: default]
+    #[arg(long)]
+    name: Option<String>,
 
     /// All members, as NAME=URL,... [default: this member alone]
     #[arg(long, value_name = "MEMBERS")]
     initial_cluster: Option<String>,
 
-    /// Goes into the member and cluster IDs
-    #[arg(long, value_name = "TOKEN", default_value = "etcd-cluster")]
-    initial_cluster_token: String,
+    /// Goes into the member and cluster IDs [default: etcd-cluster]
+    #[arg(long, value_name = "TOKEN")]
+    initial_cluster_token: Option<String>,
 
     /// This member's peer URLs [default: those in --initial-cluster, or http://localhost:2380]
     #[arg(long, value_name = "URLS")]
@@ -89,15 +97,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         (flags.bump_revision > 0) == flags.mark_compacted,
         Failure::usage("--bump-revision and --mark-compacted go together")
     );
-    let (cluster, urls) = (flags.initial_cluster.as_deref(), flags.initial_advertise_peer_urls.as_deref());
-    let founding = Founding::new(&flags.name, cluster, urls, &flags.initial_cluster_token).map_err(Failure::usage)?;
-    let identity = founding.identity;
+    let target = target(args)?;
     let order = Order {
-        open: |path| Input::new(path, None).open_stored(),
         backup: &args.backup,
         out: &args.out,
-        wal_dir: flags.wal_dir.as_deref(),
-        founding,
         skip_hash_check: flags.skip_hash_check,
         bump_revision: flags.bump_revision,
         replay: args.replay.as_deref(),
@@ -106,14 +109,32 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         lease_ttl: args.lease_ttl,
         accept_loss: args.accept_loss,
     };
-    let outcome = with_progress(|| restore(&order))?;
+    let Restored { outcome, identity } = with_progress(|| restore(&order, target))?;
     match out.format {
         Format::Json => out.json(&RestoreDocument {
             written: BackupDocument::new(&outcome),
-            member_id: Hex(identity.member_id),
-            cluster_id: Hex(identity.cluster_id),
+            member_id: Hex(identity.map_or(0, |identity| identity.member_id)),
+            cluster_id: Hex(identity.map_or(0, |identity| identity.cluster_id)),
         })?,
         _ => render::fix::made(out, &outcome)?,
     }
     Ok(render::fix::exit(&outcome))
+}
+
+fn target(args: &Args) -> anyhow::Result<Target<'_>> {
+    let flags = &args.upstream;
+    let names = Names {
+        name: flags.name.clone(),
+        initial_cluster: flags.initial_cluster.clone(),
+        peer_urls: flags.initial_advertise_peer_urls.clone(),
+        token: flags.initial_cluster_token.clone(),
+    };
+    match with_progress(|| OnVolume::lock(&args.out, names.clone(), args.undo_dir.clone(), args.no_undo))? {
+        Some(_) if flags.wal_dir.is_some() => anyhow::bail!(Failure::usage("etcd-manager has no --wal-dir")),
+        Some(volume) => Ok(Target::Volume(volume.into())),
+        None => {
+            let founding = Founding::of(&names).map_err(Failure::usage)?;
+            Ok(Target::New { founding, wal_dir: flags.wal_dir.as_deref() })
+        }
+    }
 }

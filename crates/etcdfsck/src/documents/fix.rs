@@ -130,13 +130,13 @@ impl<'a> BackupDocument<'a> {
     }
 }
 
-/// What was written, or why not. `losses` is empty unless the backup is damaged, and `undo` is null.
+/// What was written, or why not. `undo` is null, except on an etcd-manager volume.
 #[derive(Serialize, JsonSchema)]
 pub struct RestoreDocument<'a> {
     #[serde(flatten)]
     pub written: BackupDocument<'a>,
-    /// The new member.
+    /// The new member; 0 if a restore onto a volume is refused.
     pub member_id: Hex,
-    /// The new cluster.
+    /// The new cluster; 0 likewise.
     pub cluster_id: Hex,
 }

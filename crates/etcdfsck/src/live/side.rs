@@ -43,6 +43,7 @@ impl LiveSide {
             cluster_id: Some(self.status.cluster_id),
             raft_index: Some(self.status.commit_index),
             is_born_from_restore: false,
+            is_born_empty: false,
             members: endpoint.members()?,
             leases: endpoint.leases()?,
             // The keys are older than the list of leases, so one that is missing from it may have expired since.

@@ -92,6 +92,7 @@ enum PlaceKind {
     Log,
     FreedPage,
     Snap,
+    Delta,
 }
 
 impl Place {
@@ -100,6 +101,7 @@ impl Place {
             Source::Backend => Self { source: PlaceKind::Backend, index: None, page: None },
             Source::Log(index) => Self { source: PlaceKind::Log, index: Some(index), page: None },
             Source::FreedPage(page) => Self { source: PlaceKind::FreedPage, index: None, page: Some(page) },
+            Source::Delta => Self { source: PlaceKind::Delta, index: None, page: None },
             Source::Snapshot(index) => Self { source: PlaceKind::Snap, index: Some(index), page: None },
         }
     }

@@ -30,7 +30,7 @@ pub struct Place {
 
 impl Place {
     pub fn open(&self) -> anyhow::Result<Files> {
-        Ok(with_progress(|| Input::new(&self.path, self.wal_dir.as_deref()).open_stored())?)
+        with_progress(|| Input::new(&self.path, self.wal_dir.as_deref()).open_stored())
     }
 }
 

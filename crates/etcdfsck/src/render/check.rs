@@ -62,12 +62,7 @@ fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
         Kind::Snap => "snapshot",
         _ => {
             return match report.restart {
-                Restart::Starts if is_only_misconfigured(report) => {
-                    (AnsiColor::Red, format!("no damage found, but etcd {series} is MISCONFIGURED"))
-                }
-                Restart::Starts if has_errors => {
-                    (AnsiColor::Red, format!("etcd {series} will start, but there is DAMAGE"))
-                }
+                Restart::Starts if has_errors => (AnsiColor::Red, starts_with_errors(report, series)),
                 Restart::Starts => (AnsiColor::Green, format!("no damage found; etcd {series} will start")),
                 Restart::WrongData => (AnsiColor::Red, format!("etcd {series} will start with WRONG DATA")),
                 Restart::Refuses => (AnsiColor::Red, format!("etcd {series} WILL NOT START")),
@@ -95,9 +90,21 @@ fn is_unusable(finding: &Finding) -> bool {
     finding.is_error() && matches!(finding.concern(), Concern::Fit | Concern::Version)
 }
 
-fn is_only_misconfigured(report: &Report) -> bool {
-    let mut errors = report.findings.iter().filter(|finding| finding.is_error());
-    report.findings.has_errors() && errors.all(|finding| finding.concern() == Concern::Setup)
+fn starts_with_errors(report: &Report, series: &str) -> String {
+    let concerns: Vec<Concern> = report.findings.iter().filter(|it| it.is_error()).map(Finding::concern).collect();
+    if concerns.iter().all(|concern| *concern == Concern::Setup) {
+        format!("no damage found, but etcd {series} is MISCONFIGURED")
+    } else if report.is_damaged() {
+        format!("etcd {series} will start, but there is DAMAGE")
+    } else if concerns.contains(&Concern::Loss) {
+        format!("etcd {series} will start, but DATA IS MISSING")
+    } else if concerns.contains(&Concern::Store) {
+        "no damage found, but etcd-manager's next start puts the data OUT OF SERVICE".to_owned()
+    } else if report.findings.iter().any(|it| it.is_error() && it.code == &migration::MANAGER_DISAGREES) {
+        "no damage found, but these volumes are NOT ONE CLUSTER".to_owned()
+    } else {
+        format!("etcd {series} will start, but there is DAMAGE")
+    }
 }
 
 fn summary(out: &mut Output, report: &Report) -> io::Result<()> {

@@ -73,7 +73,7 @@ pub fn conclusion(out: &mut Output, outcome: &Outcome, own: &OwnFields, args: &F
     Ok(exit(outcome))
 }
 
-/// For `restore` and `backup`, which only write something new, so that there is no plan to confirm or undo.
+/// For `restore` and `backup`, which have no plan to confirm.
 pub fn made(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
     let command = &outcome.command;
     let Some((path, made)) = outcome.out.as_ref().zip(outcome.made) else {
@@ -93,7 +93,12 @@ pub fn made(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
     show_key_counts(out, outcome)?;
     show_steps(out, outcome)?;
     outcome.losses.iter().try_for_each(|loss| show_loss(out, loss))?;
-    outcome.notes.iter().try_for_each(|note| writeln!(out, "\n{}", defuse(note)))
+    outcome.notes.iter().try_for_each(|note| writeln!(out, "\n{}", defuse(note)))?;
+    if let Some(record) = outcome.applied.as_ref().and_then(|applied| applied.undo_record.as_deref()) {
+        let undo = Command::new(["undo"]).with_path(path).with_option("--undo-dir", record.parent());
+        writeln!(out, "\nThe old files are in {}\nTo reverse this:  {}", shown_path(record), undo.with("--apply"))?;
+    }
+    Ok(())
 }
 
 pub fn exit(outcome: &Outcome) -> Exit {

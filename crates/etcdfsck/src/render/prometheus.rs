@@ -29,7 +29,12 @@ pub fn write(out: &mut impl Write, audit: &Audit, shard: Option<Shard>, fails: b
     gauge("other_files", "Files that are not backups.", once(audit.other_files.len() as i64))?;
     gauge("findings", "Findings by code.", findings.into_iter().collect())?;
     gauge("backups", "Backups of one cluster.", per_set(&|set| Some(set.backups as i64)))?;
-    gauge("usable_backups", "Those that would restore.", per_set(&|set| Some(set.usable as i64)))?;
+    let mut usable: Vec<(String, i64)> = per_set(&|set| Some(set.usable as i64));
+    // An alert needs a sample to fire on. A shard that was given no cluster does not fail.
+    if usable.is_empty() && fails {
+        usable.push((format!(",{}", label("set", &audit.store)), 0));
+    }
+    gauge("usable_backups", "Those that would restore.", usable)?;
     gauge("stale", "1 if the newest usable backup is older than --max-age.", per_set(&|set| Some(set.stale.into())))?;
     let newest = per_set(&|set| Some(set.newest.map_or(0, |time| time.as_second())));
     gauge("newest_usable_timestamp_seconds", "When the newest usable backup was taken; 0 without one.", newest)?;

@@ -28,6 +28,7 @@ mod safety;
 mod salvage;
 mod shipped;
 mod simulated;
+mod specimens;
 mod start;
 mod upgrade;
 mod volume;

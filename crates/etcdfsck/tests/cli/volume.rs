@@ -1,4 +1,4 @@
-//! `check VOLUME`. The volumes are laid out here as etcd-manager's source describes; real servers wrote their data.
+//! `check VOLUME` on faults that no specimen has. The volumes are laid out here; real servers wrote their data.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -118,7 +118,7 @@ fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyho
         );
     }
     let Some(session) = fix::begin(edit.command(), &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let sources = input::open_sources(&args.from, &args.live)?;
+    let sources = input::Sources::copies(&args.from, &args.live)?;
     let files = with_uncut_log(session.open()?);
     let options =
         Options { sources: &sources, is_last_survivor: matches!(edit, Edit::Solo { .. }), ..Options::default() };

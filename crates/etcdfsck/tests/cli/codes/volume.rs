@@ -13,6 +13,7 @@ use etcdfsck_testkit::{Result, files};
 use super::inputs::{Identity, SERIES};
 use super::{Row, assert_no_findings, row};
 use crate::run::Run;
+use crate::specimens::Specimen;
 use crate::{etcdfsck_json, forge};
 
 const TOKEN: &str = "token";
@@ -23,6 +24,14 @@ pub const ROWS: &[Row] = &[
     row("manager-unfinished", || check_volume_after(quarantine)),
     row("manager-v2", member_with_v2_keys_alone),
     row("manager-leftover", || check_volume_after(|volume| volume.retire_a_copy().map(drop))),
+    row("manager-legacy", || Ok(etcdfsck_json!("check", Specimen::unpack("manager-legacy")?.volume()))),
+    row("manager-spec", || {
+        let specimen = Specimen::unpack("manager-quarantined")?;
+        Ok(etcdfsck_json!("check", specimen.volume(), "--from", specimen.store()))
+    }),
+    row("backup-partial-copy", || {
+        Ok(etcdfsck_json!("audit", Specimen::unpack("manager-half-copied-compacted")?.store()))
+    }),
     row("manager-loss", || check_volume_after(write_to_the_retired_copy)),
 ];
 

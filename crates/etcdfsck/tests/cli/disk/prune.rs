@@ -214,8 +214,8 @@ fn links_foreign_files_and_directories_in_use_are_never_taken() -> Result<()> {
 fn no_mount_point_is_crossed() -> Result<()> {
     let fixture = Fixture::whole_log(Series::V3_5)?;
     let script = r#"
-        mkdir -p "$D/member.bak" "$D/etcd_perf/disk"
-        mount --bind "$M/member" "$D/member.bak"; mount --bind "$M" "$D/etcd_perf/disk"
+        mkdir -p "$D/member.bak" "$D/etcd_perf.0.0/disk"
+        mount --bind "$M/member" "$D/member.bak"; mount --bind "$M" "$D/etcd_perf.0.0/disk"
         exits 0 prune "$D" --keep 0 --apply --delete; diff -r "$D/member" "$M/member""#;
     let Some(said) = on_own_disk(&fixture.data_dir, script)? else { return Ok(()) };
     assert_eq!(said.matches("a mount point").count(), 2, "{said}");

@@ -80,11 +80,14 @@ fn it_fails_and_reports_unless_the_store_is_sound() -> Result<()> {
         (samples.clone().filter(|line| line.ends_with(" 1")).count(), samples.count())
     };
     let (status, logs, metrics) = run_job(&store)?;
-    assert_eq!((status, successes(&metrics)), (2, (0, 0)), "{logs}");
+    assert_eq!((status, successes(&metrics)), (2, (0, 4)), "{logs}");
+    let none_usable = |line: &&str| line.starts_with("etcdfsck_audit_usable_backups{") && line.ends_with(" 0");
+    assert_eq!(metrics.lines().filter(none_usable).count(), 4, "{metrics}");
 
     fs::create_dir_all(store.join("main"))?;
-    let (status, logs, _) = run_job(&store)?;
+    let (status, logs, metrics) = run_job(&store)?;
     assert_eq!(status, 1, "an empty store is no first start\n{logs}");
+    assert!(metrics.lines().any(|line| none_usable(&line)), "{metrics}");
 
     fs::write(&backup, fs::read(&fixture.backup)?)?;
     let (status, logs, metrics) = run_job(&store)?;

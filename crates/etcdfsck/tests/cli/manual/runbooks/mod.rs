@@ -5,6 +5,7 @@ mod after_a_migration;
 mod before_an_upgrade;
 mod deleted_by_mistake;
 mod disk_full;
+mod kops;
 mod nightly_audit;
 mod quorum_lost;
 mod will_not_start;
@@ -21,12 +22,13 @@ use super::scene::{SERIES, Scene};
 use crate::run::Run;
 
 /// Those that have a module above.
-const FOLLOWED: [&str; 8] = [
+const FOLLOWED: [&str; 9] = [
     "addresses-changed",
     "after-a-migration",
     "before-an-upgrade",
     "deleted-by-mistake",
     "disk-full",
+    "kops",
     "nightly-audit",
     "quorum-lost",
     "will-not-start",

@@ -1,8 +1,10 @@
 //! `backup`: what `snapshot save` would have sent, from a member that is not running.
 
+mod store;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use etcdfsck_check::words::{count, span};
 use etcdfsck_check::{Diagnosis, Seal};
@@ -19,17 +21,19 @@ use crate::plan::Plan;
 use crate::restore::{uncommitted_note, verify_source};
 use crate::write::{Directory, require_room_at};
 
-/// Writes `out`, which must not exist. It appears whole and checked, or not at all.
+/// Writes `out`, which must not exist or be etcd-manager's store. The backup appears whole and checked, or not at all.
 pub fn backup(source: &Files, out: &Path) -> Result<Outcome> {
-    let mut account = Plan::default();
-    let made = write(source, out, &mut account);
-    Outcome::of_new("backup", &source.name, out, &mut account, made)
+    let (mut account, mut written) = (Plan::default(), out.to_owned());
+    let made = write(source, &mut written, &mut account);
+    Outcome::of_new("backup", &source.name, &written, &mut account, made)
 }
 
-/// The steps and notes go into `account`.
-fn write(source: &Files, out: &Path, account: &mut Plan<'_>) -> Result<Made> {
-    let out = files::resolve(out)?;
-    require_absent(&out)?;
+/// The steps and notes go into `account`. Where `written` names a store, it then names the backup in that.
+fn write(source: &Files, written: &mut PathBuf, account: &mut Plan<'_>) -> Result<Made> {
+    let (store, out) = (store::open(written, source)?, files::resolve(written)?);
+    if store.is_none() {
+        require_absent(&out)?;
+    }
     let is_live_directory = source.is_writable_member();
     if is_live_directory && out.starts_with(files::resolve(&source.root)?) {
         return Err(Error::unusable(&out, "lies inside the data directory, where stray files do harm"));
@@ -62,8 +66,13 @@ fn write(source: &Files, out: &Path, account: &mut Plan<'_>) -> Result<Made> {
     }
     let mut contents = Contents::of(&member.backend);
     contents.advance_to(state, member);
-    publish(&contents, &out).map_err(Error::full_disk_as_refusal)?;
     account.step("Wrote the backup with its SHA-256, and checked it.");
+    match store {
+        Some(store) => {
+            *written = store::add(&store, &contents, member, account).map_err(Error::full_disk_as_refusal)?
+        }
+        None => publish(&contents, &out).map_err(Error::full_disk_as_refusal)?,
+    }
     Ok(Made { revision, keys })
 }
 
@@ -73,9 +82,13 @@ fn publish(contents: &Contents<'_>, out: &Path) -> Result<()> {
     let scratch = Scratch::inside(directory).during("write in", directory)?;
     let staged = scratch.path().join("backup");
     write_sealed(contents, &mut files::create(&staged)?).during("write", out)?;
-    verify_source(&Diagnosis::of(&Files { name: out.to_owned(), ..Files::open(&staged, None)? }), false)?;
+    require_sound(&staged, out)?;
     require_absent(out)?;
     files::rename(&staged, out)
+}
+
+fn require_sound(staged: &Path, name: &Path) -> Result<()> {
+    verify_source(&Diagnosis::of(&Files { name: name.to_owned(), ..Files::open(staged, None)? }), false).map(drop)
 }
 
 fn write_sealed(contents: &Contents<'_>, file: &mut File) -> io::Result<()> {
