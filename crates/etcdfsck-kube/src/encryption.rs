@@ -102,12 +102,16 @@ impl Keyring {
         if matches!(provider, Provider::KmsV1 | Provider::KmsV2) {
             return Err(DecryptError::External { provider, name });
         }
+        let mut error = DecryptError::NoKey { provider, name };
         // Two resources may each have a key of the same name.
-        let mut keys = self.keys.iter().filter(|key| key.provider == provider && key.name == name).peekable();
-        if keys.peek().is_none() {
-            return Err(DecryptError::NoKey { provider, name });
+        for key in self.keys.iter().filter(|key| key.provider == provider) {
+            let Some(payload) = value.payload_for(key.name.as_bytes()) else { continue };
+            match key.open(etcd_key, payload) {
+                Some(plain) => return Ok(plain),
+                None => error = DecryptError::Failed { provider, name: key.name.clone() },
+            }
         }
-        keys.find_map(|key| key.open(etcd_key, value.payload)).ok_or(DecryptError::Failed { provider, name })
+        Err(error)
     }
 }
 

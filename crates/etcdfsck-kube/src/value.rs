@@ -10,6 +10,7 @@ use crate::{cbor, protobuf};
 pub(crate) const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 const CBOR_MAGIC: &[u8] = b"\xd9\xd9\xf7";
 const ENCRYPTED_MAGIC: &[u8] = b"k8s:enc:";
+const LONGEST_KEY_NAME: usize = 256;
 
 /// The form that a value's first bytes announce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +27,11 @@ pub enum Encoding<'a> {
 pub struct Encrypted<'a> {
     pub provider: Provider,
     /// The name of the key in the encryption configuration; for KMS, that of the provider.
+    ///
+    /// A colon ends it, and it may hold colons too, so without the configuration this is the likeliest reading.
     pub key_name: &'a [u8],
-    pub(crate) payload: &'a [u8],
+    /// The name, a colon and the payload.
+    named_payload: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,26 +98,57 @@ impl<'a> Encrypted<'a> {
         ];
         let (provider, rest) =
             labels.iter().find_map(|(label, provider)| Some((*provider, rest.strip_prefix(*label)?)))?;
-        let mut parts = rest.splitn(2, |byte| *byte == b':');
-        Some(Self { provider, key_name: parts.next()?, payload: parts.next()? })
+        let shortest = Self { provider, key_name: rest.get(..end_of_name(rest)?)?, named_payload: rest };
+        if shortest.is_plausible() {
+            return Some(shortest);
+        }
+        let text = rest.iter().enumerate().take(LONGEST_KEY_NAME).skip(shortest.key_name.len() + 1);
+        let colons = text.take_while(|(_, byte)| !byte.is_ascii_control()).filter(|(_, byte)| **byte == b':');
+        let mut longer = colons.map(|(end, _)| Self { key_name: &rest[..end], ..shortest });
+        Some(longer.find(|it| str::from_utf8(it.key_name).is_ok() && it.is_plausible()).unwrap_or(shortest))
+    }
+
+    /// The payload, if the value names this key. It is how the API server picks one.
+    pub(crate) fn payload_for(&self, key_name: &[u8]) -> Option<&'a [u8]> {
+        self.named_payload.strip_prefix(key_name)?.strip_prefix(b":")
     }
 
     /// As much as can be told without the secret.
     fn is_plausible(&self) -> bool {
         const GCM_OVERHEAD: usize = 12 + 16;
-        let size = self.payload.len();
+        let payload = self.payload_for(self.key_name).unwrap_or_default();
+        let size = payload.len();
         match self.provider {
             Provider::AesCbc => size >= 32 && size.is_multiple_of(16),
             Provider::AesGcm => size >= GCM_OVERHEAD,
             Provider::Secretbox => size >= 24 + 16,
-            Provider::KmsV1 => self.payload.split_first_chunk().is_some_and(|(key_size, rest)| {
+            Provider::KmsV1 => payload.split_first_chunk().is_some_and(|(key_size, rest)| {
                 rest.len() >= usize::from(u16::from_be_bytes(*key_size)) + GCM_OVERHEAD
             }),
             // The data, the key's ID and the wrapped data key.
-            Provider::KmsV2 => first_fields::<3>(self.payload)
+            Provider::KmsV2 => first_fields::<3>(payload)
                 .is_ok_and(|parts| parts.into_iter().all(|part| part.bytes().is_ok_and(|part| !part.is_empty()))),
         }
     }
+}
+
+/// The first colon that is not part of a time: k3s and RKE2 call a key `aescbckey-2026-03-01T10:20:30+01:00`.
+fn end_of_name(text: &[u8]) -> Option<usize> {
+    let colon_after = |start: usize| Some(start + text.get(start..)?.iter().position(|byte| *byte == b':')?);
+    let first = colon_after(0)?;
+    if !has_shape_around(text, first, "00", ":00:00") {
+        return Some(first);
+    }
+    let end = colon_after(first + ":00:00".len())?;
+    let is_in_zone = has_shape_around(text, end, "+00", ":00:") || has_shape_around(text, end, "-00", ":00:");
+    Some(if is_in_zone { end + ":00".len() } else { end })
+}
+
+/// Whether `before` ends and `after` begins at `at`. A 0 in them stands for any digit.
+fn has_shape_around(text: &[u8], at: usize, before: &str, after: &str) -> bool {
+    let around = at.checked_sub(before.len()).and_then(|start| text.get(start..at + after.len()));
+    let fits = |(byte, wanted): (&u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { *byte == wanted };
+    around.is_some_and(|around| around.iter().zip(before.bytes().chain(after.bytes())).all(fits))
 }
 
 impl fmt::Display for Provider {
@@ -145,4 +180,38 @@ pub fn verify(value: &[u8]) -> Result<Encoding<'_>, Malformed> {
 
 pub(crate) fn verify_json(text: &[u8]) -> Result<(), Malformed> {
     serde_json::from_slice(text).map(|IgnoredAny| ()).map_err(|_| Malformed::Json)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(provider: &str, name: &str, payload: &[u8]) -> Vec<u8> {
+        [format!("k8s:enc:{provider}:v1:{name}:").as_bytes(), payload].concat()
+    }
+
+    #[test]
+    fn a_key_name_may_hold_colons() {
+        // A random payload may begin like more of a name.
+        let payload = [b"12:".as_slice(), &[0xa7; 45]].concat();
+        let times = ["k-2026-03-01T10:20:30Z", "k-2026-03-01T10:20:30+05:30", "k-2026-03-01T10:20:30.5-08:00"];
+        let mut cases = vec![("aescbc", "team:a:1")];
+        for provider in ["aescbc", "aesgcm", "secretbox"] {
+            cases.extend(times.into_iter().chain(["key-01"]).map(|name| (provider, name)));
+        }
+        for (provider, name) in cases {
+            let value = stored(provider, name, &payload);
+            let Ok(Encoding::Encrypted(encrypted)) = verify(&value) else { panic!("{provider} {name}") };
+            assert_eq!(encrypted.key_name, name.as_bytes(), "{provider} {name}");
+        }
+    }
+
+    #[test]
+    fn ciphertext_that_is_cut_is_malformed_under_any_name() {
+        for size in 33..48 {
+            for name in ["key", "k-2026-03-01T10:20:30Z"] {
+                assert_eq!(verify(&stored("aescbc", name, &vec![0xa7; size])), Err(Malformed::Ciphertext));
+            }
+        }
+    }
 }
