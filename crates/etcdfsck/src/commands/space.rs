@@ -9,6 +9,7 @@ use etcdfsck_check::outline::PageMap;
 use etcdfsck_check::space::{DEFAULT_QUOTA, KeyUsage, Ranking, Space, Usage};
 use etcdfsck_check::view::hidden_rows;
 use etcdfsck_check::words::{count, defuse, quote, size};
+use etcdfsck_format::schema::Alarm;
 use etcdfsck_repair::Layout;
 use etcdfsck_repair::prune::{Policy, Survey};
 use etcdfsck_repair::shrink::{Figures, Shrink};
@@ -24,15 +25,15 @@ const BAR_WIDTH: u64 = 24;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Quota {
-    /// The backend's quota, as given to etcd
-    #[arg(long = "quota-backend-bytes", value_name = "BYTES", default_value_t = DEFAULT_QUOTA)]
-    given: u64,
+    /// The backend's quota, as given to etcd [default: 2147483648]
+    #[arg(long = "quota-backend-bytes", value_name = "BYTES")]
+    given: Option<u64>,
 }
 
 impl Quota {
     /// To etcd, 0 means the default.
     pub fn bytes(self) -> u64 {
-        if self.given == 0 { DEFAULT_QUOTA } else { self.given }
+        self.given.filter(|bytes| *bytes > 0).unwrap_or(DEFAULT_QUOTA)
     }
 }
 
@@ -68,6 +69,10 @@ pub struct Report {
     pub space: Space,
     /// From `--quota-backend-bytes`.
     pub quota: u64,
+    /// Whether that flag is absent, so that the quota is etcd's default and may not be this member's.
+    pub quota_assumed: bool,
+    /// Whether a NOSPACE alarm is raised, so that etcd refuses puts.
+    pub nospace: bool,
     /// Negative once the backend is over its quota.
     pub quota_left: i128,
     /// What shrink would do; null without a sound backend.
@@ -78,6 +83,23 @@ pub struct Report {
     pub missing: Vec<String>,
     #[serde(skip)]
     pub page_map: Option<PageMap>,
+}
+
+impl Report {
+    pub const ALARM: &str = "The NOSPACE alarm is raised: etcd refuses puts until it is cleared.";
+
+    /// What the reader must know before trusting the distance to the quota.
+    pub fn quota_remarks(&self) -> Vec<&'static str> {
+        let mut remarks = Vec::new();
+        if self.quota_assumed {
+            remarks
+                .push("No file records the quota. If etcd runs with --quota-backend-bytes, give that flag here too.");
+        }
+        if self.nospace && self.quota_left > 0 {
+            remarks.push("The alarm stays when room is freed. A lower quota, or another member, may have raised it.");
+        }
+        remarks
+    }
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
@@ -113,6 +135,8 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
         path: args.path.to_string_lossy().into_owned(),
         total: space.parts.total(),
         quota,
+        quota_assumed: args.quota.given.is_none(),
+        nospace: member.served().alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE),
         quota_left: i128::from(quota) - i128::from(space.backend_size),
         space,
         shrink: member
@@ -131,11 +155,18 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
     let Report { space, total, quota, .. } = report;
     let (backend, keys) = (space.backend_size, count(space.keys.keys, "key"));
     writeln!(out, "{}: {}, {keys}", defuse(&report.path), out.paint(Style::new().bold(), size(*total)))?;
+    if report.nospace {
+        writeln!(out, "  {}", out.paint(AnsiColor::Red.on_default().bold(), Report::ALARM))?;
+    }
     let distance = match quota.checked_sub(backend) {
         Some(left) => format!("{} under", size(left)),
         None => out.paint(AnsiColor::Red.on_default().bold(), format!("{} OVER", size(backend - quota))),
     };
-    writeln!(out, "  The backend has {}, {distance} a quota of {}.", size(backend), size(*quota))?;
+    let which = if report.quota_assumed { "an assumed" } else { "a" };
+    writeln!(out, "  The backend has {}, {distance} {which} quota of {}.", size(backend), size(*quota))?;
+    for remark in report.quota_remarks() {
+        writeln!(out, "  {remark}")?;
+    }
     if !report.missing.is_empty() {
         writeln!(out, "  Damage hides part of the backend, which counts as free pages here: run etcdfsck check.")?;
     }

@@ -20,11 +20,19 @@ pub fn write(out: &mut Output, report: &Report) -> io::Result<()> {
         ),
         None => (AnsiColor::Red, format!("{} OVER", size(backend - quota))),
     };
-    let partial = (!report.missing.is_empty())
-        .then(|| "Damage hides part of the backend, which counts as free pages here.".into());
+    let which = if report.quota_assumed { "an assumed" } else { "its" };
+    let summary = format!("{} in all; the backend is {standing} {which} quota", size(report.total));
+    let mut remarks: Vec<String> = report.quota_remarks().into_iter().map(String::from).collect();
+    if !report.missing.is_empty() {
+        remarks.push("Damage hides part of the backend, which counts as free pages here.".into());
+    }
     page(out, "space", &report.path, |out| {
-        let headline = format!("{} in all; the backend is {standing} its quota", size(report.total));
-        verdict(out, colour, &report.path, &headline, partial)?;
+        if report.nospace {
+            remarks.insert(0, format!("{summary}."));
+            verdict(out, AnsiColor::Red, &report.path, Report::ALARM, Some(remarks.join(" ")))?;
+        } else {
+            verdict(out, colour, &report.path, &summary, (!remarks.is_empty()).then(|| remarks.join(" ")))?;
+        }
         facts(
             out,
             [

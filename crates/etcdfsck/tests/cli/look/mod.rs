@@ -4,6 +4,7 @@ mod html;
 mod inspect;
 mod keys;
 mod kubernetes;
+mod space;
 mod undelete;
 mod wal;
 
