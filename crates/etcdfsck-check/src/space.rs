@@ -7,7 +7,6 @@ use std::os::unix::fs::MetadataExt;
 
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::wal::SPARE_SEGMENTS;
-use etcdfsck_kube::ObjectKey;
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::History;
 use etcdfsck_source::Blob;
@@ -145,6 +144,7 @@ impl Space {
     /// Groups keys by their first `depth` path elements, and keeps `top` of each ranking.
     pub fn measure(member: &Member<'_>, depth: usize, top: usize) -> Self {
         let history = &member.backend.history;
+        let kubernetes = history.kubernetes_prefixes();
         let mut total = Usage::default();
         let (mut prefixes, mut kinds, mut namespaces) = (Groups::default(), Groups::default(), Groups::default());
         let (mut largest, mut most_rewritten) = (Leaders::new(top), Leaders::new(top));
@@ -152,7 +152,7 @@ impl Space {
             let (row, usage) = (history.row(newest), usage_of(history, newest));
             total.add(usage);
             prefixes.add(prefix_of(row.key, depth), usage);
-            if let Some(object) = ObjectKey::parse(row.key) {
+            if let Some(object) = kubernetes.parse(row.key) {
                 kinds.add((object.resource, object.group), usage);
                 namespaces.add(object.namespace.unwrap_or_default(), usage);
             }

@@ -1,8 +1,6 @@
 //! Where the API server stores an object: `<prefix>/[<group>/]<resource>/[<namespace>/]<name>`.
 
-const LEASED_RESOURCES: [&str; 3] = ["events", "masterleases", "peerserverleases"];
-/// Kubernetes' own storage prefix, and OpenShift's two.
-const PREFIXES: [&str; 3] = ["/registry", "/kubernetes.io", "/openshift.io"];
+use crate::Prefixes;
 
 /// Directories that are not named after their resource.
 const ALIASES: [(&str, &str); 10] = [
@@ -20,7 +18,7 @@ const ALIASES: [(&str, &str); 10] = [
 
 /// The parts of a key that an API server could have written.
 ///
-/// Other software uses `/registry` too. [`ObjectKey::cluster_markers`] tell a real cluster's store.
+/// Other software uses `/registry` too. [`Prefixes::markers`] tell a real cluster's store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectKey<'a> {
     /// Such as `/registry`.
@@ -39,9 +37,14 @@ impl<'a> ObjectKey<'a> {
     /// Where the API server's compactor notes a revision that it has seen.
     pub const COMPACTION: &'static [u8] = b"compact_rev_key";
 
+    /// Knows only the usual prefixes. Where the store is at hand, use [`Prefixes::parse`].
     pub fn parse(key: &'a [u8]) -> Option<Self> {
-        let key = str::from_utf8(key).ok()?;
-        let (prefix, path) = PREFIXES.iter().find_map(|prefix| Some((*prefix, below(key, prefix)?)))?;
+        Prefixes::default().parse(key)
+    }
+
+    /// `path` is the end of `key`, after the prefix and its slash.
+    pub(crate) fn split(key: &'a str, path: &'a str) -> Option<Self> {
+        let prefix = key.strip_suffix(path)?.strip_suffix('/')?;
         let (group, resource, rest) = match ALIASES.iter().find_map(|(dir, name)| Some((*name, below(path, dir)?))) {
             Some((resource, rest)) => (None, resource, rest),
             None => match path.split_once('/')? {
@@ -62,27 +65,9 @@ impl<'a> ObjectKey<'a> {
         Some(Self { prefix, group, resource, resource_prefix: key.strip_suffix(rest)?, namespace, name })
     }
 
-    /// Each prefix, with the namespaces that every cluster has: they are there if an API server owns that prefix.
-    pub fn cluster_markers() -> impl Iterator<Item = (&'static str, String)> {
-        let markers = |prefix| ["default", "kube-system"].map(|name| (prefix, format!("{prefix}/namespaces/{name}")));
-        PREFIXES.into_iter().flat_map(markers)
-    }
-
     /// Whether the object lies in `namespace`, or is that namespace.
     pub fn belongs_to(&self, namespace: &str) -> bool {
         self.namespace == Some(namespace) || (self.is_namespace() && self.name == namespace)
-    }
-
-    /// Whether the API server writes this key with an etcd lease, and relies on it to expire.
-    pub fn needs_lease(&self) -> bool {
-        self.group.is_none() && LEASED_RESOURCES.contains(&self.resource)
-    }
-
-    /// A quick test that every key which needs a lease passes.
-    #[inline]
-    pub fn may_need_lease(key: &[u8]) -> bool {
-        let mut paths = PREFIXES.iter().filter_map(|prefix| key.strip_prefix(prefix.as_bytes())?.strip_prefix(b"/"));
-        paths.any(|path| LEASED_RESOURCES.iter().any(|resource| path.starts_with(resource.as_bytes())))
     }
 
     fn is_namespace(&self) -> bool {

@@ -50,14 +50,16 @@ impl KeyCounts {
     pub(crate) fn of(before: &Keyspace<'_>, after: &Keyspace<'_>, losses: &[Loss]) -> Self {
         let named: BTreeSet<&[u8]> = losses.iter().flat_map(|loss| &loss.keys).map(|lost| &lost.key.0[..]).collect();
         let mut by_prefix: BTreeMap<&[u8], Counts> = BTreeMap::new();
+        let mut kubernetes = before.kubernetes_prefixes();
+        kubernetes.add(after.kubernetes_prefixes());
         for row in before.live() {
-            by_prefix.entry(prefix_of(row.key)).or_default().before += 1;
+            by_prefix.entry(prefix_of(row.key, &kubernetes)).or_default().before += 1;
         }
         for row in after.live() {
-            by_prefix.entry(prefix_of(row.key)).or_default().after += 1;
+            by_prefix.entry(prefix_of(row.key, &kubernetes)).or_default().after += 1;
         }
         for key in &named {
-            by_prefix.entry(prefix_of(key)).or_default().named += 1;
+            by_prefix.entry(prefix_of(key, &kubernetes)).or_default().named += 1;
         }
         let mut counts = Self { named: named.len(), ..Self::default() };
         for (prefix, Counts { before, after, named }) in by_prefix {

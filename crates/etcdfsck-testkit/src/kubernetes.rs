@@ -47,10 +47,12 @@ impl ApiServer {
             "--service-account-signing-key-file=apiserver.key",
         ]);
         let mut server = Self { process: Process::spawn(command.args(flags))?, port, home };
+        let prefix = flags.iter().find_map(|flag| flag.strip_prefix("--etcd-prefix=")).unwrap_or("/registry");
+        let namespace = format!("{prefix}/namespaces/default");
         wait_until("kube-apiserver is ready", || {
             ensure!(server.process.exit_status()?.is_none(), "kube-apiserver exited:\n{}", server.log());
             // Each run of kubectl is dear, so first wait for something that is written late in the start.
-            Ok(etcd.get("/registry/namespaces/default")?.is_some() && server.kubectl(&["get", "--raw=/readyz"]).is_ok())
+            Ok(etcd.get(&namespace)?.is_some() && server.kubectl(&["get", "--raw=/readyz"]).is_ok())
         })?;
         Ok(server)
     }

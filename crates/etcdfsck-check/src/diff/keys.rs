@@ -1,6 +1,7 @@
 //! The two standards that keys are held to: one for a move that keeps the history, and one for a copy.
 
 use super::Options;
+use super::prefixes::kubernetes_prefixes;
 use super::side::{Entry, Fallible, Keys, Pair, Side, join};
 use super::tally::{Fate, Tally};
 
@@ -34,7 +35,7 @@ impl Comparison<'_> {
     /// Holds NEW to OLD's revisions as well as its values.
     pub fn as_one_history(&self) -> Fallible<Tally> {
         let (end, counterpart) = (self.old.revision, self.counterpart());
-        let mut tally = Tally::new(self.options.limit);
+        let mut tally = Tally::new(self.options.limit, kubernetes_prefixes(self.old, self.new)?);
         join((self.old.keys, end), (self.new.keys, counterpart), |pair| {
             let fate = match pair {
                 Pair::OnlyNew(new) if new.create_revision > end => Fate::Later,
@@ -95,7 +96,7 @@ impl Comparison<'_> {
 
     /// Holds NEW to the values and leases in `source`. The copy is known to have run until `last_copied`, if at all.
     pub fn as_copy(&self, source: &dyn Keys, last_copied: Option<i64>) -> Fallible<Tally> {
-        let mut tally = Tally::new(self.options.limit);
+        let mut tally = Tally::new(self.options.limit, kubernetes_prefixes(self.old, self.new)?);
         // Keys are copied in order, a revision each, so the end moves on as the last ones turn up in NEW's past.
         let mut end = last_copied.unwrap_or(i64::MAX);
         join((source, self.old.revision), (self.new.keys, self.new.revision), |pair| {

@@ -4,6 +4,7 @@
 //! keep every revision, while a copy must keep values and leases.
 
 mod keys;
+mod prefixes;
 mod records;
 mod side;
 mod tally;

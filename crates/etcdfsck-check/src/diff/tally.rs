@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use etcdfsck_kube::ObjectKey;
+use etcdfsck_kube::Prefixes;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -75,11 +75,12 @@ pub struct Tally {
     /// Whether a key of OLD that sorts after a missing one did arrive.
     pub(super) continues_past_gap: bool,
     limit: u64,
+    kubernetes: Prefixes,
 }
 
 impl Tally {
-    pub(super) fn new(limit: u64) -> Self {
-        Self { limit, ..Self::default() }
+    pub(super) fn new(limit: u64, kubernetes: Prefixes) -> Self {
+        Self { limit, kubernetes, ..Self::default() }
     }
 
     pub fn count(&self, fate: Fate) -> u64 {
@@ -106,7 +107,7 @@ impl Tally {
         if fate == Fate::LeaseLost {
             self.lost_leases.extend(old.map(|old| old.lease));
         }
-        let prefix = prefix_of(key);
+        let prefix = prefix_of(key, &self.kubernetes);
         let has_room = self.by_prefix.len() < MAX_PREFIXES;
         let counts = match self.by_prefix.get_mut(prefix) {
             Some(counts) => counts,
@@ -121,8 +122,8 @@ pub fn differing(counts: &Counts) -> u64 {
 }
 
 /// A Kubernetes resource, or else the key's first directory.
-pub fn prefix_of(key: &[u8]) -> &[u8] {
-    ObjectKey::parse(key).map(|object| object.resource_prefix.as_bytes()).unwrap_or_else(|| {
+pub fn prefix_of<'a>(key: &'a [u8], kubernetes: &Prefixes) -> &'a [u8] {
+    kubernetes.parse(key).map(|object| object.resource_prefix.as_bytes()).unwrap_or_else(|| {
         let slash = key.iter().skip(1).position(|&byte| byte == b'/');
         slash.and_then(|at| key.get(..at + 2)).unwrap_or_default()
     })

@@ -1,7 +1,9 @@
 //! Every current value that an API server would read is well formed.
 
+use std::collections::BTreeSet;
+
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_kube::{Encoding, ObjectKey, verify};
+use etcdfsck_kube::{Encoding, verify};
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::State;
 use rayon::prelude::*;
@@ -12,12 +14,15 @@ use crate::words::quote;
 use crate::{Finding, Findings};
 
 pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Findings) {
-    let owned = served.keys.kubernetes_prefixes();
+    let prefixes = served.keys.kubernetes_prefixes();
+    let mut owned: BTreeSet<&[u8]> = prefixes.iter().filter(|prefix| served.keys.has_cluster_under(prefix)).collect();
     if owned.is_empty() {
         return;
     }
+    // Under `--etcd-prefix=/`, a key may as well be another program's.
+    owned.retain(|prefix| !prefix.is_empty());
     let fault = |row: &Row<'_>| {
-        let is_owned = || ObjectKey::parse(row.key).is_some_and(|key| owned.contains(&key.prefix));
+        let is_owned = || prefixes.parse(row.key).is_some_and(|key| owned.contains(key.prefix.as_bytes()));
         match verify(row.value) {
             Ok(Encoding::Other) if is_owned() => Some("it is neither protobuf, JSON, CBOR nor encrypted".to_owned()),
             Err(malformed) if Encoding::of(row.value).is_distinctive() || is_owned() => Some(malformed.to_string()),

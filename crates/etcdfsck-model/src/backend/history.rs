@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
+use etcdfsck_kube::Prefixes;
 use rayon::prelude::*;
 
 use super::tree::warm;
@@ -18,7 +19,9 @@ static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default:
 const TOMBSTONE: u32 = 1 << 31;
 const FIRST_VERSION: u32 = 1 << 30;
 const LEASED: u32 = 1 << 29;
-const SUB: u32 = LEASED - 1;
+/// Noted while the key is in the cache, which saves a pass over all keys.
+const KUBERNETES_MARKER: u32 = 1 << 28;
+const SUB: u32 = KUBERNETES_MARKER - 1;
 
 /// A row that is known to decode.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +69,7 @@ impl<'a> StoredRow<'a> {
         let flag = |flag, set: bool| if set { flag } else { 0 };
         let is_first = row.version == 1 && row.create_revision == revision.main;
         let sub = sub | flag(TOMBSTONE, tombstone) | flag(FIRST_VERSION, is_first) | flag(LEASED, row.lease != 0);
+        let sub = sub | flag(KUBERNETES_MARKER, !tombstone && Prefixes::is_marker(row.key));
         Ok(Self { stored, main: revision.main, sub, hash: hash(row.key) })
     }
 
@@ -128,6 +132,7 @@ pub struct History<'a> {
     continues: Bitmap,
     newest_in_key_order: OnceLock<Vec<u32>>,
     by_lease: OnceLock<Vec<(i64, u32)>>,
+    kubernetes_markers: OnceLock<Vec<usize>>,
 }
 
 impl<'a> History<'a> {
@@ -166,6 +171,13 @@ impl<'a> History<'a> {
 
     pub fn decoded(&self) -> impl Iterator<Item = Row<'a>> {
         self.rows.iter().map(StoredRow::row)
+    }
+
+    /// The puts that pass [`Prefixes::is_marker`].
+    pub(crate) fn kubernetes_markers(&self) -> impl Iterator<Item = Row<'a>> {
+        let find =
+            || (0..self.rows.len()).filter(|position| self.rows[*position].sub & KUBERNETES_MARKER != 0).collect();
+        self.kubernetes_markers.get_or_init(find).iter().map(|position| self.row(*position))
     }
 
     /// The same key's row before this one.

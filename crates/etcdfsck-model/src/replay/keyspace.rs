@@ -200,6 +200,10 @@ impl<'a> Keyspace<'a> {
         self.cursor..self.cursor + rows.take_while(|row| Some(row.main()) == self.revision.checked_add(1)).count()
     }
 
+    pub(crate) fn base(&self) -> &'a History<'a> {
+        self.base
+    }
+
     pub(crate) fn cursor(&self) -> usize {
         self.cursor
     }

@@ -149,7 +149,9 @@ impl<'a> Replay<'a> {
                 continue;
             }
             let weight = scales.weigh(logged.index, &envelope);
-            if logged.puts().iter().any(|put| weight == Weight::Sure || (weight == Weight::Telling && is_object(put))) {
+            let is_sure =
+                |put| weight == Weight::Sure || (weight == Weight::Telling && is_object(put, &scales.kubernetes));
+            if logged.puts().iter().any(is_sure) {
                 return true;
             }
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Put, Relation, Request, Topic, Txn};
-use etcdfsck_kube::ObjectKey;
+use etcdfsck_kube::{Encoding, Prefixes};
 use foldhash::HashMap;
 
 use super::StoredState;
@@ -32,6 +32,7 @@ pub(super) enum Weight {
 
 pub(super) struct Scales<'a> {
     gates: Gates<'a>,
+    pub kubernetes: Prefixes,
     /// By lease, in order: the entries that found it for certain.
     lifetimes: HashMap<i64, Vec<Range<u64>>>,
 }
@@ -39,7 +40,7 @@ pub(super) struct Scales<'a> {
 impl<'a> Scales<'a> {
     pub fn new(log: &Log<'_>, stored: &StoredState<'a>) -> Self {
         let gates = Gates::new(log, stored);
-        Self { lifetimes: lease_lifetimes(log, &gates), gates }
+        Self { lifetimes: lease_lifetimes(log, &gates), gates, kubernetes: stored.history.kubernetes_prefixes() }
     }
 
     /// The weight of the puts of entry `index`.
@@ -51,7 +52,9 @@ impl<'a> Scales<'a> {
             }
             Request::Txn(txn) if txn.compares.iter().any(cites_a_revision) => return Weight::Telling,
             // An API server gives each new object a UID of its own.
-            Request::Txn(txn) if creation(txn).is_some_and(is_object) => return Weight::Telling,
+            Request::Txn(txn) if creation(txn).is_some_and(|put| is_object(put, &self.kubernetes)) => {
+                return Weight::Telling;
+            }
             _ => return Weight::Nothing,
         };
         match self.gates.for_entry(index, envelope) {
@@ -112,9 +115,10 @@ fn lease_lifetimes(log: &Log<'_>, gates: &Gates<'_>) -> HashMap<i64, Vec<Range<u
     lifetimes
 }
 
-/// Whether an API server seems to have sent it.
-pub(super) fn is_object(put: &Put<'_>) -> bool {
-    put.value.len() >= SHORTEST_OBJECT && ObjectKey::parse(put.key).is_some()
+/// Whether an API server seems to have sent it. The value may tell where damage has taken the rows that show the prefix.
+pub(super) fn is_object(put: &Put<'_>, kubernetes: &Prefixes) -> bool {
+    put.value.len() >= SHORTEST_OBJECT
+        && (kubernetes.parse(put.key).is_some() || Encoding::of(put.value).is_distinctive())
 }
 
 pub(super) fn creation<'t, 'a>(txn: &'t Txn<'a>) -> Option<&'t Put<'a>> {

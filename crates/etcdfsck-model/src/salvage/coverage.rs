@@ -25,7 +25,8 @@ impl Coverage {
     pub fn finish(&mut self, history: &History<'_>) {
         let rows = history.rows();
         let has_batches = rows.iter().any(|row| row.revision().sub > 0 && !row.is_tombstone());
-        let is_object = |row: &StoredRow<'_>| !row.is_tombstone() && row.key().starts_with(b"/registry/");
+        let prefixes = history.kubernetes_prefixes();
+        let is_object = |row: &StoredRow<'_>| !row.is_tombstone() && prefixes.cover(row.key());
         for stretch in &mut self.stretches {
             let end = *stretch.end();
             let is_put = || history.position_of(end).is_some_and(|position| is_object(&rows[position]));

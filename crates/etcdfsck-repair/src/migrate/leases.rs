@@ -3,7 +3,6 @@
 use etcdfsck_check::words::count;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::Lease;
-use etcdfsck_kube::ObjectKey;
 
 use crate::build::Contents;
 use crate::plan::Plan;
@@ -14,7 +13,8 @@ const SERVER_TTL: i64 = 15;
 
 /// Writes each row again with a lease, as a put would.
 pub(super) fn reattach<'a>(unleased: &[Row<'a>], contents: &mut Contents<'a>, plan: &mut Plan<'a>) {
-    let is_event = |row: &&Row<'_>| ObjectKey::parse(row.key).is_some_and(|key| key.resource == "events");
+    let prefixes = contents.keys.kubernetes_prefixes();
+    let is_event = |row: &&Row<'_>| prefixes.parse(row.key).is_some_and(|key| key.resource == "events");
     let (events, servers): (Vec<&Row<'a>>, Vec<_>) = unleased.iter().partition(is_event);
     for (rows, noun, ttl) in [(servers, "API server record", SERVER_TTL), (events, "event", EVENT_TTL)] {
         // etcd's own IDs begin with the member's and the clock, so small ones are never handed out.

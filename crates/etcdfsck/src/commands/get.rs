@@ -102,6 +102,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);
     let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &key, end: &[] });
+    let reader = reader.with_prefixes(view.state.keys.kubernetes_prefixes());
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.at.rev)),

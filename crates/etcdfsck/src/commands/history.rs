@@ -84,6 +84,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let files = args.subject.open()?;
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let member = &diagnosis.member;
+    let reader = reader.with_prefixes(member.backend.history.kubernetes_prefixes());
     let past = Past::of(member, |api, other| other == key && args.key.includes(api));
     if !past.0.is_empty() && out.format == Format::Text {
         writeln!(out, "{:>10}  {:9} {:>8}  FOUND IN", "REVISION", "CHANGE", "BYTES")?;

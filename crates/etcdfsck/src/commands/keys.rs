@@ -143,6 +143,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);
     let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &prefix, end: &end });
+    let reader = reader.with_prefixes(view.state.keys.kubernetes_prefixes());
     let revision = match view.revision(args.at.rev) {
         Ok(revision) => revision,
         Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&Summary::default(), &[why])?),

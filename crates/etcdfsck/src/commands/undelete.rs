@@ -10,7 +10,8 @@ use etcdfsck_check::json::{lossy_path, named};
 use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_check::words::{count, defuse, escape, shell_path};
 use etcdfsck_format::mvcc::KeyRange;
-use etcdfsck_kube::ObjectKey;
+use etcdfsck_kube::Prefixes;
+use etcdfsck_model::Member;
 use etcdfsck_model::backend::Arena;
 use etcdfsck_model::past::{Api, Certainty, DeletedKey, KeyVersion, LastValue, Present, deleted_keys};
 use schemars::JsonSchema;
@@ -127,8 +128,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let salvaged = diagnosis.salvage(&arena);
     let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &prefix, end: &end });
     let present = Present { state: &view.state, has_all_keys: view.has_all_keys() };
+    let tells_objects_apart = args.namespace.is_some() || export.is_some();
+    let prefixes = if tells_objects_apart { kubernetes_prefixes(member, present) } else { Prefixes::default() };
     let is_in_namespace = |key: &[u8]| {
-        args.namespace.as_ref().is_none_or(|name| ObjectKey::parse(key).is_some_and(|key| key.belongs_to(name)))
+        args.namespace.as_ref().is_none_or(|name| prefixes.parse(key).is_some_and(|key| key.belongs_to(name)))
     };
     let is_wanted = |api, key: &[u8]| key.starts_with(&prefix) && args.key.includes(api) && is_in_namespace(key);
 
@@ -138,7 +141,8 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             valueless += 1;
             continue;
         };
-        let written = export.as_mut().map(|export| export.add(gone.api, &gone.key, last.bytes())).transpose()?;
+        let written =
+            export.as_mut().map(|export| export.add(gone.api, &gone.key, last.bytes(), &prefixes)).transpose()?;
         if let Some(Written { no_manifest: Some(why), .. }) = &written {
             failures.push(format!("no manifest for {}: {why}", escape(&gone.key)));
         }
@@ -170,6 +174,18 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let summary = Summary { count: found, without_value: valueless, script: next.map(|(_, script)| script) };
     let exit = listing.finish(&summary, &missing)?;
     Ok(if found == 0 { Exit::Problem } else { exit })
+}
+
+/// Where a whole cluster was deleted and compacted away, only its deleted namespaces tell its prefix.
+fn kubernetes_prefixes<'a>(member: &'a Member<'a>, present: Present<'_, 'a>) -> Prefixes {
+    let keys = &present.state.keys;
+    let mut prefixes = keys.kubernetes_prefixes();
+    if !prefixes.iter().any(|prefix| keys.has_cluster_under(prefix)) {
+        let deleted: Vec<_> = deleted_keys(member, present, |_, key| Prefixes::is_marker(key)).collect();
+        let markers = deleted.iter().filter_map(|gone| Some((&gone.key[..], gone.last_value.as_ref()?.bytes())));
+        prefixes.add(Prefixes::find(markers));
+    }
+    prefixes
 }
 
 fn write_text(out: &mut Output, deleted: &Deleted<'_>, version: &KeyVersion<'_>, is_first: bool) -> io::Result<()> {

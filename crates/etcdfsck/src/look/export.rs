@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use etcdfsck_check::words::{count, shell_word};
-use etcdfsck_kube::{Keyring, Object, ObjectKey};
+use etcdfsck_kube::{Keyring, Object, Prefixes};
 use etcdfsck_model::past::Api;
 use etcdfsck_source::{Files, Kind};
 use schemars::JsonSchema;
@@ -79,7 +79,7 @@ impl Export {
         Ok(Self { root: root.to_owned(), keyring, values: 0, manifests: 0, generated: 0, definitions, puts })
     }
 
-    pub fn add(&mut self, api: Api, key: &[u8], value: &[u8]) -> anyhow::Result<Written> {
+    pub fn add(&mut self, api: Api, key: &[u8], value: &[u8], prefixes: &Prefixes) -> anyhow::Result<Written> {
         if self.values == 0 {
             private_directory(&self.root)?;
             std::fs::set_permissions(&self.root, PermissionsExt::from_mode(0o700))?;
@@ -89,8 +89,8 @@ impl Export {
         let mut written = Written { file: format!("values/{stem}.value"), manifest: None, no_manifest: None };
         self.write(&written.file, value)?;
         // JSON that merely looks like an object, under a key that no API server uses, is put back as it was.
-        let is_object = ObjectKey::parse(key).is_some() || etcdfsck_kube::Encoding::of(value).is_distinctive();
-        match decode(key, value, &self.keyring).filter(|_| is_object) {
+        let is_object = prefixes.parse(key).is_some() || etcdfsck_kube::Encoding::of(value).is_distinctive();
+        match decode(key, value, &self.keyring, prefixes).filter(|_| is_object) {
             Some(Ok(object)) if shortfall(&object).is_none() => {
                 written.manifest = Some(self.add_manifest(&object, &stem)?)
             }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape};
-use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, ObjectKey};
+use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, Prefixes};
 use etcdfsck_source::open_pipe;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -46,7 +46,8 @@ impl DecodeFlags {
     /// `raw` asks for values even without `--decode`.
     pub fn reader(&self, raw: bool) -> anyhow::Result<Reader> {
         let keyring = self.encryption.keyring()?;
-        Ok(Reader { raw, decode: self.decode, managed_fields: self.show_managed_fields, keyring })
+        let prefixes = Prefixes::default();
+        Ok(Reader { raw, decode: self.decode, managed_fields: self.show_managed_fields, keyring, prefixes })
     }
 }
 
@@ -55,6 +56,7 @@ pub struct Reader {
     decode: bool,
     managed_fields: bool,
     keyring: Keyring,
+    prefixes: Prefixes,
 }
 
 /// What is shown of a value. To be flattened into its item.
@@ -72,12 +74,17 @@ pub struct Shown<'a> {
 }
 
 impl Reader {
+    /// Under these, a broken value is a broken object and not some other program's text.
+    pub fn with_prefixes(self, prefixes: Prefixes) -> Self {
+        Self { prefixes, ..self }
+    }
+
     pub fn show<'a>(&self, key: &[u8], value: &'a [u8], mod_revision: Option<i64>) -> Shown<'a> {
         let raw = Some(named::Value(value));
         if !self.decode {
             return Shown { value: raw.filter(|_| self.raw), ..Shown::default() };
         }
-        match decode(key, value, &self.keyring) {
+        match decode(key, value, &self.keyring, &self.prefixes) {
             None => Shown { value: raw, ..Shown::default() },
             Some(Err(error)) => {
                 Shown { value: raw.filter(|_| self.raw), object: None, undecoded: Some(error.to_string()) }
@@ -94,10 +101,10 @@ impl Reader {
 }
 
 /// None for a value that is not meant to be a Kubernetes object.
-pub fn decode(key: &[u8], value: &[u8], keyring: &Keyring) -> Option<Result<Object, DecodeError>> {
+pub fn decode(key: &[u8], value: &[u8], keyring: &Keyring, prefixes: &Prefixes) -> Option<Result<Object, DecodeError>> {
     match etcdfsck_kube::decode(key, value, keyring) {
         Err(DecodeError::NotAnObject) if !Encoding::of(value).is_distinctive() => None,
-        Err(DecodeError::Malformed(Malformed::Json | Malformed::Cbor)) if ObjectKey::parse(key).is_none() => None,
+        Err(DecodeError::Malformed(Malformed::Json | Malformed::Cbor)) if prefixes.parse(key).is_none() => None,
         decoded => Some(decoded.map(Object::into_served)),
     }
 }

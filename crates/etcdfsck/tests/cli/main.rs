@@ -15,6 +15,7 @@ mod disk;
 mod explain;
 mod forge;
 mod hostile;
+mod kubernetes_prefix;
 mod layers;
 mod lineage;
 mod look;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_format::request::{Operation, Put, Request};
+use etcdfsck_kube::Prefixes;
 use foldhash::{HashMap, HashSet};
 
 use super::Stretch;
@@ -36,6 +37,7 @@ pub(super) struct Matches<'a> {
 
 struct Matcher<'m, 'a> {
     history: &'a History<'a>,
+    kubernetes: &'m Prefixes,
     end: usize,
     verified: &'m mut Bitmap,
     found: Matches<'a>,
@@ -66,6 +68,7 @@ struct Deletions<'a> {
 pub(super) fn find<'a>(stretch: &Stretch<'a>, verified: &mut Bitmap) -> Matches<'a> {
     let mut matcher = Matcher {
         history: stretch.history,
+        kubernetes: &stretch.scales.kubernetes,
         end: stretch.end,
         verified,
         found: Matches::default(),
@@ -100,7 +103,7 @@ impl<'a> Matcher<'_, 'a> {
     fn visit_creation(&mut self, logged: LoggedPut<'a>) {
         let key = logged.put.key;
         // If it failed, the key may have had a lease. An API server gives one to all objects of a kind, or to none.
-        let may_have_expired = !self.later.revoked.is_empty() && !is_object(&logged.put);
+        let may_have_expired = !self.later.revoked.is_empty() && !is_object(&logged.put, self.kubernetes);
         if !may_have_expired && self.history.newest_before(key, self.end).is_none() && !self.later.may_delete(key) {
             self.found.missing.entry(key).or_insert(logged);
         }
