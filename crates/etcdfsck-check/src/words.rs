@@ -39,7 +39,18 @@ pub fn without_logins(message: &str) -> String {
     {
         return format!("{scheme}://***@{host}");
     }
-    message.to_owned()
+    message.split_inclusive(' ').map(without_bare_login).collect()
+}
+
+/// For a URL whose scheme is missing or mistyped.
+fn without_bare_login(word: &str) -> Cow<'_, str> {
+    if let Some((before, host)) = word.rsplit_once('@') {
+        let (start, login) = before.split_at(before.rfind('/').map_or(0, |slash| slash + 1));
+        if login.contains(':') {
+            return format!("{start}***@{host}").into();
+        }
+    }
+    word.into()
 }
 
 /// JSON text with the controls escaped that JSON itself allows inside a string.

@@ -64,6 +64,11 @@ impl Reviewer<'_> {
 
     pub(super) fn probes(&mut self) {
         for probe in &self.config.probes {
+            if probe.may_dial_sidecar
+                && !self.all_listeners().iter().flatten().any(|url| Some(url.port) == probe.action.port())
+            {
+                continue;
+            }
             let obstacle = match &probe.action {
                 ProbeAction::Http { tls, host, port, path } => {
                     self.http_obstacle(&Url { tls: *tls, host: host.clone().unwrap_or_default(), port: *port }, path)
@@ -92,9 +97,14 @@ impl Reviewer<'_> {
         }
     }
 
-    fn tcp_obstacle(&self, host: &str, port: u16) -> Option<String> {
+    /// `None` if any is unknown.
+    fn all_listeners(&self) -> Option<Vec<Url>> {
         let flags = ["listen-client-urls", "listen-client-http-urls", "listen-metrics-urls", "listen-peer-urls"];
-        let listeners = flags.map(|flag| self.urls(flag)).into_iter().collect::<Option<Vec<_>>>()?.concat();
+        Some(flags.map(|flag| self.urls(flag)).into_iter().collect::<Option<Vec<_>>>()?.concat())
+    }
+
+    fn tcp_obstacle(&self, host: &str, port: u16) -> Option<String> {
+        let listeners = self.all_listeners()?;
         let miss = |tls| self.miss(&Url { tls, host: host.to_owned(), port }, &listeners);
         miss(true).and(miss(false))
     }

@@ -4,7 +4,6 @@ use etcdfsck_source::config::{FlagKind, Setting, Shape, Source, Url};
 
 use super::{Reviewer, at};
 use crate::catalogue::config::INVALID;
-use crate::words::without_logins;
 
 impl Reviewer<'_> {
     pub(super) fn value(&mut self, flag: &str, kind: FlagKind, setting: &Setting) {
@@ -105,9 +104,12 @@ impl Reviewer<'_> {
             return None;
         }
         // Go takes a URL with a login.
-        let item = without_logins(item);
+        let address = item.replace(&format!("://{}@", Setting::MASK), "://");
         let is_listened_on = flag.starts_with("listen-");
-        let fault = match item.replace("***@", "").parse::<Url>() {
+        let fault = match address.parse::<Url>() {
+            _ if address.starts_with("http") && address.contains(Setting::MASK) => {
+                "has a user name or password with a character that must be percent-encoded"
+            }
             Err(rule) => rule,
             Ok(url) if url.host.is_empty() && is_listened_on => "has no host; 0.0.0.0 stands for every address",
             Ok(url) if url.host.is_empty() && self.version.refuses_advertising_no_host() => "has no host",

@@ -31,6 +31,8 @@ pub(super) struct Launch {
     pub starts: Vec<Start>,
     pub probes: Vec<Probe>,
     pub image_tag: Option<String>,
+    /// What a unit has read through `EnvironmentFile=`.
+    pub environment_files: Vec<PathBuf>,
     objections: Vec<Objection>,
     remarks: BTreeSet<Remark>,
     includes: usize,
@@ -51,6 +53,7 @@ impl Launch {
             starts: Vec::new(),
             probes: Vec::new(),
             image_tag: None,
+            environment_files: Vec::new(),
             objections: Vec::new(),
             remarks: BTreeSet::new(),
             includes: 0,
@@ -199,7 +202,13 @@ impl Launch {
         Ok(())
     }
 
-    fn finish(self, file: &Path, settings: Settings) -> Config {
+    fn finish(self, file: &Path, mut settings: Settings) -> Config {
+        for (flag, setting) in &mut settings.counting {
+            setting.mask_logins(flag);
+        }
+        for (flag, setting) in &mut settings.overridden {
+            setting.mask_logins(flag);
+        }
         let has_unread_parts = self.has_unread_parts();
         let Self { paths, probes, image_tag, objections, remarks, .. } = self;
         Config {

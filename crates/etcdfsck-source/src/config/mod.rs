@@ -10,6 +10,7 @@ mod file;
 mod flags;
 mod hosts;
 mod launch;
+mod logins;
 mod paths;
 mod pod;
 mod program;
@@ -65,7 +66,10 @@ pub enum ConfigError {
 
 impl ConfigError {
     fn no_settings(file: &Path) -> Self {
-        Self::NotEtcd { path: file.to_owned(), problem: "holds no etcd settings" }
+        Self::NotEtcd {
+            path: file.to_owned(),
+            problem: "holds no etcd settings; give the unit, script or pod that starts etcd",
+        }
     }
 }
 
@@ -199,7 +203,10 @@ impl Config {
             Syntax::Unit => systemd::read(file, text, &mut launch)?,
             Syntax::Yaml if pod::is_manifest(file, text)? => pod::read(file, text, &mut launch)?,
             Syntax::Yaml => return launch.into_yaml_config(file, text),
-            Syntax::Shell => script::read(file, text, &mut launch)?,
+            Syntax::Shell => match systemd::unit_that_reads(file, root) {
+                Some(by_unit) => launch = by_unit,
+                None => script::read(file, text, &mut launch)?,
+            },
         }
         launch.into_config(file)
     }

@@ -22,6 +22,8 @@ pub struct Probe {
     pub kind: &'static str,
     pub origin: Origin,
     pub action: ProbeAction,
+    /// Whether another container of the pod listens on the port that it dials.
+    pub may_dial_sidecar: bool,
 }
 
 /// Without a host, the kubelet dials the pod's own address.
@@ -41,6 +43,15 @@ pub enum ProbeAction {
     Etcdctl {
         flags: BTreeMap<String, String>,
     },
+}
+
+impl ProbeAction {
+    pub fn port(&self) -> Option<u16> {
+        match self {
+            Self::Http { port, .. } | Self::Tcp { port, .. } => Some(*port),
+            Self::Etcdctl { .. } => None,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -147,6 +158,11 @@ pub(super) fn read(file: &Path, text: &str, launch: &mut Launch) -> Result<(), C
         *launch = Launch::new(PathMap::new(&root, file));
         container.value.start(file, text, &volumes, launch)?;
         if !launch.starts.is_empty() {
+            let sidecars = spec.containers.iter().filter(|other| !std::ptr::eq(*other, container));
+            let sidecar_ports: Vec<u16> = sidecars.flat_map(|sidecar| sidecar.value.ports()).collect();
+            for probe in &mut launch.probes {
+                probe.may_dial_sidecar = probe.action.port().is_some_and(|port| sidecar_ports.contains(&port));
+            }
             return Ok(());
         }
     }
@@ -154,6 +170,17 @@ pub(super) fn read(file: &Path, text: &str, launch: &mut Launch) -> Result<(), C
 }
 
 impl Container {
+    /// Those that it declares, and those in flags such as `--listen-port=9980`, since none need be declared.
+    fn ports(&self) -> Vec<u16> {
+        let mut ports: Vec<u16> = self.ports.iter().flatten().map(|port| port.container_port).collect();
+        for argument in self.command.iter().chain(&self.args).flatten() {
+            for flag in argument.value.split_whitespace().filter(|word| word.starts_with("--listen")) {
+                ports.extend(flag.rsplit(['=', ':']).next().and_then(|port| port.parse::<u16>().ok()));
+            }
+        }
+        ports
+    }
+
     fn start(&self, file: &Path, text: &str, volumes: &[Volume], launch: &mut Launch) -> Result<(), ConfigError> {
         launch.paths.working_dir = WorkingDir::At(self.working_dir.as_deref().unwrap_or("/").into());
         launch.paths.mounts = Some(self.volume_mounts.iter().flatten().map(|mount| mount.resolve(volumes)).collect());
@@ -198,7 +225,7 @@ impl Container {
             let Some(probe) = probe else { continue };
             let origin = yaml::origin(file, probe);
             if let Some(action) = self.action(&probe.value, &environment, &origin)? {
-                launch.probes.push(Probe { kind, origin, action });
+                launch.probes.push(Probe { kind, origin, action, may_dial_sidecar: false });
             }
         }
         Ok(())

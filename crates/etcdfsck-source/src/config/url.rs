@@ -27,7 +27,7 @@ impl Url {
 impl FromStr for Url {
     type Err = &'static str;
 
-    /// Accepts what etcd does: a scheme, a host, a port and nothing else.
+    /// Accepts what etcd does: a scheme, a host and a port, and a login, which it ignores.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.to_ascii_lowercase();
         let (tls, address) = match text.split_once("://") {
@@ -38,6 +38,7 @@ impl FromStr for Url {
         if address.contains('/') {
             return Err("must have no path, not even a final slash");
         }
+        let address = address.rsplit('@').next().unwrap_or(address);
         let (host, port) = address.rsplit_once(':').ok_or("must have a port")?;
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(ipv6) => ipv6,

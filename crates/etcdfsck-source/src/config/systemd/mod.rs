@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::environment::Environment;
 use super::file::{self, BYTE_ORDER_MARK};
 use super::launch::{Launch, Start};
-use super::paths::WorkingDir;
+use super::paths::{PathMap, WorkingDir};
 use super::shell::Caller;
 use super::value::Word;
 use super::{ConfigError, Loss, Origin, RemarkKind, flags, program};
@@ -26,6 +26,17 @@ struct Service {
     exec_start_pre: Vec<Word>,
     exec_start: Vec<Word>,
     working_directory: Vec<Word>,
+}
+
+/// What the installed `etcd.service` starts, if `file` is one of its environment files. Such a file may leave anything to
+/// the unit: Debian's is all comments. `None` too if the unit cannot be followed, as when it runs a container.
+pub(super) fn unit_that_reads(file: &Path, root: &Path) -> Option<Launch> {
+    let unit = UNIT_PATH.iter().rev().map(|place| root.join(place).join("etcd.service")).find(|unit| unit.exists())?;
+    let mut launch = Launch::new(PathMap::new(root, &unit));
+    read(&unit, &file::read_text(&unit).ok()?, &mut launch).ok()?;
+    let file = file.canonicalize().ok()?;
+    let is_read = launch.environment_files.iter().any(|path| path.canonicalize().is_ok_and(|path| path == file));
+    is_read.then_some(launch)
 }
 
 pub(super) fn read(file: &Path, text: &str, launch: &mut Launch) -> Result<(), ConfigError> {
@@ -130,6 +141,7 @@ fn read_environment_files(
         let text = file::read_text(&path)?;
         launch.spend(text.len().max(1000), origin)?;
         environment_file::apply(environment_file::parse(&path, &text)?, environment, launch);
+        launch.environment_files.push(path);
         is_found = true;
     }
     if !is_found && !written.starts_with('-') {

@@ -1,5 +1,6 @@
 //! `check --config`. Each finding is set against a real etcd that is started from the same settings.
 
+mod distributions;
 mod forms;
 mod gates;
 mod readers;

@@ -343,3 +343,45 @@ fn probes_of_a_port_or_path_that_is_not_served() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn no_message_shows_the_password_of_a_url() -> Result<()> {
+    if !Series::V3_5.available() {
+        return Ok(());
+    }
+    let mut host = Host::new(Series::V3_5)?;
+    let sound = host.settings.clone();
+    let malformed = [
+        "root:hunter2@127.0.0.1:2379",
+        "http//root:hunter2@127.0.0.1:2379",
+        "http:/root:hunter2@127.0.0.1:2379",
+        "http://root:hunter2@127.0.0.1",
+        "http://root:hunter2,hunter2@127.0.0.1:2379",
+        "http://root:hunter2/hunter2@127.0.0.1:2379",
+        "http://root:hunter2 hunter2@hunter2@127.0.0.1:2379",
+        "http://127.0.0.1:1,root:hunter2@127.0.0.1:2,ftp://root:hunter2@127.0.0.1:3",
+    ];
+    for url in malformed {
+        for name in ["LISTEN_CLIENT_URLS", "ADVERTISE_CLIENT_URLS", "INITIAL_ADVERTISE_PEER_URLS"] {
+            host.settings.clone_from(&sound);
+            let run = host.set(name, url).set("INITIAL_CLUSTER", format!("member-0={url}")).check()?.exits(1);
+            assert!(run.target()["restart"] == "refuses" && !run.to_string().contains("hunter2"), "{url}\n{run}");
+        }
+    }
+    let misplaced = [
+        "etcd --listen-peer-urlshttp//root:hunter2@a:1",
+        "ETCD_SNAPSHOT_COUNT=root:hunter2@a:1",
+        "name: a\nlisten-peer-urls: [root:hunter2@a:1\n",
+    ];
+    for text in misplaced {
+        let run = host.check_file(text)?;
+        assert!(run.code != 0 && !run.to_string().contains("hunter2"), "{run}");
+    }
+    // etcd takes a URL with a login.
+    host.settings.clone_from(&sound);
+    let with_login = host.client_port.url().replace("//", "//root:hunter2@");
+    finds(host.set("ADVERTISE_CLIENT_URLS", &with_login).set("LISTEN_CLIENT_URLS", &with_login).check()?, &[]);
+    let dialled = host.client_port.url();
+    finds(crate::etcdfsck_json!("check", "--config", host.path("etcd.conf"), "--client-url", dialled), &[]);
+    host.start().map(drop)
+}
