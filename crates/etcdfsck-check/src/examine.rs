@@ -160,7 +160,7 @@ fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {
             cluster_id: Hex(endpoint.cluster_id),
             name: endpoint.members.iter().find(|record| record.id == endpoint.member_id).map(|own| own.name.clone()),
             voters,
-            sole_voter: voters == 1,
+            sole_voter: voters == 1 && endpoint.members.iter().any(|it| it.id == endpoint.member_id && !it.is_learner),
             v2_keys: 0,
         });
     }

@@ -137,6 +137,7 @@ impl Cause {
             LiveError::File { cause, .. } | LiveError::Io(cause) => Self::of_io(cause),
             LiveError::Connect(_) | LiveError::TimedOut(_) => Self::Unreachable,
             LiveError::LoginRequired | LiveError::LoginFailed | LiveError::PermissionDenied => Self::PermissionDenied,
+            LiveError::Learner => Self::Unsuitable,
             LiveError::Compacted | LiveError::Unsupported(_) | LiveError::TooLarge(_) | LiveError::Refused(_) => {
                 Self::Other
             }
@@ -179,6 +180,7 @@ mod tests {
             without_logins("https://root:p@s/s w@host:2379: no such file"),
             "https://***@host:2379: no such file"
         );
+        assert_eq!(without_logins("--flag https//root:p:w@host is odd"), "--flag https//***@host is odd");
         for message in ["s3://bucket/backup@1: no such object", "backup@12:30.db: not found"] {
             assert_eq!(without_logins(message), message);
         }

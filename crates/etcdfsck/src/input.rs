@@ -59,7 +59,9 @@ pub fn one_by_one(paths: &[PathBuf]) -> Vec<PathBuf> {
     for path in paths {
         match Input::new(path, None).urls() {
             // A password may hold a comma, and is refused whole.
-            Some(urls) if !urls.contains('@') => targets.extend(urls.split_terminator(',').map(PathBuf::from)),
+            Some(urls) if !urls.contains('@') => {
+                targets.extend(urls.split_terminator(',').map(str::trim).map(PathBuf::from))
+            }
             _ => targets.push(path.clone()),
         }
     }
@@ -78,14 +80,15 @@ fn snapshot(urls: &str, flags: &Flags) -> anyhow::Result<Files> {
     let mut file = BufWriter::new(File::create(&path)?);
     endpoint.snapshot(&mut file).with_context(|| url.to_owned())?;
     file.flush()?;
+    let files = Files::open(&path, None)?;
     let endpoint = Endpoint {
         member_id: status.member_id,
         cluster_id: status.cluster_id,
         version: status.version,
         has_leader: status.leader.is_some(),
-        members: endpoint.members().with_context(|| url.to_owned())?,
+        members: live::members(&endpoint, &files).with_context(|| url.to_owned())?,
         flags: flags.words(),
         scratch,
     };
-    Ok(Files { name: url.into(), endpoint: Some(endpoint), ..Files::open(&path, None)? })
+    Ok(Files { name: url.into(), endpoint: Some(endpoint), ..files })
 }

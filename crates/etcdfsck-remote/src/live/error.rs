@@ -25,6 +25,8 @@ pub enum LiveError {
     Compacted,
     #[error("this member does not offer the request: {0}")]
     Unsupported(String),
+    #[error("this member is a learner, which does not serve the request; name a voting member")]
+    Learner,
     #[error("the answer is too large: {0}")]
     TooLarge(String),
     #[error("{0}")]
@@ -65,7 +67,7 @@ impl From<tonic::Status> for LiveError {
             _ if says("user name is empty") || says("user name not found") => Self::LoginRequired,
             _ if says("authentication failed") => Self::LoginFailed,
             _ if says("permission denied") => Self::PermissionDenied,
-            _ if says("not supported for learner") => Self::Unsupported(message.to_owned()),
+            _ if says("not supported for learner") => Self::Learner,
             Code::Unimplemented => Self::Unsupported(message.to_owned()),
             Code::OutOfRange | Code::ResourceExhausted if says("message") => Self::TooLarge(message.to_owned()),
             _ => Self::Refused(message.to_owned()),

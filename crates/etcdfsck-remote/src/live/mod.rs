@@ -1,16 +1,20 @@
 //! A running etcd member, read through its gRPC API. Nothing here changes a key, a lease or a member.
 
+mod address;
 mod auth;
 mod connect;
+mod dial;
 mod error;
 mod keys;
 mod state;
+mod tls;
 
 use std::future::Future;
 use std::time::Duration;
 
+pub use address::is_endpoint;
 pub use auth::Auth;
-pub use connect::{Connection, Credentials, is_endpoint};
+pub use connect::{Connection, Credentials};
 pub use error::LiveError;
 pub use state::Status;
 

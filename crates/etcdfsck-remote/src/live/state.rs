@@ -21,6 +21,7 @@ pub struct Status {
     pub member_id: u64,
     pub leader: Option<u64>,
     pub commit_index: u64,
+    pub is_learner: bool,
 }
 
 impl Endpoint {
@@ -33,6 +34,7 @@ impl Endpoint {
             member_id: header.member_id(),
             leader: Some(status.leader()).filter(|&id| id != 0),
             commit_index: status.raft_index(),
+            is_learner: status.is_learner(),
         })
     }
 

@@ -1,5 +1,12 @@
 //! S3, Google Cloud Storage and Azure Blob Storage as a synchronous, read-only [`Store`].
 
+mod aws;
+mod azure;
+mod error;
+mod google;
+mod http;
+mod listing;
+mod settings;
 mod transport;
 
 use std::io::{self, Read};
@@ -15,6 +22,8 @@ use object_store::path::Path;
 use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
+use self::error::Hints;
+use self::settings::{Variables, invalid, is_plain_name};
 use self::transport::Connector;
 
 const SCHEMES: [&str; 3] = ["s3://", "gs://", "az://"];
@@ -28,6 +37,7 @@ pub fn connect(url: &str) -> Option<io::Result<Box<dyn Store>>> {
 struct Bucket {
     client: Box<dyn ObjectStore>,
     connector: Connector,
+    hints: Hints,
     runtime: Runtime,
     /// The scheme and the bucket's name.
     origin: String,
@@ -37,41 +47,57 @@ struct Bucket {
 impl Bucket {
     /// Takes credentials and the endpoint from the provider's usual environment variables. Sends nothing yet.
     fn open(url: &str) -> io::Result<Self> {
-        let usage =
-            || io::Error::new(io::ErrorKind::InvalidInput, "expected s3://, gs:// or az://, then BUCKET/PREFIX");
+        let usage = || invalid("expected s3://, gs:// or az://, then BUCKET/PREFIX");
         let (scheme, rest) = url.split_once("://").ok_or_else(usage)?;
         // As in the providers' own tools, the key is taken literally and not percent-decoded.
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        let connector = Connector::default();
+        let settings = match scheme {
+            _ if !is_plain_name(bucket) => return Err(usage()),
+            "s3" => aws::settings(Variables::of_process())?,
+            "gs" => google::settings(Variables::of_process())?,
+            "az" => azure::settings(Variables::of_process())?,
+            _ => return Err(usage()),
+        };
+        let connector = Connector::new(&settings)?;
+        let hints = Hints { ca_variable: settings.ca_variable, missing_credentials: settings.missing_credentials };
         let retry = RetryConfig {
             max_retries: 6,
             backoff: BackoffConfig { init_backoff: Duration::from_millis(250), ..BackoffConfig::default() },
             // Counted from the start of a download, which may resume long after.
             retry_timeout: Duration::from_secs(6 * 3600),
         };
+        // The three builders have the same methods, but no trait in common.
         macro_rules! build {
-            ($builder:expr) => {
-                Box::new($builder.with_retry(retry).with_http_connector(connector.clone()).build().map_err(to_io)?)
-            };
+            ($builder:expr, $prefix:literal, $with_bucket:ident) => {{
+                let mut builder = $builder;
+                for (option, value) in settings.variables.options($prefix)? {
+                    builder = builder.with_config(option, value);
+                }
+                builder.$with_bucket(bucket).with_retry(retry).with_http_connector(connector.clone()).build()
+            }};
         }
         let client: Box<dyn ObjectStore> = match scheme {
-            _ if bucket.is_empty() => return Err(usage()),
-            "s3" => build!(AmazonS3Builder::from_env().with_bucket_name(bucket)),
-            "gs" => build!(GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket)),
-            "az" => build!(MicrosoftAzureBuilder::from_env().with_container_name(bucket)),
-            _ => return Err(usage()),
+            "s3" => Box::new(build!(AmazonS3Builder::new(), "AWS_", with_bucket_name).map_err(io::Error::other)?),
+            "az" => {
+                Box::new(build!(MicrosoftAzureBuilder::new(), "AZURE_", with_container_name).map_err(io::Error::other)?)
+            }
+            _ => Box::new(
+                build!(GoogleCloudStorageBuilder::new(), "GOOGLE_", with_bucket_name)
+                    .map_err(|error| invalid(format!("{error}; {}", google::SET_CREDENTIALS)))?,
+            ),
         };
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         let prefix = Path::parse(prefix).map_err(io::Error::other)?;
-        Ok(Self { client, connector, runtime, origin: format!("{scheme}://{bucket}"), prefix })
+        Ok(Self { client, connector, hints, runtime, origin: format!("{scheme}://{bucket}"), prefix })
     }
 
     fn download(&self, path: &Path) -> io::Result<Download<'_>> {
         if path.is_root() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let body = self.runtime.block_on(self.client.get(path)).map_err(to_io)?.into_stream();
-        let chunks = body.map(|chunk| chunk.map(Vec::from).map_err(to_io)).fuse().boxed();
+        let hints = self.hints;
+        let body = self.runtime.block_on(self.client.get(path)).map_err(|error| hints.explain(error))?.into_stream();
+        let chunks = body.map_ok(Vec::from).map_err(move |error| hints.explain(error)).fuse().boxed();
         Ok(Download { runtime: &self.runtime, chunks, chunk: io::Cursor::default() })
     }
 
@@ -93,7 +119,7 @@ impl Bucket {
 impl Store for Bucket {
     fn list(&self) -> io::Result<Listing> {
         let pages = self.client.list(Some(&self.prefix)).map_ok(|meta| self.object(meta));
-        let objects = self.runtime.block_on(pages.try_collect()).map_err(to_io)?;
+        let objects = self.runtime.block_on(pages.try_collect()).map_err(|error| self.hints.explain(error))?;
         let reason = "its name has a control character or an empty, `.` or `..` part";
         let unreadable =
             self.connector.take_unusable_keys().iter().map(|key| (self.key_of(key).into(), reason.into())).collect();
@@ -127,12 +153,5 @@ impl Read for Download<'_> {
             let Some(chunk) = self.runtime.block_on(self.chunks.next()) else { return Ok(0) };
             self.chunk = io::Cursor::new(chunk?);
         }
-    }
-}
-
-fn to_io(error: object_store::Error) -> io::Error {
-    match error {
-        object_store::Error::NotFound { .. } => io::Error::new(io::ErrorKind::NotFound, "no such object"),
-        error => io::Error::other(error.to_string()),
     }
 }

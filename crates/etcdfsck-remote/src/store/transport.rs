@@ -1,65 +1,48 @@
-//! The HTTP client under the object store library, adjusted so that one odd key or one long download is not fatal.
+//! Sits between the object store library and the HTTP client, and vets the answers.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures::TryStreamExt;
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
 };
-use object_store::path::Path;
 
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
-const ENDPOINT_VARIABLES: [&str; 4] =
-    ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT"];
+use super::error::BadReply;
+use super::http::Http;
+use super::listing::{Dialect, Pages};
+use super::settings::{Settings, is_plain_name};
 
-/// How S3 and Google, and how Azure, mark an object and its name in a listing.
-const DIALECTS: [(&str, [&str; 4]); 2] = [
-    ("list-type=2", ["<Contents>", "</Contents>", "<Key>", "</Key>"]),
-    ("comp=list", ["<Blob>", "</Blob>", "<Name>", "</Name>"]),
-];
+/// Azure's pages are the largest, with 5,000 objects.
+const LARGEST_PAGE: usize = 64 << 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Connector {
-    unusable_keys: Arc<Mutex<BTreeSet<String>>>,
+    http: Arc<Http>,
+    pages: Arc<Mutex<Pages>>,
 }
 
 impl Connector {
-    /// Keys that were taken out of listings, because the library rejects a whole listing over one of them.
-    pub(super) fn take_unusable_keys(&self) -> BTreeSet<String> {
-        std::mem::take(&mut self.unusable_keys.lock().unwrap_or_else(PoisonError::into_inner))
+    pub(super) fn new(settings: &Settings) -> io::Result<Self> {
+        Ok(Self { http: Arc::new(Http::new(settings)?), pages: Arc::default() })
     }
 
-    fn without_unusable_keys(&self, mut page: &str, [open, close, open_key, close_key]: [&str; 4]) -> String {
-        let mut kept = String::with_capacity(page.len());
-        while let Some((before, (element, after))) =
-            page.split_once(open).and_then(|(before, rest)| Some((before, rest.split_once(close)?)))
-        {
-            kept.push_str(before);
-            let escaped = element.split_once(open_key).and_then(|(_, rest)| rest.split_once(close_key));
-            match escaped.map(|(key, _)| quick_xml::escape::unescape(key).unwrap_or_default()) {
-                // Consoles make these to stand for directories.
-                Some(key) if key.ends_with('/') => {}
-                Some(key) if key.is_empty() || !Path::parse(&key).is_ok_and(|path| path.as_ref() == key) => {
-                    self.unusable_keys.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into_owned());
-                }
-                _ => kept.extend([open, element, close]),
-            }
-            page = after;
-        }
-        kept + page
+    pub(super) fn take_unusable_keys(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.pages().unusable_keys)
+    }
+
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let mut options = options.clone().with_timeout_disabled().with_read_timeout(SILENCE_LIMIT);
-        // An endpoint that is spelled with `http://` needs no second variable to confirm it.
-        if ENDPOINT_VARIABLES.iter().any(|name| std::env::var(name).is_ok_and(|url| url.starts_with("http://"))) {
-            options = options.with_allow_http(true);
-        }
-        Ok(HttpClient::new(Service { client: ReqwestConnector::default().connect(&options)?, connector: self.clone() }))
+        let client =
+            self.http.client(options).map_err(|source| object_store::Error::Generic { store: "HTTP", source })?;
+        Ok(HttpClient::new(Service { client: HttpClient::new(client), connector: self.clone() }))
     }
 }
 
@@ -72,14 +55,43 @@ struct Service {
 #[async_trait::async_trait]
 impl HttpService for Service {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let query = request.uri().query().unwrap_or_default();
-        let dialect = DIALECTS.iter().find(|(mark, _)| query.split('&').any(|pair| pair == *mark));
+        let query = request.uri().query().unwrap_or_default().to_owned();
+        let signature = request.headers().get("authorization").and_then(|value| value.to_str().ok());
+        let signature = signature.unwrap_or_default().to_owned();
         let response = self.client.execute(request).await?;
-        let Some((_, tags)) = dialect.filter(|_| response.status().is_success()) else { return Ok(response) };
+        if let Some(region) = other_region(&response, &signature) {
+            return Err(refuse(BadReply::OtherRegion(region.to_owned())));
+        }
+        let Some(dialect) = Dialect::of(&query).filter(|_| response.status().is_success()) else { return Ok(response) };
         let (parts, body) = response.into_parts();
-        // Failing here, and as an interruption, gets a page that broke off asked for again.
-        let page = body.bytes().await.map_err(|error| HttpError::new(HttpErrorKind::Interrupted, error))?;
-        let page = self.connector.without_unusable_keys(&String::from_utf8_lossy(&page), *tags);
+        let page = read_page(body).await?;
+        let page = self.connector.pages().add(dialect, &query, &String::from_utf8_lossy(&page)).map_err(refuse)?;
         Ok(HttpResponse::from_parts(parts, page.into()))
     }
+}
+
+/// The bucket's region, if S3 has turned the request away and it was signed for another.
+fn other_region<'a>(response: &'a HttpResponse, signature: &str) -> Option<&'a str> {
+    let region = response.headers().get("x-amz-bucket-region")?.to_str().ok()?;
+    let is_turned_away = matches!(response.status().as_u16(), 301 | 400);
+    (is_turned_away && is_plain_name(region) && !signature.contains(&format!("/{region}/"))).then_some(region)
+}
+
+async fn read_page(body: HttpResponseBody) -> Result<Vec<u8>, HttpError> {
+    let (mut chunks, mut page) = (body.bytes_stream(), Vec::new());
+    // Failing here, and as an interruption, gets a page that broke off asked for again.
+    while let Some(chunk) =
+        chunks.try_next().await.map_err(|error| HttpError::new(HttpErrorKind::Interrupted, error))?
+    {
+        page.extend_from_slice(&chunk);
+        if page.len() > LARGEST_PAGE {
+            return Err(refuse(BadReply::TooLarge));
+        }
+    }
+    Ok(page)
+}
+
+/// The library does not retry this kind.
+fn refuse(reply: BadReply) -> HttpError {
+    HttpError::new(HttpErrorKind::Decode, reply)
 }

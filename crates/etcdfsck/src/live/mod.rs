@@ -4,7 +4,10 @@ mod flags;
 mod side;
 
 use anyhow::Context;
-use etcdfsck_remote::live::{Connection, Endpoint, Status};
+use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_model::Member;
+use etcdfsck_remote::live::{Connection, Endpoint, LiveError, Status};
+use etcdfsck_source::Files;
 pub use flags::{DestinationFlags, Flags, without_empty_variables};
 pub use side::LiveSide;
 
@@ -16,13 +19,29 @@ pub struct Answer<'a> {
     pub status: Status,
 }
 
-/// The first of `urls` that answers.
+/// The first of `urls` that answers. A learner serves few requests, so it is taken only if no voter answers.
 pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Answer<'a>> {
     anyhow::ensure!(!urls.contains('@'), Failure::usage("an endpoint takes no user name or password; use --user"));
-    let attempt = |url: &'a str| {
-        let endpoint = Endpoint::connect(url, connection).with_context(|| url.to_owned())?;
-        Ok(Answer { url, status: endpoint.status().with_context(|| url.to_owned())?, endpoint })
-    };
-    let (first, others) = urls.split_once(',').unwrap_or((urls, ""));
-    attempt(first).or_else(|error| others.split_terminator(',').find_map(|url| attempt(url).ok()).ok_or(error))
+    let (mut learner, mut first_error) = (None, None);
+    for url in urls.split_terminator(',').map(str::trim) {
+        match ask(url, connection).with_context(|| url.to_owned()) {
+            Ok(answer) if answer.status.is_learner => learner = learner.or(Some(answer)),
+            Ok(answer) => return Ok(answer),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    learner.ok_or_else(|| first_error.unwrap_or_else(|| Failure::usage("no endpoint is named").into()))
+}
+
+fn ask<'a>(url: &'a str, connection: &Connection) -> Result<Answer<'a>, LiveError> {
+    let endpoint = Endpoint::connect(url, connection)?;
+    Ok(Answer { url, status: endpoint.status()?, endpoint })
+}
+
+/// A learner does not list the members, but its `snapshot` has them.
+pub fn members(endpoint: &Endpoint, snapshot: &Files) -> Result<Vec<MemberRecord>, LiveError> {
+    match endpoint.members() {
+        Err(LiveError::Learner) => Ok(Member::read(snapshot).backend_membership().members.into_values().collect()),
+        listed => listed,
+    }
 }

@@ -16,7 +16,7 @@ const KEY_ID: &str = "made-up-key";
 const SECRET: &str = "made-up-secret";
 
 /// The binary, with all three providers pointed at `endpoint`.
-fn client(endpoint: &str) -> Command {
+pub(super) fn client(endpoint: &str) -> Command {
     assert!(endpoint.starts_with("http://127.0.0.1:"));
     let google = json!({
         "gcs_base_url": endpoint, "disable_oauth": true, "private_key": "", "private_key_id": "", "client_email": "",

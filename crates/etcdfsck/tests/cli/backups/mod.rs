@@ -8,6 +8,7 @@ pub mod distributions;
 mod flaky_server;
 pub mod gardener;
 pub mod pack;
+mod providers;
 mod restore;
 mod roll_forward;
 pub mod stores;
