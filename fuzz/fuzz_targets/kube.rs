@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use etcdfsck_kube::{Keyring, ObjectKey, decode, to_yaml, verify};
+use etcdfsck_kube::{Keyring, Prefixes, decode, to_yaml, verify};
 
 static KEYRING: LazyLock<Keyring> = LazyLock::new(|| {
     let keys = format!("{{keys: [{{name: k, secret: {}=}}]}}", "A".repeat(43));
@@ -12,8 +12,9 @@ static KEYRING: LazyLock<Keyring> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Some(key) = ObjectKey::parse(bytes) {
-        let _ = (key.needs_lease(), key.belongs_to("default"));
+    let prefixes = Prefixes::find([(b"/a/namespaces/default".as_slice(), bytes)]);
+    if let Some(key) = prefixes.parse(bytes) {
+        let _ = (prefixes.needs_lease(bytes), key.belongs_to("default"));
     }
     let _ = verify(bytes);
     if let Ok(object) = decode(b"/registry/secrets/default/a", bytes, &KEYRING) {
