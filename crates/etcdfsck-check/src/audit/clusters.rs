@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::Backup;
+use super::restores;
 use crate::Finding;
 use crate::catalogue::store::OTHER_CLUSTER;
 
@@ -83,7 +84,7 @@ pub(super) fn check(backups: &mut [Backup]) {
 fn kin_of_first(groups: &[Group], backups: &[Backup]) -> Vec<bool> {
     let is_restored_from = |later: &Group, earlier: &Group| {
         let Some(&first) = later.first() else { return false };
-        earlier.iter().rev().any(|at| *at < first && backups[first].shares_data_with(&backups[*at]))
+        earlier.iter().rev().any(|at| *at < first && restores::is_restored_from(&backups[first], &backups[*at]))
     };
     let (mut is_kin, mut pending) = (vec![false; groups.len()], vec![0]);
     while let Some(known) = pending.pop() {

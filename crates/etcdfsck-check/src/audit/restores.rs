@@ -14,7 +14,7 @@ pub(super) fn check(backups: &mut [Backup]) {
     for position in 1..own.len() {
         let (earlier, [backup, ..]) = own.split_at_mut(position) else { continue };
         if let Some(finding) = sign_of_restore(backup, earlier) {
-            backup.follows_restore = earlier.iter().any(|other| backup.shares_data_with(other));
+            backup.follows_restore = earlier.iter().any(|other| is_restored_from(backup, other));
             backup.findings.push(finding);
             lack = Lack::of(backup, earlier);
         }
@@ -27,6 +27,16 @@ pub(super) fn check(backups: &mut [Backup]) {
             backup.reject(Finding::new(&PARTIAL_COPY, message).detail(detail).expected(lasting, own));
         }
     }
+}
+
+/// Equal data alone could be another cluster that was set up alike.
+pub(super) fn is_restored_from(backup: &Backup, earlier: &Backup) -> bool {
+    let (Some(own), Some(theirs)) = (&backup.traits, &earlier.traits) else { return false };
+    let summaries = backup.summary.as_ref().zip(earlier.summary.as_ref());
+    own.shares_data_with(theirs)
+        && (own.shares_address_with(theirs)
+            || summaries.is_some_and(|(own, theirs)| has_begun_anew(own, theirs))
+            || (own.may_be_copy_of(theirs) && !own.stops_short_of(theirs)))
 }
 
 fn sign_of_restore(backup: &Backup, earlier: &[&mut Backup]) -> Option<Finding> {

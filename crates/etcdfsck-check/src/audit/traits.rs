@@ -1,6 +1,6 @@
 //! What is kept of a backup to recognise its data in a later cluster, and to tell whether all of it arrived there.
 
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use etcdfsck_format::crc::Crc;
 use etcdfsck_model::Member;
@@ -20,6 +20,8 @@ pub(super) struct Traits {
     pub lasting: u64,
     last_lasting: Option<Key>,
     start: Option<Start>,
+    /// Hashes of its members' peer URLs.
+    seats: BTreeSet<u32>,
     /// Its only member has the name that a restore gives when it is told none.
     pub is_nameless: bool,
 }
@@ -66,6 +68,7 @@ impl Traits {
                 fewest: copied(start.last),
                 most: copied(start.latest_end),
             }),
+            seats: members.values().flat_map(|own| &own.peer_urls).map(|url| hash(url.as_bytes())).collect(),
             is_nameless: members.len() == 1 && members.values().all(|own| own.name == "default"),
         }
     }
@@ -76,6 +79,10 @@ impl Traits {
         let len = |traits: &Self| traits.sample.partition_point(|sampled| sampled.0 <= limit);
         let shared = self.shared_with(other).count();
         shared > 0 && 2 * shared >= len(self).min(len(other))
+    }
+
+    pub fn shares_address_with(&self, other: &Self) -> bool {
+        !self.seats.is_disjoint(&other.seats)
     }
 
     /// Whether it began as a key-by-key copy that may have been of `source`, and not with the history of that.
@@ -92,6 +99,7 @@ impl Traits {
         self.shares_data_with(source)
             && has_enough
             && 2 * in_order > shared
+            && in_order as u64 <= start.fewest
             && (renumbered > 0 || source.start.as_ref().is_some_and(|theirs| theirs.last_key > start.last_key))
     }
 

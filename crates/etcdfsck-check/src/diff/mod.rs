@@ -5,6 +5,7 @@
 
 mod keys;
 mod order;
+mod prefixes;
 mod records;
 mod side;
 mod tally;

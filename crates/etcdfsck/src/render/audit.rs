@@ -7,6 +7,7 @@ use anstyle::AnsiColor;
 use comfy_table::{CellAlignment, Table};
 use etcdfsck_check::audit::{Audit, Backup, BackupKind, Set};
 use etcdfsck_check::catalogue::backend::BACKUP_NO_CHECKSUM;
+use etcdfsck_check::catalogue::store::UNREADABLE;
 use etcdfsck_check::words::{count, defuse, duration, shell_path, size};
 use etcdfsck_check::{Finding, Findings, Severity};
 
@@ -47,7 +48,8 @@ pub fn write(out: &mut Output, audit: &Audit) -> io::Result<()> {
 }
 
 pub fn verdict(audit: &Audit) -> (AnsiColor, &'static str) {
-    let is_damaged = |backup: &Backup| !backup.usable && backup.findings.has_errors();
+    let is_damaged =
+        |backup: &Backup| !backup.usable && backup.findings.has_errors() && !backup.findings.has(&UNREADABLE);
     match audit.worst() {
         Some(Severity::Error) if audit.best.is_none() => (AnsiColor::Red, "NO USABLE BACKUP"),
         _ if audit.sets.iter().any(|set| set.usable == 0) => (AnsiColor::Red, "a cluster has NO USABLE BACKUP"),

@@ -81,7 +81,8 @@ fn compare(old: &Diagnosis<'_>, live: &Member<'_>) -> Option<Comparison> {
     let old_side = Side::diagnosed(old, &old_state);
     let against = |new: &Side<'_>| {
         let diff::Diff { kind, tally, findings, .. } = diff::diff(&old_side, new, OPTIONS).ok()?;
-        Some(Comparison { kind, tally, findings, is_same_cluster: old_side.cluster_id == new.cluster_id })
+        let is_same_cluster = old_side.cluster_id == new.cluster_id && !new.is_born_from_restore;
+        Some(Comparison { kind, tally, findings, is_same_cluster })
     };
     let comparison = against(&Side::stored(live, &live_state))?;
     let blank = Backend::empty(&[]);
@@ -97,7 +98,7 @@ impl Comparison {
     fn course(&self, is_quarantined: bool) -> Course {
         let lacks_keys = self.tally.count(Fate::Missing) > 0;
         match (self.kind, self.tally.ending) {
-            (Move::SameHistory, _) if self.is_same_cluster => Course::Continued,
+            (Move::SameHistory | Move::Restore, _) if self.is_same_cluster => Course::Continued,
             (Move::SameHistory | Move::Restore, _) => Course::Restored,
             (Move::V2ToV3, None | Some(Ending::Whole | Ending::Hidden)) if !lacks_keys => Course::Restored,
             // The manager lifts the quarantine within seconds of a copy's end.

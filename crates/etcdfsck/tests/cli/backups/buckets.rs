@@ -11,12 +11,13 @@ use serde_json::json;
 use super::stores::{MAX_AGE, Store, codes, saved, twenty, verdicts};
 use super::{flaky_server, pack};
 use crate::run::{Run, command};
+use crate::specimens::Specimen;
 
 const KEY_ID: &str = "made-up-key";
 const SECRET: &str = "made-up-secret";
 
 /// The binary, with all three providers pointed at `endpoint`.
-fn client(endpoint: &str) -> Command {
+pub(super) fn client(endpoint: &str) -> Command {
     assert!(endpoint.starts_with("http://127.0.0.1:"));
     let google = json!({
         "gcs_base_url": endpoint, "disable_oauth": true, "private_key": "", "private_key_id": "", "client_email": "",
@@ -38,7 +39,7 @@ fn client(endpoint: &str) -> Command {
 fn serve(store: &Store) -> Result<(Process, Port)> {
     let (port, mut rclone) = (Port::reserve()?, Command::new(programs::path("rclone", "rclone")?));
     let address = format!("127.0.0.1:{}", port.number());
-    rclone.env_clear().env("HOME", store.beside("home")).args(["serve", "s3", "--read-only", "--addr", &address]);
+    rclone.env_clear().env("HOME", store.beside("home")).args(["serve", "s3", "--addr", &address]);
     let server = Process::spawn(rclone.arg(format!("--auth-key={KEY_ID},{SECRET}")).arg(store.beside("")))?;
     wait_until("the S3 server listens", || Ok(TcpStream::connect(&address).is_ok()))?;
     Ok((server, port))
@@ -110,5 +111,28 @@ fn pages_are_followed_faults_retried_and_bad_objects_passed() -> Result<()> {
             codes(&run.json()["findings"]) == ["backup-unreadable"] && run.json()["findings"][0]["file"] == "b//odd"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn the_stores_of_etcd_manager_and_gardener_work_from_a_real_s3_server() -> Result<()> {
+    if !programs::available("rclone") {
+        return Ok(());
+    }
+    let (store, manager, gardener) =
+        (Store::new()?, Specimen::unpack("manager-restore-pending")?, Specimen::unpack("gardener-busy")?);
+    files::sparse_copy(&manager.store(), &store.root().join("main"))?;
+    files::sparse_copy(&gardener.store(), &store.root().join("shoot"))?;
+    let (_server, port) = serve(&store)?;
+    let run = |arguments: &[&str]| Run::of(client(&port.url()).args(arguments));
+    let volume = manager.volume().display().to_string();
+    run(&["check", &volume, "--from", "s3://store/main"]).exits(0).says("gives up the present value of 3 keys");
+    run(&["check", "s3://store/shoot"]).exits(0).says("revision 1667");
+    run(&["backup", &volume, "--out", "s3://store/shoot"]).exits(2);
+
+    let written = run(&["backup", &volume, "--out", "s3://store/main", "-w", "json"]).exits(0).json();
+    let folder = written["out"].as_str().unwrap().trim_end_matches("/etcd.backup.gz");
+    run(&["diff", &volume, folder]).exits(0);
+    assert!(store.root().join(folder.trim_start_matches("s3://store/")).join("_etcd_backup.meta").exists());
     Ok(())
 }

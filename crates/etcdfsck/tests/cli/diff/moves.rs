@@ -121,7 +121,7 @@ fn writing_a_key_again_does_not_hide_what_a_restore_lost() -> Result<()> {
         (0..6).try_for_each(|_| client.put("/later", "x").map(drop))?;
         client.compact(client.put("/app/f", "default")?)
     };
-    assert_eq!(listed(&judges(old.moved(None, made_up)?, "key-copy", &["diff-undecided"])), ["undecided /app/f"]);
+    assert_eq!(listed(&judges(old.moved(None, made_up)?, "key-copy", &["diff-changed"])), ["changed /app/f"]);
     Ok(())
 }
 
