@@ -34,6 +34,10 @@ impl Command {
         self
     }
 
+    fn with_switch(self, flag: &str, is_needed: bool) -> Self {
+        if is_needed && !self.0.iter().any(|word| word == flag) { self.with(flag) } else { self }
+    }
+
     /// Adds a flag with its path, if there is one.
     pub fn with_option(self, flag: &str, path: Option<&Path>) -> Self {
         match path {
@@ -96,24 +100,61 @@ impl Advice {
 /// A target as a command line names it.
 #[derive(Clone, Debug)]
 pub struct Subject {
-    path: PathBuf,
-    wal_dir: Option<PathBuf>,
+    own: Named,
     is_writable: bool,
+    /// A command can change it where it lies, once etcd is stopped.
+    is_installed: bool,
     /// The release that was named.
     version: Option<Version>,
     /// `--from` for each source, and the flags that reach those which are running.
-    sources: Vec<PathBuf>,
+    sources: Vec<Named>,
     connection: Vec<OsString>,
     /// Of an etcd-manager volume.
     store: Option<PathBuf>,
 }
 
+/// An input, and what it takes to read it.
+#[derive(Clone, Debug)]
+struct Named {
+    name: PathBuf,
+    /// `[USER@]HOST[:PORT]`, and the path there.
+    host: Option<(String, PathBuf)>,
+    wal_dir: Option<PathBuf>,
+    is_endpoint: bool,
+    needs_live: bool,
+    needs_sudo: bool,
+}
+
+impl Named {
+    fn of(files: &Files) -> Self {
+        let host = files.host.as_ref();
+        Self {
+            name: files.name.clone(),
+            host: host.map(|host| (host.login.clone(), host.path.clone())),
+            wal_dir: host.map_or_else(|| files.separate_wal_dir().map(Path::to_owned), |host| host.wal_dir.clone()),
+            is_endpoint: files.endpoint.is_some(),
+            needs_live: files.is_running,
+            needs_sudo: host.is_some_and(|host| host.uses_sudo),
+        }
+    }
+
+    /// As a command on the host `login` has to name it.
+    fn seen_from(&self, login: &str) -> Self {
+        let is_local = !self.is_endpoint && !self.name.to_string_lossy().contains("://");
+        match &self.host {
+            Some((own, path)) if own == login => Self { name: path.clone(), needs_sudo: false, ..self.clone() },
+            None if is_local => Self { name: etcdfsck_source::url_from_other_hosts(&self.name), ..self.clone() },
+            _ => self.clone(),
+        }
+    }
+}
+
 impl Subject {
     pub fn new(files: &Files, version: Option<Version>) -> Self {
         Self {
-            path: files.name.clone(),
-            wal_dir: files.separate_wal_dir().map(Path::to_owned),
+            own: Named::of(files),
             is_writable: files.is_writable(),
+            is_installed: files.is_installed(),
             version,
             sources: Vec::new(),
             connection: Vec::new(),
@@ -122,7 +163,7 @@ impl Subject {
     }
 
     pub fn add_source(&mut self, source: &Files) {
-        self.sources.push(source.name.clone());
+        self.sources.push(Named::of(source));
         if let Some(endpoint) = &source.endpoint {
             self.connection.clone_from(&endpoint.flags);
         }
@@ -135,6 +176,11 @@ impl Subject {
     /// Whether a command can change it.
     pub fn is_writable(&self) -> bool {
         self.is_writable
+    }
+
+    /// `[USER@]HOST[:PORT]`, if it lies on another host.
+    pub fn host(&self) -> Option<&str> {
+        self.own.host.as_ref().map(|(login, _)| login.as_str())
     }
 
     pub fn names_version(&self) -> bool {
@@ -150,7 +196,18 @@ impl Subject {
         self.start(&["check"]).with_option("--from", self.store.as_deref())
     }
 
+    /// To be run on the target's own host, once etcd is stopped there.
     pub fn command(&self, tool: Tool) -> Command {
+        let mut there = self.clone();
+        if let Some(login) = self.host() {
+            there.own = self.own.seen_from(login);
+            there.sources = self.sources.iter().map(|source| source.seen_from(login)).collect();
+        }
+        there.own.needs_live = false;
+        there.command_here(tool)
+    }
+
+    fn command_here(&self, tool: Tool) -> Command {
         match tool {
             Tool::Repair => self.with_version(self.with_sources(self.start(&["repair"])), "--etcd-version"),
             Tool::Upgrade if self.version.is_some() => self.with_version(self.start(&["repair"]), "--upgrade-to"),
@@ -168,21 +225,37 @@ impl Subject {
     }
 
     pub fn advice_for(&self, finding: &Finding) -> Advice {
-        let what = finding.next_step.clone();
         match finding.remedy() {
             Remedy::Run(tool) if self.is_writable => Advice::Run(self.command(tool)),
-            Remedy::Offer(tool) if self.is_writable => Advice::Person { what, command: Some(self.command(tool)) },
-            _ => Advice::Person { what, command: None },
+            Remedy::Run(tool) => self.offer("To see the plan and any loss:", tool).unwrap_or_else(|| by_hand(finding)),
+            Remedy::Offer(tool) => self.offer(&finding.next_step, tool).unwrap_or_else(|| by_hand(finding)),
+            _ => by_hand(finding),
         }
     }
 
+    /// `None` if no command can change the target.
+    pub fn offer(&self, what: &str, tool: Tool) -> Option<Advice> {
+        let first = match (self.host(), self.own.needs_live) {
+            (None, false) => String::new(),
+            (None, true) => "Stop this member first. ".to_owned(),
+            (Some(host), false) => format!("Go to {host}. "),
+            (Some(host), true) => format!("Go to {host}, and stop etcd there. "),
+        };
+        self.is_installed.then(|| Advice::Person { what: first + what, command: Some(self.command(tool)) })
+    }
+
     fn start(&self, name: &[&str]) -> Command {
-        Command::new(name).with_path(&self.path).with_option("--wal-dir", self.wal_dir.as_deref())
+        let own = &self.own;
+        let command = Command::new(name).with_path(&own.name).with_option("--wal-dir", own.wal_dir.as_deref());
+        command.with_switch("--live", own.needs_live).with_switch("--sudo", own.needs_sudo)
     }
 
     fn with_sources(&self, mut command: Command) -> Command {
-        for source in self.sources.iter().chain(&self.store) {
+        for source in self.sources.iter().map(|source| &source.name).chain(&self.store) {
             command = command.with("--from").with_path(source);
+        }
+        for source in &self.sources {
+            command = command.with_switch("--live", source.needs_live).with_switch("--sudo", source.needs_sudo);
         }
         self.connection.iter().fold(command, Command::with)
     }
@@ -193,6 +266,10 @@ impl Subject {
             None => command,
         }
     }
+}
+
+fn by_hand(finding: &Finding) -> Advice {
+    Advice::Person { what: finding.next_step.clone(), command: None }
 }
 
 /// Among the worst findings: `repair` refuses what is no member, and every other command refuses what is damaged.
@@ -210,7 +287,7 @@ pub(crate) fn most_urgent(findings: &[Finding]) -> Option<&Finding> {
 
 /// Rewords advice to repair where the target is nothing that `repair` takes.
 pub(crate) fn fit_to_target(finding: Finding, files: &Files) -> Finding {
-    if !matches!(finding.remedy(), Remedy::Run(Tool::Repair) | Remedy::Offer(Tool::Repair)) || files.is_writable() {
+    if !matches!(finding.remedy(), Remedy::Run(Tool::Repair) | Remedy::Offer(Tool::Repair)) || files.is_installed() {
         return finding;
     }
     let is_restorable = finding.concern() == Concern::Fit;

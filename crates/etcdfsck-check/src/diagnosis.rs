@@ -1,5 +1,6 @@
 //! All that is known of one input. Every command starts from this, and none decides again what is damaged.
 
+use etcdfsck_kube::Keyring;
 use etcdfsck_model::backend::{Arena, RowFault};
 use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_model::{Assumed, Bitmap, Member, Version};
@@ -23,6 +24,8 @@ pub struct Options<'a> {
     pub is_last_survivor: bool,
     /// Of an etcd-manager volume.
     pub store: Option<&'a ManagerStore>,
+    /// The API server's encryption configuration, with which to try every object.
+    pub keyring: Option<&'a Keyring>,
 }
 
 pub struct Diagnosis<'a> {

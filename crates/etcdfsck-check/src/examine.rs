@@ -12,7 +12,7 @@ use crate::catalogue::migration::MANAGER_STATE;
 use crate::outline::{PageMap, Timeline};
 use crate::passes::copies::Dispute;
 use crate::passes::manager::{Comeback, Context};
-use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary};
+use crate::report::{BackendSummary, Coverage, Hex, LogSummary, MemberSummary, Readability};
 use crate::{Finding, Findings, Options, Report, Restart, Source, Split, Subject, passes};
 
 pub(crate) struct Examined {
@@ -41,7 +41,7 @@ pub(crate) fn examine(
     // Replay is serial, so all that does not need it runs beside it.
     let (replay, (row_faults, served)) = rayon::join(
         || is_comparable.then(|| member.replay()),
-        || (member.row_faults(), backend.meta.map(|_| examine_served(member))),
+        || (member.row_faults(), backend.meta.map(|_| examine_served(member, options))),
     );
     let logged = match &replay {
         Some(replay) => replay.verified.clone(),
@@ -58,8 +58,8 @@ pub(crate) fn examine(
     let undecodable = passes::log::check_entries(member, replay.as_ref(), &mut findings);
     passes::snaps::check(member, version, &mut findings);
     passes::membership::check(member, version, &mut findings);
-    let (summary, of_state) = served.unzip();
-    findings.extend(of_state.unwrap_or_default());
+    let (summary, kubernetes) = (served.as_ref().map(|it| it.summary), served.as_ref().and_then(|it| it.kubernetes));
+    findings.extend(served.into_iter().flat_map(|served| served.findings));
     passes::backend::check_file(member, &mut findings);
 
     // Findings about the content are kept apart at first: they decide whether a start serves the right data.
@@ -94,7 +94,8 @@ pub(crate) fn examine(
     let is_patch_assumed = declared_version(files, options).is_none();
     let Prediction { mut restart, mut message } = boot::judge(&facts, version, is_patch_assumed, &mut findings);
     findings.extend(content);
-    if matches!(restart, Restart::Refuses | Restart::WrongData) && !findings.has_errors() {
+    let is_explained = findings.iter().any(|finding| finding.is_error() && !finding.is_unreadable_object());
+    if matches!(restart, Restart::Refuses | Restart::WrongData) && !is_explained {
         let message = format!("etcd {version} would not start properly: {}", message.as_deref().unwrap_or_default());
         findings.push(Finding::new(&START_FAILS, message));
     }
@@ -124,6 +125,8 @@ pub(crate) fn examine(
         backend: summary,
         salvageable: None,
         coverage: backend.meta.map(|_| cover(member, &verified)),
+        running: files.is_running || files.endpoint.is_some(),
+        kubernetes,
         timeline: Timeline::of(&member.log),
         page_map: PageMap::of(member, &findings),
         findings: Findings::default(),
@@ -155,12 +158,19 @@ fn is_left_by_a_failed_first_start(member: &Member<'_>) -> bool {
         && has_nothing_else
 }
 
-fn examine_served(member: &Member<'_>) -> (BackendSummary, Findings) {
+/// What is known of the state that etcd would serve.
+struct Served {
+    summary: BackendSummary,
+    kubernetes: Option<Readability>,
+    findings: Findings,
+}
+
+fn examine_served(member: &Member<'_>, options: &Options<'_>) -> Served {
     let (served, mut findings) = (member.served(), Findings::default());
     passes::state::check(member, &served, &mut findings);
-    passes::kubernetes::check(member, &served, &mut findings);
+    let kubernetes = passes::kubernetes::check(member, &served, options.keyring, &mut findings);
     passes::kubernetes_move::check(member, &served, &mut findings);
-    (summarise_backend(member, &served), findings)
+    Served { summary: summarise_backend(member, &served), kubernetes, findings }
 }
 
 fn summarise_member(member: &Member<'_>) -> Option<MemberSummary> {

@@ -6,7 +6,7 @@ use base64::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::catalogue::{Code, Concern, Remedy};
+use crate::catalogue::{Code, Concern, Remedy, kubernetes};
 use crate::json::{lossy_path, named};
 
 /// How many findings of one code are kept for a target; the rest are counted.
@@ -154,6 +154,11 @@ impl Finding {
     /// Whether stored data is wrong or missing.
     pub fn is_damage(&self) -> bool {
         self.is_error() && self.concern().is_damage()
+    }
+
+    /// Whether it is an error for the API server, and none for etcd.
+    pub fn is_unreadable_object(&self) -> bool {
+        self.is_error() && [&kubernetes::OBJECT_UNREADABLE, &kubernetes::OBJECT_UNDECODABLE].contains(&self.code)
     }
 
     pub fn about(self, concern: Concern) -> Self {

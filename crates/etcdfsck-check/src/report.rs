@@ -33,6 +33,11 @@ pub struct Report {
     pub salvageable: Option<Salvageable>,
     /// Null where there are no values to verify.
     pub coverage: Option<Coverage>,
+    /// Whether it was read while etcd ran. `restart` is then for its next start.
+    pub running: bool,
+    /// Only with `--encryption-config`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Readability>,
     /// Worst first.
     pub findings: Findings,
     /// What to run next. Empty if nothing needs doing, or if it takes a person.
@@ -148,6 +153,18 @@ pub struct Coverage {
     pub verified: usize,
     /// The others.
     pub unverified: usize,
+}
+
+/// What an API server with the given encryption configuration makes of the current objects.
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "common.readability")]
+pub struct Readability {
+    /// How many there are.
+    pub objects: usize,
+    /// Those that it cannot decrypt or decode.
+    pub unreadable: usize,
+    /// Those that only a key management service can decrypt.
+    pub untried: usize,
 }
 
 /// A member, cluster or lease ID in hexadecimal, without leading zeros. JSON numbers cannot hold one.

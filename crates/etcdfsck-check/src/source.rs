@@ -138,6 +138,11 @@ impl<'a> Source<'a> {
         self.log == LogOwner::Peer && self.rows != Rows::FailedChecksum
     }
 
+    /// Whether it may be used without being named: a backup of `target`'s history, or an earlier copy of that member.
+    pub fn is_copy_of(&self, target: &Member<'_>) -> bool {
+        is_own_copy(self.log, self.rows, self.tie.unwrap_or_else(|| target.tie_to(self.member())))
+    }
+
     pub fn is_of_use(&self) -> bool {
         self.has_usable_rows() || self.is_peer()
     }
@@ -173,6 +178,13 @@ fn tie_through_peers(sources: &mut [Source<'_>]) {
     }
 }
 
+/// A backup from long ago is tied by nothing but the old rows that it shares, and is just what holds those.
+fn is_own_copy(log: LogOwner, rows: Rows, tie: Tie) -> bool {
+    // An old copy of a peer must not pass for a witness of how far the cluster went.
+    !matches!(log, LogOwner::Peer | LogOwner::Namesake)
+        && (tie == Tie::Shown || (tie == Tie::Unproven && rows == Rows::Related))
+}
+
 /// A blank target has nothing that a peer could replace, and nothing by which one could ever be tied to it.
 fn is_namesake(tie: Option<Tie>, is_target_blank: bool) -> bool {
     tie == Some(Tie::Broken) || (tie == Some(Tie::Unproven) && !is_target_blank)
@@ -188,6 +200,20 @@ mod tests {
             [(Tie::Shown, false, false), (Tie::Unproven, false, true), (Tie::Broken, true, true)]
         {
             assert_eq!([true, false].map(|is_blank| is_namesake(Some(tie), is_blank)), [of_a_blank_target, of_another]);
+        }
+    }
+
+    #[test]
+    fn only_the_members_own_copies_of_this_history_are_used_unasked() {
+        for (log, rows, tie, expected) in [
+            (LogOwner::Nobody, Rows::Related, Tie::Unproven, true),
+            (LogOwner::Nobody, Rows::Unproven, Tie::Shown, true),
+            (LogOwner::Nobody, Rows::Unproven, Tie::Unproven, false),
+            (LogOwner::SameMember, Rows::Related, Tie::Shown, true),
+            (LogOwner::SameMember, Rows::Related, Tie::Broken, false),
+            (LogOwner::Peer, Rows::Related, Tie::Shown, false),
+        ] {
+            assert_eq!(is_own_copy(log, rows, tie), expected, "{log:?} {rows:?} {tie:?}");
         }
     }
 

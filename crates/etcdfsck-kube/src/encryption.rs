@@ -9,13 +9,45 @@ use aes_gcm::aead::{Aead, KeyInit, Payload};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use crypto_secretbox::XSalsa20Poly1305;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::{Encoding, Encrypted, Provider};
+use crate::resources::{Fit, fit};
+use crate::{Encoding, Encrypted, Malformed, ObjectKey, Provider};
 
-/// Every local key of one configuration file.
+/// One configuration file.
 #[derive(Default)]
 pub struct Keyring {
+    rules: Vec<Rule>,
+    text: String,
+}
+
+/// The providers for some resources.
+#[derive(Default)]
+struct Rule {
+    resources: Vec<String>,
     keys: Vec<Key>,
+    services: Vec<String>,
+    reads_plain_text: bool,
+}
+
+/// Why an API server with this configuration fails on a well-formed value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("not encrypted, and the configuration has no identity provider for this resource")]
+    PlainText,
+    #[error("encrypted with {provider} key {name:?}, which the configuration does not have for this resource")]
+    NoKey { provider: Provider, name: String },
+    #[error("{provider} key {name:?} does not decrypt it: the secret is another one, or the value is damaged")]
+    WrongKey { provider: Provider, name: String },
+    #[error("it decrypts, but {0}")]
+    Malformed(Malformed),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Read,
+    /// Only a key management service, which the configuration names, could tell.
+    Untried,
 }
 
 struct Key {
@@ -50,6 +82,8 @@ struct Config {
 
 #[derive(Deserialize)]
 struct ResourceConfig {
+    #[serde(default)]
+    resources: Vec<String>,
     providers: Vec<ProviderConfig>,
 }
 
@@ -58,6 +92,14 @@ struct ProviderConfig {
     aescbc: Option<KeysConfig>,
     aesgcm: Option<KeysConfig>,
     secretbox: Option<KeysConfig>,
+    kms: Option<ServiceConfig>,
+    identity: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct ServiceConfig {
+    #[serde(default)]
+    name: String,
 }
 
 #[derive(Deserialize)]
@@ -76,8 +118,64 @@ impl Keyring {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let config: Config = serde_saphyr::from_str(text)
             .map_err(|error| ConfigError::Syntax { line: error.location().map(|at| at.line()) })?;
-        let mut keys = Vec::new();
-        for entry in config.resources.into_iter().flat_map(|resource| resource.providers) {
+        let rules = config.resources.into_iter().map(Rule::new).collect::<Result<_, _>>()?;
+        Ok(Self { rules, text: text.to_owned() })
+    }
+
+    /// It holds the secrets.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// With any key of the file. `etcd_key` is the key that the value was stored under: aesgcm binds the value to it.
+    pub fn decrypt(&self, etcd_key: &[u8], value: &Encrypted) -> Result<Vec<u8>, DecryptError> {
+        decrypt(&self.rules, etcd_key, value)
+    }
+
+    /// As the API server would, which has only the providers of the object's resource.
+    pub fn try_object(&self, object: Option<&ObjectKey>, etcd_key: &[u8], value: &[u8]) -> Result<Reading, Unreadable> {
+        let (rules, may_have_none) = self.rules_for(object);
+        let Encoding::Encrypted(encrypted) = Encoding::of(value) else {
+            let is_read = may_have_none || rules.iter().any(|rule| rule.reads_plain_text);
+            return if is_read { Ok(Reading::Read) } else { Err(Unreadable::PlainText) };
+        };
+        let is_served = |service: &String| encrypted.payload_for(service.as_bytes()).is_some();
+        match decrypt(rules.iter().copied(), etcd_key, &encrypted) {
+            Ok(plain) => crate::verify(&plain).map(|_| Reading::Read).map_err(Unreadable::Malformed),
+            Err(DecryptError::External { .. }) if rules.iter().flat_map(|rule| &rule.services).any(is_served) => {
+                Ok(Reading::Untried)
+            }
+            Err(DecryptError::External { provider, name } | DecryptError::NoKey { provider, name }) => {
+                Err(Unreadable::NoKey { provider, name })
+            }
+            Err(DecryptError::Failed { provider, name }) => Err(Unreadable::WrongKey { provider, name }),
+        }
+    }
+
+    /// Those that may apply, and whether it may be that none does.
+    fn rules_for(&self, object: Option<&ObjectKey>) -> (Vec<&Rule>, bool) {
+        let Some(object) = object else { return (self.rules.iter().collect(), true) };
+        let fitting = |how: Fit| {
+            let fits = move |rule: &&Rule| rule.resources.iter().any(|pattern| fit(pattern, object) == Some(how));
+            self.rules.iter().filter(fits)
+        };
+        let mut rules: Vec<&Rule> = fitting(Fit::Perhaps).collect();
+        for how in [Fit::Name, Fit::Group, Fit::Everything] {
+            if fitting(how).next().is_some() {
+                rules.extend(fitting(how));
+                return (rules, false);
+            }
+        }
+        (rules, true)
+    }
+}
+
+impl Rule {
+    fn new(config: ResourceConfig) -> Result<Self, ConfigError> {
+        let mut rule = Self { resources: config.resources, ..Self::default() };
+        for entry in config.providers {
+            rule.reads_plain_text |= entry.identity.is_some();
+            rule.services.extend(entry.kms.map(|service| service.name));
             let lists = [
                 (Provider::AesCbc, entry.aescbc),
                 (Provider::AesGcm, entry.aesgcm),
@@ -89,30 +187,33 @@ impl Keyring {
                     if secret.len() != 32 && (provider == Provider::Secretbox || !matches!(secret.len(), 16 | 24)) {
                         return Err(ConfigError::Secret { provider, name });
                     }
-                    keys.push(Key { provider, name, secret });
+                    rule.keys.push(Key { provider, name, secret });
                 }
             }
         }
-        Ok(Self { keys })
+        Ok(rule)
     }
+}
 
-    /// `etcd_key` is the key that the value was stored under: aesgcm binds the value to it.
-    pub fn decrypt(&self, etcd_key: &[u8], value: &Encrypted) -> Result<Vec<u8>, DecryptError> {
-        let (provider, name) = (value.provider, String::from_utf8_lossy(value.key_name).into_owned());
-        if matches!(provider, Provider::KmsV1 | Provider::KmsV2) {
-            return Err(DecryptError::External { provider, name });
-        }
-        let mut error = DecryptError::NoKey { provider, name };
-        // Two resources may each have a key of the same name.
-        for key in self.keys.iter().filter(|key| key.provider == provider) {
-            let Some(payload) = value.payload_for(key.name.as_bytes()) else { continue };
-            match key.open(etcd_key, payload) {
-                Some(plain) => return Ok(plain),
-                None => error = DecryptError::Failed { provider, name: key.name.clone() },
-            }
-        }
-        Err(error)
+fn decrypt<'k>(
+    rules: impl IntoIterator<Item = &'k Rule>,
+    etcd_key: &[u8],
+    value: &Encrypted,
+) -> Result<Vec<u8>, DecryptError> {
+    let (provider, name) = (value.provider, String::from_utf8_lossy(value.key_name).into_owned());
+    if matches!(provider, Provider::KmsV1 | Provider::KmsV2) {
+        return Err(DecryptError::External { provider, name });
     }
+    let mut error = DecryptError::NoKey { provider, name };
+    // Two resources may each have a key of the same name.
+    for key in rules.into_iter().flat_map(|rule| &rule.keys).filter(|key| key.provider == provider) {
+        let Some(payload) = value.payload_for(key.name.as_bytes()) else { continue };
+        match key.open(etcd_key, payload) {
+            Some(plain) => return Ok(plain),
+            None => error = DecryptError::Failed { provider, name: key.name.clone() },
+        }
+    }
+    Err(error)
 }
 
 impl Key {

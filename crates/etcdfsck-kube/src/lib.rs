@@ -10,11 +10,12 @@ mod manifest;
 mod object;
 mod prefixes;
 mod protobuf;
+mod resources;
 mod schema;
 mod served;
 mod value;
 
-pub use encryption::{ConfigError, DecryptError, Keyring};
+pub use encryption::{ConfigError, DecryptError, Keyring, Reading, Unreadable};
 pub use key::ObjectKey;
 pub use object::{Coverage, DecodeError, Object, decode, to_yaml};
 pub use prefixes::Prefixes;

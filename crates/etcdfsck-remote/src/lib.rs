@@ -1,6 +1,7 @@
-//! Live clusters and object stores.
+//! Live clusters, other hosts and object stores.
 
 pub mod live;
+pub mod ssh;
 pub mod store;
 mod verifier;
 

@@ -71,9 +71,8 @@ fn vetted(diagnosis: &Diagnosis<'_>, session: &Session, candidates: Vec<PathBuf>
             continue;
         }
         for source in Source::vet_all(&diagnosis.member, std::slice::from_ref(&files)) {
-            let tie = source.tie.unwrap_or_else(|| diagnosis.member.tie_to(source.member()));
             let is_refused = refuses_other_clusters && source.log == LogOwner::OtherCluster;
-            if can_help(&source, diagnosis) && !is_refused && is_offered(source.log, source.rows, tie) {
+            if can_help(&source, diagnosis) && !is_refused && source.is_copy_of(&diagnosis.member) {
                 found.push((Reverse(source.member().served().keys.revision()), path.clone()));
             }
         }
@@ -89,13 +88,6 @@ fn vetted(diagnosis: &Diagnosis<'_>, session: &Session, candidates: Vec<PathBuf>
 fn can_help(source: &Source<'_>, diagnosis: &Diagnosis<'_>) -> bool {
     let [own, theirs] = [&diagnosis.member, source.member()].map(|member| member.backend.records.consistent_index);
     source.has_usable_rows() && (!diagnosis.has_sound_backend() || source.log != LogOwner::Nobody || theirs > own)
-}
-
-/// A backup from long ago is tied by nothing but the old rows that it shares, and is just what holds those.
-fn is_offered(log: LogOwner, rows: Rows, tie: Tie) -> bool {
-    // An old copy of a peer must not pass for a witness of how far the cluster went.
-    !matches!(log, LogOwner::Peer | LogOwner::Namesake)
-        && (tie == Tie::Shown || (tie == Tie::Unproven && rows == Rows::Related))
 }
 
 /// Whatever may be a copy, last written first.
@@ -167,23 +159,4 @@ impl Walk {
 fn may_be_backup(name: &str) -> bool {
     let is_sidecar = [".meta", ".json", ".part", ".wal", ".snap"].iter().any(|end| name.ends_with(end));
     !is_sidecar && !["Incr-", "static_kuberesources", "pki.bundle"].iter().any(|start| name.starts_with(start))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_members_own_copies_of_this_history_are_offered() {
-        for (log, rows, tie, expected) in [
-            (LogOwner::Nobody, Rows::Related, Tie::Unproven, true),
-            (LogOwner::Nobody, Rows::Unproven, Tie::Shown, true),
-            (LogOwner::Nobody, Rows::Unproven, Tie::Unproven, false),
-            (LogOwner::SameMember, Rows::Related, Tie::Shown, true),
-            (LogOwner::SameMember, Rows::Related, Tie::Broken, false),
-            (LogOwner::Peer, Rows::Related, Tie::Shown, false),
-        ] {
-            assert_eq!(is_offered(log, rows, tie), expected, "{log:?} {rows:?} {tie:?}");
-        }
-    }
 }

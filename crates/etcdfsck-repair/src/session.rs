@@ -93,7 +93,7 @@ impl Session {
     /// Locks the data directory that `target` stands for: itself, its parent if it is `member`, or a volume's live one.
     pub fn begin(target: Files, call: Call) -> Result<Begun> {
         let name = target.name.clone();
-        if !matches!(target.kind, Kind::DataDir | Kind::Empty | Kind::Proxy) || target.unpacked.is_some() {
+        if !matches!(target.kind, Kind::DataDir | Kind::Empty | Kind::Proxy) || !target.is_in_place() {
             let problem = "not a data directory; if it is a backup, `etcdfsck restore` makes one from it";
             return Err(Error::unusable(&name, problem));
         }

@@ -54,6 +54,13 @@ impl Blob {
         open().map_err(|error| SourceError::io(path, error))
     }
 
+    /// From now on the bytes are those of `copy`. The name, owner and mode stay.
+    pub(crate) fn read_from(&mut self, copy: File) -> io::Result<()> {
+        let length = usize::try_from(copy.metadata()?.len()).map_err(io::Error::other)?;
+        (self.map, self.file, self.loaded) = (map(&copy, length)?, copy, OnceLock::new());
+        Ok(())
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -121,7 +128,7 @@ impl Blob {
     }
 
     fn read_in(&self) -> Loaded {
-        let data_end = self.find_data_end();
+        let data_end = data_end(&self.file, self.len());
         progress::expect(data_end as u64);
         let starts = (0..data_end).step_by(CHUNK).par_bridge();
         let mut unreadable: Vec<Range<usize>> = starts
@@ -132,7 +139,7 @@ impl Blob {
             })
             .collect();
         // What a truncation has taken must pass neither for a hole nor for bad sectors.
-        if self.file.metadata().is_ok_and(|now| now.len() < self.metadata.len()) {
+        if self.file.metadata().is_ok_and(|now| now.len() < self.len() as u64) {
             let _ = raise(Signal::SIGBUS);
         }
         // On tmpfs, touching a hole takes a block, and raises a signal if there is none.
@@ -143,19 +150,6 @@ impl Blob {
         unreadable.sort_by_key(|range| range.start);
         unreadable.dedup_by(|next, last| (last.end == next.start).then(|| last.end = next.end).is_some());
         Loaded { data_end, unreadable }
-    }
-
-    fn find_data_end(&self) -> usize {
-        let mut end = 0;
-        loop {
-            let hole = rustix::fs::seek(&self.file, SeekFrom::Data(end))
-                .and_then(|start| rustix::fs::seek(&self.file, SeekFrom::Hole(start)));
-            match hole {
-                Ok(hole) if hole > end => end = hole,
-                Err(rustix::io::Errno::NXIO) => return (end as usize).min(self.len()),
-                _ => return self.len(),
-            }
-        }
     }
 
     /// Whether all of `part` can now be touched.
@@ -204,9 +198,23 @@ impl Blob {
     }
 }
 
+/// Where the last hole of a file of `length` bytes begins, if it reaches the end.
+pub(crate) fn data_end(file: &File, length: usize) -> usize {
+    let mut end = 0;
+    loop {
+        let hole =
+            rustix::fs::seek(file, SeekFrom::Data(end)).and_then(|start| rustix::fs::seek(file, SeekFrom::Hole(start)));
+        match hole {
+            Ok(hole) if hole > end => end = hole,
+            Err(rustix::io::Errno::NXIO) => return (end as usize).min(length),
+            _ => return length,
+        }
+    }
+}
+
 #[expect(unsafe_code)]
-fn map(file: &File, length: usize) -> io::Result<Mmap> {
-    // SAFETY: the map is read-only, and directories that etcd holds are refused before they are read. Should another
+pub(crate) fn map(file: &File, length: usize) -> io::Result<Mmap> {
+    // SAFETY: the map is read-only, and a file that etcd is writing is refused or copied before it is read. Should another
     // process still write to the file, every access is bounds-checked against the fixed length and no decoder relies
     // on reading the same byte twice; should it truncate the file, `exit_on_bus_error` ends the run cleanly.
     unsafe { MmapOptions::new().len(length).map(file) }

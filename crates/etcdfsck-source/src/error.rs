@@ -9,8 +9,10 @@ pub enum SourceError {
     Io { path: PathBuf, error: io::Error },
     #[error("{}: not an etcd data directory, backend, log or backup", .0.display())]
     NotEtcd(PathBuf),
-    #[error("{}: in use by a running etcd; stop it first, or check a backup", .0.display())]
+    #[error("{}: in use by a running etcd; stop it first", .0.display())]
     InUse(PathBuf),
+    #[error("{}: it changes too fast to be read while etcd runs; try again, or name its endpoint", .0.display())]
+    Restless(PathBuf),
     #[error("{}: holds {count} backups or data directories ({examples}); unpack it and name one", path.display())]
     Several { path: PathBuf, count: usize, examples: String },
     #[error("{}: holds the snapshots of several clusters; name one's directory", .0.display())]

@@ -13,7 +13,7 @@ use crate::container::Unpacked;
 use crate::manager::Volume;
 use crate::scratch::Scratch;
 use crate::store::chain::{Chain, Deltas};
-use crate::{Blob, SourceError, nearby, packaged, running};
+use crate::{Blob, SourceError, live, nearby, packaged, running, store};
 
 /// A directory in the WAL directory while files are being swapped. Every etcd takes it for a segment, and stops.
 pub const FENCE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinished.wal";
@@ -82,6 +82,20 @@ pub struct Files {
     pub endpoint: Option<Endpoint>,
     /// What the Gardener chain that was named adds to `db`, its full snapshot.
     pub deltas: Option<Deltas>,
+    /// etcd holds them, and they are as they were at one instant.
+    pub is_running: bool,
+    /// The other machine from which they were copied.
+    pub host: Option<Host>,
+}
+
+/// Where the originals of a copy lie.
+pub struct Host {
+    /// As in its URL: `[USER@]HOST[:PORT]`.
+    pub login: String,
+    pub path: PathBuf,
+    pub wal_dir: Option<PathBuf>,
+    pub uses_sudo: bool,
+    pub copy: Unpacked,
 }
 
 /// What a running member says of itself.
@@ -92,6 +106,8 @@ pub struct Endpoint {
     pub has_leader: bool,
     /// As it serves them; the backend's own rows can be stale.
     pub members: Vec<MemberRecord>,
+    /// Of its backend, in bytes, if it tells.
+    pub quota: Option<u64>,
     /// The flags with which a further command reaches it. They hold no password.
     pub flags: Vec<OsString>,
     /// Where its snapshot lies.
@@ -123,13 +139,37 @@ impl Files {
         Ok(Self { name: path.to_owned(), ..files })
     }
 
+    /// As [`Self::open`], and also while etcd runs on them.
+    pub fn open_live(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        if let Some(Ok(store)) = path.to_str().and_then(store::connect)
+            && let Some(fetched) = store.fetch(wal_dir, true)
+        {
+            return Ok(Self { name: path.to_owned(), ..fetched? });
+        }
+        let is_plain = path.is_dir() || (path.is_file() && !packaged::is_container_file(path)?);
+        let inner = match is_plain.then(|| Self::open_unprobed(path, wal_dir)) {
+            None => None,
+            Some(Err(SourceError::NotEtcd(_))) => nearby::sole_content(path).filter(|inner| inner.is_dir()),
+            Some(_) => Some(path.to_owned()),
+        };
+        match inner {
+            Some(inner) => Ok(Self { name: path.to_owned(), ..live::open(&inner, wal_dir)? }),
+            None => Self::open(path, wal_dir),
+        }
+    }
+
     pub(crate) fn open_in_place(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
-        let metadata = path.metadata().map_err(|error| SourceError::io(path, error))?;
-        let files = if metadata.is_dir() { Self::open_directory(path, wal_dir)? } else { Self::open_file(path)? };
+        let files = Self::open_unprobed(path, wal_dir)?;
         if files.is_in_use() {
             return Err(SourceError::InUse(path.to_owned()));
         }
         Ok(files)
+    }
+
+    /// Without asking whether etcd holds them.
+    pub(crate) fn open_unprobed(path: &Path, wal_dir: Option<&Path>) -> Result<Self, SourceError> {
+        let metadata = path.metadata().map_err(|error| SourceError::io(path, error))?;
+        if metadata.is_dir() { Self::open_directory(path, wal_dir) } else { Self::open_file(path) }
     }
 
     /// A data directory that etcd has yet to create.
@@ -149,7 +189,13 @@ impl Files {
 
     /// `path` as a finding names it.
     pub fn relative(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(self.volume.as_ref().map_or(&self.root, |volume| &volume.root)).unwrap_or(path).to_owned()
+        let root = self.volume.as_ref().map_or(&self.root, |volume| &volume.root);
+        let on_host = self.host.as_ref().and_then(|host| path.strip_prefix(host.copy.path()).ok());
+        match (path.strip_prefix(root), on_host) {
+            (Ok(inside), _) => inside.to_owned(),
+            (_, Some(outside)) => Path::new("/").join(outside),
+            _ => path.to_owned(),
+        }
     }
 
     /// The backend that a leader sent along with its snapshot at `index`, if it awaits installing.
@@ -167,14 +213,24 @@ impl Files {
         self.broken.iter().find(|copy| copy.name == segment.name && !copy.blob.is_same_file(&segment.blob))
     }
 
+    /// Whether they are the originals, on this machine and at rest.
+    pub fn is_in_place(&self) -> bool {
+        self.unpacked.is_none() && self.host.is_none() && !self.is_running
+    }
+
+    /// Whether the originals are a data directory or a volume, on whichever machine.
+    pub fn is_installed(&self) -> bool {
+        (self.kind == Kind::DataDir || self.volume.is_some()) && self.unpacked.is_none()
+    }
+
     /// Whether this is a data directory on disk, which a command can change.
     pub fn is_writable_member(&self) -> bool {
-        self.kind == Kind::DataDir && self.unpacked.is_none()
+        self.kind == Kind::DataDir && self.is_in_place()
     }
 
     /// The same, or a volume on disk, on which a command can make one.
     pub fn is_writable(&self) -> bool {
-        self.is_writable_member() || (self.volume.is_some() && self.unpacked.is_none())
+        self.is_installed() && self.is_in_place()
     }
 
     /// The WAL directory, if etcd needs `--wal-dir` to find it.
@@ -207,6 +263,8 @@ impl Files {
             volume: None,
             endpoint: None,
             deltas: None,
+            is_running: false,
+            host: None,
             db: None,
             snap_dbs,
             others,
@@ -321,6 +379,14 @@ impl Files {
         last_segment.is_some_and(running::is_write_locked)
             || self.db.as_ref().map(Blob::file).or(last_segment).is_some_and(running::is_flocked)
     }
+}
+
+/// How a command on another host names `path` of this one.
+pub fn url_from_other_hosts(path: &Path) -> PathBuf {
+    let mut url = OsString::from("ssh://");
+    url.push(nix::unistd::gethostname().unwrap_or_else(|_| "THIS-HOST".into()));
+    url.push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+    url.into()
 }
 
 /// Whether these first bytes are a bbolt file's, even with both meta pages destroyed.

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod container;
+pub mod installed;
 pub mod interrupt;
 pub mod manager;
 pub mod scratch;
@@ -10,6 +11,7 @@ pub mod store;
 mod blob;
 mod error;
 mod files;
+mod live;
 mod nearby;
 mod packaged;
 pub mod progress;
@@ -18,6 +20,6 @@ mod running;
 
 pub use blob::{Blob, exit_on_bus_error};
 pub use error::SourceError;
-pub use files::{Endpoint, FENCE, Files, Kind, Segment, is_bolt};
+pub use files::{Endpoint, FENCE, Files, Host, Kind, Segment, is_bolt, url_from_other_hosts};
 pub use nearby::Lookalike;
 pub use packaged::open_pipe;

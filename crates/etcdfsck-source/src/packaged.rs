@@ -16,13 +16,15 @@ pub(crate) fn open(path: &Path, wal_dir: Option<&Path>) -> Result<Option<Files>,
     let unpacked = if path == Path::new("-") {
         unpack(io::stdin(), path)?
     } else if let Some(store) = path.to_str().and_then(store::connect) {
-        download(&*store.map_err(io_error)?, path)?
+        let store = store.map_err(io_error)?;
+        if let Some(fetched) = store.fetch(wal_dir, false) {
+            return fetched.map(Some);
+        }
+        download(&*store, path)?
     } else {
         match path.metadata().map_err(io_error)?.file_type() {
             kind if kind.is_fifo() => unpack(open_pipe(path).map_err(io_error)?, path)?,
-            kind if kind.is_file() && is_container(&Blob::open(path)?.head(1 << 16)) => {
-                unpack(File::open(path).map_err(io_error)?, path)?
-            }
+            kind if kind.is_file() && is_container_file(path)? => unpack(File::open(path).map_err(io_error)?, path)?,
             _ => return Ok(None),
         }
     };
@@ -65,8 +67,9 @@ impl Files {
     }
 }
 
-fn is_container(head: &[u8]) -> bool {
-    Format::of(head).is_some() && !is_bolt(head)
+pub(crate) fn is_container_file(path: &Path) -> Result<bool, SourceError> {
+    let head = Blob::open(path)?.head(1 << 16);
+    Ok(Format::of(&head).is_some() && !is_bolt(&head))
 }
 
 /// Opens a file that may be a pipe. It does not wait for a writer: a pipe that has none reads as empty.

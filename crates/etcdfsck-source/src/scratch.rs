@@ -15,6 +15,12 @@ const PREFIX: &str = ".etcdfsck-scratch-";
 /// A directory is locked just after it is made, so a young one may be in use although nobody holds it.
 const GRACE: Duration = Duration::from_secs(60);
 
+/// Left free on the scratch file system, which etcd may be sharing.
+const RESERVE: u64 = 128 << 20;
+
+/// Smaller copies are not worth refusing, and fit where the whole file system is smaller than the reserve.
+pub(crate) const SMALL: u64 = 16 << 20;
+
 static IN_USE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// A directory of mode 0700 that is removed with everything in it when dropped.
@@ -61,6 +67,20 @@ impl Drop for Scratch {
         let _ = fs::remove_dir_all(&self.path);
         in_use().retain(|path| *path != self.path);
     }
+}
+
+/// Fails unless `file` can grow by `bytes` without taking the last of its file system.
+pub(crate) fn require_reserve(file: &File, bytes: u64) -> io::Result<()> {
+    let space = rustix::fs::fstatvfs(file)?;
+    if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < RESERVE.saturating_add(bytes) {
+        return Err(io::Error::new(io::ErrorKind::StorageFull, "the file system is nearly full"));
+    }
+    Ok(())
+}
+
+/// The same, for a new copy of `bytes`.
+pub fn require_room(file: &File, bytes: u64) -> io::Result<()> {
+    if bytes > SMALL { require_reserve(file, bytes) } else { Ok(()) }
 }
 
 /// Removes every one in use. No thread can make another while the result is held.

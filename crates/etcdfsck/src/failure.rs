@@ -6,13 +6,14 @@ use std::{fmt, io};
 
 use etcdfsck_check::words::without_logins;
 use etcdfsck_remote::live::LiveError;
+use etcdfsck_remote::ssh;
 use etcdfsck_source::SourceError;
 use etcdfsck_source::config::ConfigError;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Why the exit status is 2.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.error")]
 pub struct Failure {
     /// For scripts.
@@ -40,7 +41,7 @@ pub enum Cause {
     InUse,
     /// A configuration file cannot be understood.
     BadConfig,
-    /// An endpoint does not answer.
+    /// An endpoint or another host does not answer, or broke off.
     Unreachable,
     /// A write is unfinished; run its command again.
     Unfinished,
@@ -97,6 +98,8 @@ impl Cause {
             Some(Self::of_live(error))
         } else if let Some(ConfigError::Unreadable { cause, .. }) = error.downcast_ref() {
             Some(Self::of_io(cause))
+        } else if error.is::<etcdfsck_source::container::Error>() {
+            Some(Self::Io)
         } else if error.is::<ConfigError>() || error.is::<etcdfsck_kube::ConfigError>() {
             Some(Self::BadConfig)
         } else if error.is::<etcdfsck_check::config::Unlocated>() {
@@ -107,6 +110,12 @@ impl Cause {
     }
 
     fn of_io(error: &io::Error) -> Self {
+        match ssh::Failure::inside(error) {
+            Some(ssh::Failure::Unreachable(_)) => return Self::Unreachable,
+            Some(ssh::Failure::Changed) => return Self::InUse,
+            Some(ssh::Failure::BadUrl(_)) => return Self::Usage,
+            _ => {}
+        }
         match error.kind() {
             io::ErrorKind::NotFound => Self::NotFound,
             io::ErrorKind::PermissionDenied => Self::PermissionDenied,
@@ -118,7 +127,7 @@ impl Cause {
         match error {
             SourceError::Io { error, .. } => Self::of_io(error),
             SourceError::NotEtcd(_) => Self::NotEtcdData,
-            SourceError::InUse(_) => Self::InUse,
+            SourceError::InUse(_) | SourceError::Restless(_) => Self::InUse,
             SourceError::Several { .. } => Self::Ambiguous,
             SourceError::SeveralClusters(_) => Self::Unsuitable,
         }

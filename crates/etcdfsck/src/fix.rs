@@ -5,10 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use etcdfsck_check::Command;
+use etcdfsck_remote::ssh;
 use etcdfsck_repair::{Begun, Call, Plan, Request, Session};
 
 use crate::commands::Exit;
 use crate::documents::fix::OwnFields;
+use crate::failure::Failure;
 use crate::input::Input;
 use crate::output::{Output, with_progress};
 use crate::render;
@@ -44,7 +46,13 @@ pub struct FixArgs {
 pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> anyhow::Result<Option<Session>> {
     out.allow(&[])?;
     let FixArgs { apply, accept_loss, out: new_dir, undo_dir, no_undo, wal_dir } = args.clone();
-    let target = Input::new(dir, wal_dir.as_deref()).open_stored()?;
+    let elsewhere = || Failure::unsuitable(dir, "only a directory of this host can be changed; run this there");
+    anyhow::ensure!(!ssh::is_url(dir), elsewhere());
+    let input = Input::new(dir, wal_dir.as_deref());
+    let target = input.open_stored()?;
+    // A configuration file names the WAL directory too.
+    let configured = input.config(None).and(target.separate_wal_dir()).map(Path::to_owned);
+    let wal_dir = wal_dir.or(configured);
     let request = Request::new(command, std::env::args_os().skip(1).filter(|word| word != "--accept-loss"));
     let command_line = repeatable(std::env::args_os().skip(1));
     let call = Call { request, command_line, apply, accept_loss, out: new_dir, undo_dir, no_undo, wal_dir };

@@ -1,24 +1,23 @@
 //! Every `PATH` and `--from` of every command is opened here.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
-use etcdfsck_check::Command;
-use etcdfsck_check::words::shell_path;
+use anyhow::{bail, ensure};
+use etcdfsck_check::words::{count, shell_path};
+use etcdfsck_check::{Command, config, pick_backups};
 use etcdfsck_remote::live::{Connection, is_endpoint};
-use etcdfsck_source::scratch::Scratch;
+use etcdfsck_remote::ssh;
+use etcdfsck_source::config::Config;
 use etcdfsck_source::store::manager::ManagerStore;
-use etcdfsck_source::{Endpoint, Files, Kind, Lookalike, SourceError};
+use etcdfsck_source::{Files, Kind, Lookalike, SourceError};
 
 use crate::failure::{Cause, Failure};
-use crate::live::{self, Flags, LiveSide};
+use crate::live::{self, Flags, LiveFlag, LiveSide};
 use crate::output::with_progress;
 
 const MOST_HINTED: usize = 5;
 
-/// A directory, file, archive, object or running member, as the command line names it.
+/// A directory, file, archive, object, configuration or running member, as the command line names it.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     path: &'a Path,
@@ -33,14 +32,37 @@ impl<'a> Input<'a> {
     /// Its files. A running member sends them as `etcdctl snapshot save` would get them.
     pub fn open(self, flags: &Flags) -> anyhow::Result<Files> {
         with_progress(|| match self.urls() {
-            Some(urls) => snapshot(urls, flags),
-            None => self.open_stored(),
+            Some(urls) => live::snapshot(live::connect(urls, &flags.connection()?)?, flags),
+            None => self.open_files(flags.files),
         })
+    }
+
+    /// For a command that needs files, and has `--live`.
+    pub fn open_files(self, flag: LiveFlag) -> anyhow::Result<Files> {
+        if flag.live {
+            return self.open_with(Files::open_live);
+        }
+        self.open_stored().map_err(hint_at_live)
     }
 
     /// For a command that cannot work on a running member.
     pub fn open_stored(self) -> anyhow::Result<Files> {
-        Files::open(self.path, self.wal_dir).map_err(explain)
+        self.open_with(Files::open)
+    }
+
+    fn open_with(self, open: fn(&Path, Option<&Path>) -> Result<Files, SourceError>) -> anyhow::Result<Files> {
+        let Some(config) = self.config(None) else { return open(self.path, self.wal_dir).map_err(explain) };
+        let found = config::directories(&config, None, self.wal_dir)?;
+        let Some(data) = &found.data else {
+            let problem = found.findings.first().map_or("It leads to no member", |finding| &finding.message);
+            bail!(Failure::new(Cause::NotFound, format!("{}: {problem}", self.path.display())));
+        };
+        open(data, found.wal.as_deref()).map_err(explain)
+    }
+
+    /// The configuration of etcd, if that is what the path is.
+    pub fn config(self, root: Option<&Path>) -> Option<Config> {
+        Config::load(self.path, root).ok()
     }
 
     /// For a command that reads a running member key by key. `None` if this is not one.
@@ -50,11 +72,11 @@ impl<'a> Input<'a> {
 
     /// Whether there is nothing at this path.
     pub fn is_absent(self) -> bool {
-        self.urls().is_none() && self.path.try_exists().is_ok_and(|exists| !exists)
+        self.urls().is_none() && !ssh::is_url(self.path) && self.path.try_exists().is_ok_and(|exists| !exists)
     }
 
     /// Several are separated by commas, as for etcdctl.
-    fn urls(self) -> Option<&'a str> {
+    pub fn urls(self) -> Option<&'a str> {
         self.path.to_str().filter(|text| is_endpoint(text))
     }
 }
@@ -77,16 +99,21 @@ pub fn one_by_one(paths: &[PathBuf]) -> Vec<PathBuf> {
 /// What `--from` names.
 #[derive(Default)]
 pub struct Sources {
+    /// Those that were named, then those that were picked.
     pub copies: Vec<Files>,
     pub store: Option<ManagerStore>,
+    named: usize,
+    /// What may be folders or buckets of backups, each with why it is no copy itself.
+    folders: Vec<(PathBuf, Failure)>,
 }
 
 impl Sources {
-    /// For a target that is no etcd-manager volume, or for a command that has no use for its store.
+    /// For a command that has no use for a folder of backups.
     pub fn copies(paths: &[PathBuf], flags: &Flags) -> anyhow::Result<Vec<Files>> {
-        Ok(Self::open(paths, flags, false)?.copies)
+        one_by_one(paths).iter().map(|path| Input::new(path, None).open(flags)).collect()
     }
 
+    /// Follow it with [`Self::pick_for`].
     pub fn open(paths: &[PathBuf], flags: &Flags, is_for_volume: bool) -> anyhow::Result<Self> {
         let mut sources = Self::default();
         for path in one_by_one(paths) {
@@ -100,11 +127,45 @@ impl Sources {
                 && let Some(store) = ManagerStore::open(&path).map_err(|error| SourceError::io(&path, error))?
             {
                 ensure!(sources.store.replace(store).is_none(), Failure::usage("a volume has only one store"));
-            } else {
-                sources.copies.push(opened?);
+                continue;
+            }
+            match opened {
+                Err(error) if holds_no_member => sources.folders.push((path, Failure::of(&error))),
+                opened => sources.copies.push(opened?),
             }
         }
-        Ok(sources)
+        Ok(Self { named: sources.copies.len(), ..sources })
+    }
+
+    /// Takes from each folder the backups that can help `target`, in place of those for an earlier target.
+    pub fn pick_for(&mut self, target: &Files) -> anyhow::Result<()> {
+        self.copies.truncate(self.named);
+        for (folder, no_copy) in &self.folders {
+            let picked = with_progress(|| pick_backups(target, folder))?;
+            ensure!(picked.opened > 0, no_copy.clone());
+            let problem = format!(
+                "of its {}, none of the newest {} is sound and shown to be of the history of {}; to use one all the \
+                 same, name it with --from",
+                count(picked.listed, "file"),
+                count(picked.opened, "backup"),
+                target.name.display()
+            );
+            ensure!(!picked.copies.is_empty(), Failure::unsuitable(folder, problem));
+            self.copies.extend(picked.copies);
+        }
+        Ok(())
+    }
+}
+
+/// For a command that has that flag.
+pub fn hint_at_live(error: anyhow::Error) -> anyhow::Error {
+    let source = match error.downcast_ref() {
+        Some(etcdfsck_repair::Error::Source(source)) => Some(source),
+        _ => error.downcast_ref(),
+    };
+    match source {
+        Some(SourceError::InUse(_)) => Failure::new(Cause::InUse, format!("{error}, or add --live")).into(),
+        _ => error,
     }
 }
 
@@ -123,24 +184,4 @@ fn explain(error: SourceError) -> anyhow::Error {
         Some(Lookalike::Backups) => format!("It holds backups: try  {}", Command::new(["audit"]).with_path(path)),
     };
     Failure::new(Cause::NotEtcdData, format!("{error}. {hint}")).into()
-}
-
-fn snapshot(urls: &str, flags: &Flags) -> anyhow::Result<Files> {
-    let live::Answer { url, endpoint, status } = live::connect(urls, &flags.connection()?)?;
-    let scratch = Scratch::new().context("cannot make room for the snapshot")?;
-    let path = scratch.path().join("snapshot");
-    let mut file = BufWriter::new(File::create(&path)?);
-    endpoint.snapshot(&mut file).with_context(|| url.to_owned())?;
-    file.flush()?;
-    let files = Files::open(&path, None)?;
-    let endpoint = Endpoint {
-        member_id: status.member_id,
-        cluster_id: status.cluster_id,
-        version: status.version,
-        has_leader: status.leader.is_some(),
-        members: live::members(&endpoint, &files).with_context(|| url.to_owned())?,
-        flags: flags.words(),
-        scratch,
-    };
-    Ok(Files { name: url.into(), endpoint: Some(endpoint), ..files })
 }

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
 use etcdfsck_check::words::defuse;
+use etcdfsck_source::store::Store;
 
 use crate::commands::{Cli, Exit};
 use crate::failure::Failure;
@@ -31,7 +32,6 @@ fn main() -> ExitCode {
     static_glibc::use_built_in_name_services();
     etcdfsck_source::exit_on_bus_error();
     etcdfsck_source::interrupt::watch();
-    etcdfsck_source::store::set_connector(etcdfsck_remote::store::connect);
     let exit = match parse() {
         Ok(cli) => run(cli),
         Err(error) => usage::report(error),
@@ -44,6 +44,7 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 fn run(cli: Cli) -> Exit {
+    etcdfsck_source::store::set_connector(if cli.sudo { connect::<true> } else { connect::<false> });
     let mut out = Output::new(cli.format);
     let result = cli.command.run(&mut out);
     if let Err(error) = &result {
@@ -58,6 +59,10 @@ fn run(cli: Cli) -> Exit {
             Exit::CouldNotRun
         }
     }
+}
+
+fn connect<const USES_SUDO: bool>(url: &str) -> Option<std::io::Result<Box<dyn Store>>> {
+    etcdfsck_remote::ssh::connect(url, USES_SUDO).or_else(|| etcdfsck_remote::store::connect(url))
 }
 
 /// One line on standard error.

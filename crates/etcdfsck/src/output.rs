@@ -24,7 +24,7 @@ pub enum Format {
     Jsonl,
     /// A self-contained page without values (check, space, audit)
     Html,
-    /// For the node exporter's text files (audit)
+    /// For the node exporter's text files (check, audit)
     Prometheus,
 }
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::Options;
 use super::examine::Outcome;
 
 const FORMAT_VERSION: u32 = 1;
@@ -46,16 +47,20 @@ impl Cache {
         is_cache.then(|| serde_json::from_slice(bytes).ok().filter(is_current).unwrap_or_default())
     }
 
-    pub(super) fn get(&self, location: &str, item: &Item, now: Timestamp) -> Option<Outcome> {
+    pub(super) fn get(&self, location: &str, item: &Item, options: &Options) -> Option<Outcome> {
         let entry = self.entries.get(location)?;
-        (entry.is_fresh(now) && entry.fingerprint == fingerprint(item)).then(|| entry.outcome.clone())
+        (entry.is_fresh(options.now) && entry.fingerprint == fingerprint(item, options)).then(|| entry.outcome.clone())
     }
 
-    pub(super) fn put(&mut self, location: String, item: &Item, now: Timestamp, outcome: &Outcome) {
+    pub(super) fn put(&mut self, location: String, item: &Item, options: &Options, outcome: &Outcome) {
         if outcome.is_lasting() {
             self.entries.insert(
                 location,
-                Entry { fingerprint: fingerprint(item), checked: now.as_second(), outcome: outcome.clone() },
+                Entry {
+                    fingerprint: fingerprint(item, options),
+                    checked: options.now.as_second(),
+                    outcome: outcome.clone(),
+                },
             );
         }
     }
@@ -72,8 +77,11 @@ impl Entry {
     }
 }
 
-fn fingerprint(item: &Item) -> String {
+fn fingerprint(item: &Item, options: &Options) -> String {
     let mut hash = Sha256::new();
+    if let Some(keyring) = &options.keyring {
+        hash.update(keyring.text());
+    }
     for object in &item.objects {
         hash.update(format!("{}\0{}\0{}\0{}\0", object.key, object.size, object.modified, object.version));
     }

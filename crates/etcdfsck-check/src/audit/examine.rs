@@ -1,9 +1,10 @@
-//! Reading one item of a store. What comes out depends on that item alone, so it can be cached.
+//! Reading one item of a store. What comes out depends on that item and the keyring alone, so it can be cached.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
 use etcdfsck_format::schema::bucket;
+use etcdfsck_kube::Keyring;
 use etcdfsck_model::Member;
 use etcdfsck_source::container::{self, Format, Stop, Stream, Unpacked};
 use etcdfsck_source::store::chain::read_delta;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::report::{BackupKind, Summary};
 use super::traits::Traits;
 use crate::catalogue::backend::BACKUP_NO_CHECKSUM;
-use crate::{Diagnosis, Finding, Findings, passes};
+use crate::{Diagnosis, Finding, Findings, Options, passes};
 
 /// Programs whose files are also called `.db`.
 const OTHER_DATABASES: [(&[u8], &str); 2] =
@@ -55,10 +56,10 @@ impl Outcome {
     }
 }
 
-pub(super) fn examine(store: &dyn Store, item: &Item) -> Outcome {
+pub(super) fn examine(store: &dyn Store, item: &Item, keyring: Option<&Keyring>) -> Outcome {
     let attempt = || match (item.shape, &item.name.role, item.objects.first()) {
-        (Shape::DataDir, ..) => Ok(of_files(Files::of_stored_directory(store, item))),
-        (_, Role::Backup | Role::Unknown, Some(object)) => of_file(store, item, object),
+        (Shape::DataDir, ..) => Ok(of_files(Files::of_stored_directory(store, item), keyring)),
+        (_, Role::Backup | Role::Unknown, Some(object)) => of_file(store, item, object, keyring),
         (_, Role::MetaOf(_) | Role::Control(_), Some(object)) => of_record(open(store, object)?),
         (_, Role::ResourcesOf(_), Some(object)) => of_resources(open(store, object)?),
         _ => Ok(Outcome::Companion { restores: None }),
@@ -76,7 +77,12 @@ fn open<'a>(store: &'a dyn Store, object: &Object) -> Result<Stream<'a>, contain
     Stream::new(store.read(object).map_err(container::Error::Read)?)
 }
 
-fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, container::Error> {
+fn of_file(
+    store: &dyn Store,
+    item: &Item,
+    object: &Object,
+    keyring: Option<&Keyring>,
+) -> Result<Outcome, container::Error> {
     let stream = open(store, object)?;
     let name = item.name.gardener.filter(|name| name.is_delta);
     let content = Content::of(stream.head());
@@ -85,7 +91,7 @@ fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, c
         let mut summary = None;
         match read_delta(stream, name.as_ref())? {
             Ok(changes) => {
-                passes::kubernetes::check_delta(&changes, &mut findings);
+                passes::kubernetes::check_delta(&changes, keyring, &mut findings);
                 summary = Some(Summary::of_delta(&changes));
             }
             Err(flaw) => findings.push(passes::container::delta_finding(&flaw)),
@@ -95,10 +101,11 @@ fn of_file(store: &dyn Store, item: &Item, object: &Object) -> Result<Outcome, c
     if content.is_none() && stream.archive().is_none() {
         return Ok(describe(&stream));
     }
-    Ok(of_files(match &object.path {
+    let opened = match &object.path {
         Some(path) if !stream.is_container() => Files::open_one(path, None),
         _ => Files::of_unpacked(Unpacked::new(stream)?, Path::new(&object.key), None),
-    }))
+    };
+    Ok(of_files(opened, keyring))
 }
 
 fn describe(stream: &Stream<'_>) -> Outcome {
@@ -115,7 +122,7 @@ fn describe(stream: &Stream<'_>) -> Outcome {
     })
 }
 
-fn of_files(opened: Result<Files, SourceError>) -> Outcome {
+fn of_files(opened: Result<Files, SourceError>, keyring: Option<&Keyring>) -> Outcome {
     let files = match opened {
         Ok(files) => files,
         Err(SourceError::NotEtcd(_)) => return Outcome::Unrecognised("an archive without etcd data".into()),
@@ -129,7 +136,7 @@ fn of_files(opened: Result<Files, SourceError>) -> Outcome {
         (_, Some(damage)) => return Outcome::Unrecognised(format!("damaged {} data", damage.format)),
         (_, None) => return Outcome::Unrecognised("only a part of a data directory".into()),
     };
-    let diagnosis = Diagnosis::of(&files);
+    let diagnosis = Diagnosis::new(&files, &Options { keyring, ..Options::default() });
     let member = &diagnosis.member;
     if is_foreign(member) {
         return Outcome::Foreign("another program's bbolt file".into());

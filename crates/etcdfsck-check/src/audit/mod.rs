@@ -17,6 +17,7 @@ use std::io;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use etcdfsck_kube::Keyring;
 use etcdfsck_source::store::{Item, Name, Role, Shape, Store, inventory, join_key};
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
@@ -40,6 +41,8 @@ pub struct Options {
     pub shard: Option<Shard>,
     /// How many backups are checked at once.
     pub jobs: NonZero<usize>,
+    /// The API server's encryption configuration, with which to try every object.
+    pub keyring: Option<Keyring>,
 }
 
 /// One of several runs that divide a store among them. A cluster's backups stay together, to be compared.
@@ -106,9 +109,9 @@ fn examine_all(store: &dyn Store, items: Vec<Item>, options: &Options, cache: &m
         while let Some((item, slot)) =
             Some(next.fetch_add(1, Relaxed)).and_then(|at| items.get(at).zip(outcomes.get(at)))
         {
-            slot.get_or_init(|| match cache.get(&store.locate(&item.key), item, options.now) {
+            slot.get_or_init(|| match cache.get(&store.locate(&item.key), item, options) {
                 Some(outcome) => (outcome, true),
-                None => (examine(store, item), false),
+                None => (examine(store, item, options.keyring.as_ref()), false),
             });
         }
     };
@@ -120,7 +123,7 @@ fn examine_all(store: &dyn Store, items: Vec<Item>, options: &Options, cache: &m
             continue;
         };
         if !cached {
-            cache.put(store.locate(&item.key), &item, options.now, &outcome);
+            cache.put(store.locate(&item.key), &item, options, &outcome);
         }
         examined.push(Examined { item, outcome, cached });
     }

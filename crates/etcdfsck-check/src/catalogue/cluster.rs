@@ -23,6 +23,14 @@ codes! { "Members side by side":
     MEMBER_UNCOMPARED = "member-uncompared", Warning, Cluster, Operator, "A member's data could be compared only in part",
         "Its backend is damaged, or no log given leads from its state to that of the others. What was not compared is \
          unverified.", "Run `etcdfsck check` on it. A member that is only far behind gets a snapshot from the leader.";
+    MEMBER_UNREACHABLE = "member-unreachable", Error, Cluster, Operator, "A member of a running cluster could not be read",
+        "It is down, cannot be reached from here, refused the credentials, or broke off. This says nothing about its \
+         data: no part of that was checked.",
+        "If it is down, run `etcdfsck check` on its host. Otherwise name an endpoint of it that can be reached from here.";
+    QUOTA_NEAR = "quota-near", Warning, Content, Operator, "A running member's backend is near its quota",
+        "It has four fifths of the quota or more. At the quota etcd raises NOSPACE, and the whole cluster refuses puts. \
+         Free pages count too, until the member is defragmented.",
+        "`etcdfsck space` on its endpoint shows what takes the room. Compact and defragment, or raise --quota-backend-bytes.";
     MEMBERS_DISAGREE = "members-disagree", Warning, Cluster, Operator, "Members disagree on who is in the cluster, or where",
         "No log entry accounts for the difference, so an offline edit has reached some of them only.",
         "Run `etcdfsck member list` on each, and make the same edit on the rest.";

@@ -7,4 +7,9 @@ codes! { "Kubernetes":
          otherwise other findings say what happened to them.",
         "`etcdfsck history --decode` on the key shows whether a sound version survives. Put that back, or delete the \
          key, with etcdctl on the running cluster.";
+    OBJECT_UNREADABLE = "kube-object-unreadable", Error, Content, Operator, "The API server cannot decrypt stored objects",
+        "They were tried with the file given as `--encryption-config`, each with the providers of its own resource. A key \
+         was dropped or changed before all objects were rewritten, or the file is of another time or cluster than the \
+         data. Every list of that resource fails, and with unreadable Secrets the API server does not become ready.",
+        "Add the old key, or the identity provider, to that resource in the configuration. Change nothing in etcd.";
 }

@@ -11,9 +11,10 @@ use serde::Serialize;
 use super::divergence::can_catch_up;
 use super::{Divergence, Support, divergences, fingerprint};
 use crate::advice::fit_to_target;
+use crate::catalogue::migration::NO_LEADER;
 use crate::catalogue::{Remedy, Tool, cluster as codes};
 use crate::words::{count, quote, shown_path, span};
-use crate::{Advice, Diagnosis, Finding, Hex, Report, Restart, passes};
+use crate::{Advice, Command, Diagnosis, Finding, Hex, Report, Restart, passes};
 
 /// Of the keys that differ; the comparison itself has them all.
 const KEYS_IN_A_FINDING: usize = 100;
@@ -30,6 +31,18 @@ pub struct Comparison {
     /// Of the cluster that most of them belong to.
     pub coverage: Option<Coverage>,
     pub divergences: Vec<Divergence>,
+}
+
+/// A command for one host.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "compare.step")]
+pub struct Step<'a> {
+    /// `[USER@]HOST[:PORT]`; null for this one.
+    pub host: Option<&'a str>,
+    /// Whether etcd is running there.
+    pub stop_first: bool,
+    /// It shows its plan.
+    pub command: Command,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -85,8 +98,25 @@ impl Comparison {
             return report.advice();
         }
         let best = &self.reports.get(self.best.as_ref()?.0)?.subject;
-        let what = "Only if they cannot form a quorum again, go on from the best one alone.".to_owned();
-        best.is_writable().then(|| Advice::Person { what, command: Some(best.command(Tool::Solo)) })
+        best.offer("Only if they cannot form a quorum again, go on from the best one alone.", Tool::Solo)
+    }
+
+    /// If members on other hosts have errors: what to run for each member that has one. Empty if a person has to decide
+    /// something first.
+    pub fn steps(&self) -> Vec<Step<'_>> {
+        let mut steps = Vec::new();
+        for report in self.reports.iter().filter(|report| report.findings.has_errors()) {
+            let remedy = report.most_urgent().map(Finding::remedy);
+            match (remedy, report.advice()) {
+                (Some(Remedy::Run(_)), Some(Advice::Run(command) | Advice::Person { command: Some(command), .. })) => {
+                    steps.push(Step { host: report.subject.host(), stop_first: report.running, command });
+                }
+                // A running member that lacks a leader gets one when the others are back.
+                _ if report.most_urgent().is_some_and(|finding| finding.code == &NO_LEADER) => {}
+                _ => return Vec::new(),
+            }
+        }
+        if steps.iter().any(|step| step.host.is_some()) { steps } else { Vec::new() }
     }
 }
 
@@ -142,6 +172,12 @@ fn ties(members: &[&Member<'_>]) -> Vec<Vec<Tie>> {
     ties
 }
 
+/// Whether there is no revision at which `member` and all of `others` can be read.
+pub(super) fn is_outrun(member: &Member<'_>, others: &[&Member<'_>]) -> bool {
+    let is_ahead = |other: &&Member<'_>| other.backend.records.compacted() > member.backend.revision();
+    others.iter().filter(|other| other.backend.is_whole()).any(is_ahead)
+}
+
 /// Directly, or through a third.
 fn is_tied(ties: &[Vec<Tie>], one: usize, other: usize) -> bool {
     let is_shown = |from: usize, to: usize| from == to || ties[from][to] == Tie::Shown;
@@ -181,13 +217,15 @@ impl Group<'_, '_> {
         divergences.iter().for_each(|divergence| self.report_divergence(divergence));
         self.report_disagreement();
         if is_meant {
-            let coverage = self.survivors.coverage();
+            // Running members send no log.
+            let are_endpoints = self.survivors.members.iter().all(|member| member.files.endpoint.is_some());
+            let coverage = (!are_endpoints).then(|| self.survivors.coverage());
             let best = self.best(&divergences);
-            if let Some((best, _)) = best {
-                self.report_coverage(best, &coverage);
+            if let Some(((best, _), coverage)) = best.as_ref().zip(coverage.as_ref()) {
+                self.report_coverage(*best, coverage);
             }
             self.comparison.best = best.map(|(best, why)| (self.positions[best], why));
-            self.comparison.coverage = Some(coverage);
+            self.comparison.coverage = coverage;
         }
         for Divergence { sides, difference, right } in divergences {
             let sides = sides.map(|side| side.into_iter().map(|member| self.positions[member]).collect());
@@ -296,7 +334,7 @@ impl Group<'_, '_> {
             finding = keys.into_iter().fold(finding, |finding, key| finding.key(key)).detail(match right {
                 Some((_, Support::Log)) => format!("The log supports {others}."),
                 Some((_, Support::Majority)) => {
-                    format!("No log reaches back that far; the majority supports {others}.")
+                    format!("No log at hand reaches back that far; the majority supports {others}.")
                 }
                 None => "Neither the log nor a majority says which side is right.".to_owned(),
             });
@@ -315,6 +353,10 @@ impl Group<'_, '_> {
         let (end, best) = (survivors.ends[member].last, survivors.ends[survivors.longest].last);
         let obstacle = if !own.backend.is_whole() {
             own.version.has_backend().then_some("Its backend is damaged, so its data was not compared")
+        } else if survivors.members.iter().all(|member| member.files.endpoint.is_some()) {
+            let message =
+                "The others have compacted beyond its revision, so only the rows that they still have were compared";
+            is_outrun(own, &survivors.members).then_some(message)
         } else if own.id().is_none() {
             Some("It has no log, so only the revisions that it shares with the others were compared")
         } else if !is_tied_to_best && !own.is_blank() {

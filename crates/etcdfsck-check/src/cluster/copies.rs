@@ -17,6 +17,8 @@ pub enum Source {
     Log,
     Snap,
     Backend,
+    /// What a running member says.
+    Served,
 }
 
 pub struct MembershipCopy {
@@ -33,8 +35,17 @@ pub struct MembershipCopy {
     pub gives_quorum: bool,
 }
 
-/// The copies that can be read: the log's, the newest `.snap` file's and the backend's.
+/// The copies that can be read: a running member's own, the log's, the newest `.snap` file's and the backend's.
 pub fn membership_copies(member: &Member<'_>, version: Version) -> Vec<MembershipCopy> {
+    let served = served_membership(member).map(|membership| MembershipCopy {
+        source: Source::Served,
+        file: None,
+        index: member.backend.records.consistent_index,
+        membership,
+        conf_state: None,
+        gives_members: true,
+        gives_quorum: true,
+    });
     let backend_gives_members = version.trusts_backend_membership();
     let backend_gives_quorum = version.takes_voters_from_backend();
     let copy = |source, file, cluster: Cluster| MembershipCopy {
@@ -62,14 +73,20 @@ pub fn membership_copies(member: &Member<'_>, version: Version) -> Vec<Membershi
         gives_members: backend_gives_members,
         gives_quorum: backend_gives_quorum,
     });
-    [log, snap, backend].into_iter().flatten().collect()
+    [served, log, snap, backend].into_iter().flatten().collect()
+}
+
+/// `None` unless `member` was read from an endpoint.
+pub fn served_membership(member: &Member<'_>) -> Option<Membership> {
+    let members = member.files.endpoint.as_ref()?.members.iter().map(|record| (record.id, record.clone())).collect();
+    Some(Membership { members, ..member.backend.records.membership.clone() })
 }
 
 /// Why a listing of the members, or a search of the keys, may be incomplete.
 pub fn listing_obstacle(diagnosis: &Diagnosis<'_>, searches_keys: bool) -> Option<&'static str> {
     let member = &diagnosis.member;
     let has_backend = member.version.has_backend() && member.files.db.is_some();
-    if member.membership_under(diagnosis.version).members.is_empty() {
+    if member.files.endpoint.is_none() && member.membership_under(diagnosis.version).members.is_empty() {
         Some("No copy of the membership can be read.")
     } else if member.files.container_damage().is_some() || diagnosis.error_in(Concern::Seal).is_some() {
         Some("The archive or backup is damaged, so a copy may be missing or wrong.")

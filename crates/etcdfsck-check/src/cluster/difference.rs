@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_model::replay::{Keyspace, State};
-use etcdfsck_model::{Pair, pair_rows};
+use etcdfsck_model::{Auth, Pair, pair_rows};
 
 use crate::words::quote;
 
@@ -25,6 +25,8 @@ pub struct Difference {
 pub(super) enum Alignment {
     /// One may be behind the other.
     None,
+    /// The same, but equal auth revisions stand for equal users and roles.
+    Running,
     /// Neither can have a revision that the other lacks.
     Keys,
     /// Both have applied the whole log.
@@ -34,13 +36,16 @@ pub(super) enum Alignment {
 impl Difference {
     pub(super) fn between(left: &State<'_>, right: &State<'_>, alignment: Alignment) -> Option<Self> {
         let revisions = (left.keys.revision(), right.keys.revision());
-        let top = if alignment == Alignment::None { revisions.0.min(revisions.1) } else { i64::MAX };
+        let may_lag = matches!(alignment, Alignment::None | Alignment::Running);
+        let top = if may_lag { revisions.0.min(revisions.1) } else { i64::MAX };
         let mut difference = Self::in_rows(&left.keys, &right.keys, top);
-        if alignment != Alignment::None && revisions.0 != revisions.1 {
+        if !may_lag && revisions.0 != revisions.1 {
             difference.first_revision.get_or_insert(revisions.0.min(revisions.1).saturating_add(1));
         }
         if alignment == Alignment::Everything {
             difference.records = differing_records(left, right);
+        } else if alignment == Alignment::Running && left.auth.revision == right.auth.revision {
+            difference.records = differing_accounts(&left.auth, &right.auth);
         }
         (difference.first_revision.is_some() || !difference.records.is_empty()).then_some(difference)
     }
@@ -84,20 +89,19 @@ impl Difference {
 
 /// Leaves out what healthy members disagree on: lease times, and up to 3.4 password hashes and the auth revision.
 fn differing_records(left: &State<'_>, right: &State<'_>) -> Vec<String> {
-    let (ours, theirs) = (&left.auth, &right.auth);
     let leases = differing(&left.leases, &right.leases, |_, _| true).map(|id| format!("lease {id:x}"));
     let alarms = left.alarms.symmetric_difference(&right.alarms);
     let alarms = alarms.map(|alarm| format!("the {} alarm of {:x}", alarm.name(), alarm.member_id));
+    let switch = (left.auth.enabled != right.auth.enabled).then(|| "whether authentication is on".to_owned());
+    leases.chain(alarms).chain(switch).chain(differing_accounts(&left.auth, &right.auth)).collect()
+}
+
+fn differing_accounts(ours: &Auth, theirs: &Auth) -> Vec<String> {
     let users = differing(&ours.users, &theirs.users, |our, their| our.roles == their.roles);
     let roles = differing(&ours.roles, &theirs.roles, |our, their| {
         our.permissions.iter().collect::<BTreeSet<_>>() == their.permissions.iter().collect()
     });
-    leases
-        .chain(alarms)
-        .chain((ours.enabled != theirs.enabled).then(|| "whether authentication is on".to_owned()))
-        .chain(users.map(|name| format!("user {}", quote(name))))
-        .chain(roles.map(|name| format!("role {}", quote(name))))
-        .collect()
+    users.map(|name| format!("user {}", quote(name))).chain(roles.map(|name| format!("role {}", quote(name)))).collect()
 }
 
 fn differing<'m, K: Ord, V>(

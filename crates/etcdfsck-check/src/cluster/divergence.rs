@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 
 use etcdfsck_model::replay::{Discrepancy, Replay, State, StoredState};
-use etcdfsck_model::{Member, Survivors};
+use etcdfsck_model::{Member, Survivors, Version};
 use rayon::prelude::*;
 
 use super::difference::{Alignment, Difference};
@@ -49,7 +49,7 @@ pub fn divergences(survivors: &Survivors<'_>) -> Vec<Divergence> {
         .filter_map(|((first, one, left), (second, other, right))| {
             // Without a log, nothing says that a consistent index counts in this history.
             let have_logs = one.id().is_some() && other.id().is_some();
-            let alignment = if have_logs { alignment(left, right, survivors.last) } else { Alignment::None };
+            let alignment = if have_logs { alignment(left, right, survivors.last) } else { without_logs(one, other) };
             Some(((*first, *second), Difference::between(left, right, alignment)?))
         })
         .collect();
@@ -91,6 +91,21 @@ fn alignment(left: &State<'_>, right: &State<'_>, last: u64) -> Alignment {
         Alignment::Keys
     } else {
         Alignment::None
+    }
+}
+
+/// Running members of one cluster count their entries alike.
+fn without_logs(one: &Member<'_>, other: &Member<'_>) -> Alignment {
+    let counts_exactly = |member: &Member<'_>| {
+        let version = member.files.endpoint.as_ref().and_then(|endpoint| endpoint.version.parse::<Version>().ok());
+        version.is_some_and(Version::commits_index_with_data)
+    };
+    if !counts_exactly(one) || !counts_exactly(other) {
+        Alignment::None
+    } else if one.backend.records.consistent_index == other.backend.records.consistent_index {
+        Alignment::Everything
+    } else {
+        Alignment::Running
     }
 }
 

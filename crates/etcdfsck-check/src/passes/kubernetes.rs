@@ -3,22 +3,43 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_kube::{Encoding, verify};
+use etcdfsck_kube::{Encoding, Keyring, Prefixes, verify};
 use etcdfsck_model::Member;
 use etcdfsck_model::replay::State;
 use etcdfsck_source::store::gardener::Change;
 use rayon::prelude::*;
 
+use super::encryption::{self, Stored};
 use super::in_backend;
 use crate::catalogue::kubernetes as codes;
 use crate::words::quote;
-use crate::{Finding, Findings};
+use crate::{Finding, Findings, Readability, Severity};
 
-pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Findings) {
+/// With a `keyring`, the question is whether the API server will work, so whatever it cannot read is an error.
+pub(crate) fn check(
+    member: &Member<'_>,
+    served: &State<'_>,
+    keyring: Option<&Keyring>,
+    findings: &mut Findings,
+) -> Option<Readability> {
     let prefixes = served.keys.kubernetes_prefixes();
+    let malformed = malformed(member, served, &prefixes);
+    let undecodable = malformed.len();
+    findings.extend(malformed.into_iter().map(|finding| weigh(finding, keyring)));
+    let keyring = keyring?;
+    let all = Vec::from_iter(served.keys.live().map(|row| Stored { key: row.key, value: row.value }));
+    let tried = encryption::check(&all, &prefixes, keyring, findings);
+    Some(Readability { objects: tried.objects + undecodable, unreadable: tried.unreadable + undecodable, ..tried })
+}
+
+fn weigh(finding: Finding, keyring: Option<&Keyring>) -> Finding {
+    if keyring.is_some() { finding.severity(Severity::Error) } else { finding }
+}
+
+fn malformed(member: &Member<'_>, served: &State<'_>, prefixes: &Prefixes) -> Vec<Finding> {
     let mut owned: BTreeSet<&[u8]> = prefixes.iter().filter(|prefix| served.keys.has_cluster_under(prefix)).collect();
     if owned.is_empty() {
-        return;
+        return Vec::new();
     }
     // Under `--etcd-prefix=/`, a key may as well be another program's.
     owned.retain(|prefix| !prefix.is_empty());
@@ -42,21 +63,27 @@ pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Find
         .filter_map(|row| Some((row, fault(&row)?)))
         .filter(|(row, _)| is_current(row))
         .collect();
+    let mut findings = Vec::new();
     for (row, why) in faulty {
         let message = format!("The API server cannot read {}: {why}", quote(row.key));
         let finding = in_backend(member, &codes::OBJECT_UNDECODABLE, message).revision(row.mod_revision).key(row.key);
         findings.push(Finding { offset: member.backend.offset_of(row.value), ..finding });
     }
+    findings
 }
 
 /// Only values that say how they are encoded: a delta does not show whose its keys are.
-pub(crate) fn check_delta(changes: &[Change], findings: &mut Findings) {
+pub(crate) fn check_delta(changes: &[Change], keyring: Option<&Keyring>, findings: &mut Findings) {
     let last_writes: BTreeMap<&[u8], &Change> = changes.iter().map(|change| (&change.key[..], change)).collect();
-    for change in last_writes.into_values().filter(|change| Encoding::of(&change.value).is_distinctive()) {
+    for change in last_writes.values().filter(|change| Encoding::of(&change.value).is_distinctive()) {
         if let Err(why) = verify(&change.value) {
             let message = format!("The API server cannot read {}: {why}", quote(&change.key));
             let finding = Finding::new(&codes::OBJECT_UNDECODABLE, message);
-            findings.push(finding.revision(change.mod_revision).key(&change.key));
+            findings.push(weigh(finding.revision(change.mod_revision).key(&change.key), keyring));
         }
+    }
+    if let Some(keyring) = keyring {
+        let all = Vec::from_iter(last_writes.values().map(|change| Stored { key: &change.key, value: &change.value }));
+        encryption::check(&all, &Prefixes::default(), keyring, findings);
     }
 }

@@ -5,6 +5,7 @@ pub(crate) mod backup;
 pub(crate) mod container;
 pub(crate) mod copies;
 pub(crate) mod directory;
+pub(crate) mod encryption;
 pub(crate) mod kubernetes;
 pub(crate) mod kubernetes_move;
 pub(crate) mod log;

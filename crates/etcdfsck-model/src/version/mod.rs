@@ -250,6 +250,11 @@ impl Version {
         self >= v3(7, 0)
     }
 
+    /// Two members with the same consistent index hold the same leases, alarms and users too.
+    pub fn commits_index_with_data(self) -> bool {
+        self >= v3(5, 5)
+    }
+
     /// A follower that is catching up applies committed entries while it is still writing them to its log.
     pub fn applies_before_logging(self) -> bool {
         self >= v3(6, 0) || !self.since(&[v3(4, 21), v3(5, 5)])

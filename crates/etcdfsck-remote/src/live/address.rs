@@ -61,6 +61,15 @@ impl Address {
         };
         Ok(Self { host: without_brackets(authority.host()), socket: Socket::Tcp { port }, uses_tls })
     }
+
+    /// As in a URL.
+    pub fn authority(&self) -> String {
+        match self.socket {
+            Socket::Tcp { port } if self.host.contains(':') => format!("[{}]:{port}", self.host),
+            Socket::Tcp { port } => format!("{}:{port}", self.host),
+            Socket::Unix(_) => "localhost".to_owned(),
+        }
+    }
 }
 
 fn without_brackets(host: &str) -> String {

@@ -4,6 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use etcd_client::{Client, ConnectOptions};
+use futures::TryFutureExt;
+use tonic::body::Body;
+use tonic::codegen::http::Request;
+use tonic::transport::Channel;
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 use super::address::Address;
 use super::{Endpoint, LiveError, dial};
@@ -28,18 +34,29 @@ pub struct Credentials {
 }
 
 impl Connection {
-    fn has_tls_flags(&self) -> bool {
+    pub(super) fn has_tls_flags(&self) -> bool {
         self.cacert.is_some() || self.cert.is_some() || self.key.is_some() || self.insecure_skip_tls_verify
     }
 }
 
 impl Endpoint {
     pub fn connect(url: &str, connection: &Connection) -> Result<Self, LiveError> {
+        Self::connect_through(url, None, connection)
+    }
+
+    /// A learner lets nobody log in, but accepts the token that a `voter` gives.
+    pub fn connect_through(url: &str, voter: Option<&str>, connection: &Connection) -> Result<Self, LiveError> {
         let address = Address::parse(url, connection.has_tls_flags())?;
         let shows_certificate = address.uses_tls && connection.cert.is_some();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let channel = runtime.block_on(dial::channel(address, connection))?;
-        let client = |options| Client::from_channel(etcd_client::Channel::Tonic(channel.clone()), options);
+        let logins = match voter.filter(|_| connection.credentials.is_some()) {
+            Some(voter) => {
+                runtime.block_on(dial::channel(Address::parse(voter, connection.has_tls_flags())?, connection))?
+            }
+            None => channel.clone(),
+        };
+        let client = |options| Client::from_channel(route(channel.clone(), logins.clone()), options);
 
         let mut endpoint = Self {
             client: runtime.block_on(client(None))?,
@@ -64,4 +81,12 @@ impl Endpoint {
         }
         Ok(endpoint)
     }
+}
+
+fn route(own: Channel, logins: Channel) -> etcd_client::Channel {
+    let send = move |request: Request<Body>| {
+        let channel = if request.uri().path() == "/etcdserverpb.Auth/Authenticate" { &logins } else { &own };
+        channel.clone().oneshot(request).err_into()
+    };
+    etcd_client::Channel::Custom(BoxCloneSyncService::new(tower::service_fn(send)))
 }

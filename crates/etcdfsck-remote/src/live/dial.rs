@@ -20,11 +20,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub(super) async fn channel(address: Address, connection: &Connection) -> Result<Channel, LiveError> {
     let tls = if address.uses_tls { Some(TlsConnector::from(Arc::new(tls::client(connection)?))) } else { None };
-    let authority = match address.socket {
-        Socket::Tcp { port } if address.host.contains(':') => format!("[{}]:{port}", address.host),
-        Socket::Tcp { port } => format!("{}:{port}", address.host),
-        Socket::Unix(_) => "localhost".to_owned(),
-    };
+    let authority = address.authority();
     let uri = |scheme: &str| format!("{scheme}://{authority}").parse::<Uri>();
     let invalid = |_| LiveError::Usage("not a valid URL");
     // Given https, tonic would add TLS of its own, which takes no certificate of version 1.

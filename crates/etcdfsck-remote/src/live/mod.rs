@@ -6,6 +6,7 @@ mod connect;
 mod dial;
 mod error;
 mod keys;
+mod metrics;
 mod state;
 mod tls;
 

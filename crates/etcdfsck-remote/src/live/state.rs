@@ -22,6 +22,9 @@ pub struct Status {
     pub leader: Option<u64>,
     pub commit_index: u64,
     pub is_learner: bool,
+    pub backend_size: u64,
+    /// From 3.6 on.
+    pub quota: Option<u64>,
 }
 
 impl Endpoint {
@@ -35,6 +38,8 @@ impl Endpoint {
             leader: Some(status.leader()).filter(|&id| id != 0),
             commit_index: status.raft_index(),
             is_learner: status.is_learner(),
+            backend_size: u64::try_from(status.db_size()).unwrap_or(0),
+            quota: u64::try_from(status.db_size_quota()).ok().filter(|bytes| *bytes > 0),
         })
     }
 

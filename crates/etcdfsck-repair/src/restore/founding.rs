@@ -6,7 +6,7 @@ use etcdfsck_format::ids;
 use etcdfsck_format::raft::Identity;
 use etcdfsck_format::schema::{DEFAULT_PEER_URL, MemberRecord};
 use etcdfsck_model::cluster::Membership;
-use etcdfsck_source::config::Url;
+use etcdfsck_source::config::{Config, Url};
 
 #[derive(Clone, Debug)]
 pub struct Founding {
@@ -22,6 +22,26 @@ pub struct Names {
     pub initial_cluster: Option<String>,
     pub peer_urls: Option<String>,
     pub token: Option<String>,
+}
+
+impl Names {
+    /// Takes from `config` what was not given. Fails if that depends on something that is known only at start.
+    pub fn or_from(self, config: &Config) -> Result<Self, String> {
+        let or_setting = |given: Option<String>, flag: &str| match (given, config.known(flag)) {
+            (Some(given), _) => Ok(Some(given)),
+            (None, Some(setting)) => Ok(Some(setting.value.clone())),
+            (None, None) if config.lacks(flag) => Ok(None),
+            (None, None) => {
+                Err(format!("{}: cannot tell which {flag} etcd gets; give --{flag}", config.file.display()))
+            }
+        };
+        Ok(Self {
+            name: or_setting(self.name, "name")?,
+            initial_cluster: or_setting(self.initial_cluster, "initial-cluster")?,
+            peer_urls: or_setting(self.peer_urls, "initial-advertise-peer-urls")?,
+            token: or_setting(self.token, "initial-cluster-token")?,
+        })
+    }
 }
 
 impl Founding {

@@ -47,6 +47,10 @@ pub struct Order<'a> {
     pub bump_revision: i64,
     /// A data directory or WAL directory whose log goes on from the backup.
     pub replay: Option<&'a Path>,
+    /// Whether etcd may be running on that.
+    pub is_replay_live: bool,
+    /// The configuration file that named the members, if one did.
+    pub members_from: Option<&'a Path>,
     pub revision: Option<i64>,
     /// In seconds, for leases that keys name but that the backup does not hold.
     pub lease_ttl: i64,
@@ -94,7 +98,8 @@ fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>) -> Resul
     if source.newest.is_some() && order.replay.is_some() {
         return Err(Error::unusable(order.backup, "deltas have no place in a log; name a full snapshot with --replay"));
     }
-    let old_files = order.replay.map(|path| require_log(Files::open(path, None)?)).transpose()?;
+    let open = if order.is_replay_live { Files::open_live } else { Files::open };
+    let old_files = order.replay.map(|path| require_log(open(path, None)?)).transpose()?;
     let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Diagnosis::of));
     let arena = Arena::default();
     let salvaged =
@@ -142,7 +147,15 @@ fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>) -> Resul
         Target::Volume(volume) => return volume.write(contents, &backup, made, plan, account),
     };
     found_cluster(contents, &backup, &founding, &mut plan);
-    if founding.membership.members.len() > 1 {
+    let (named, voters) = (founding.membership.members.len(), backup.backend_membership().voters().count());
+    if let Some(file) = order.members_from.filter(|_| named < voters) {
+        // kubeadm writes there only the members that had joined by then.
+        plan.note(format!(
+            "{} names {named} of the backup's {voters} voters, so the other hosts' files would found other clusters. \
+             Restore each with the same --initial-cluster, or add the others to this cluster as new members.",
+            file.display()
+        ));
+    } else if named > 1 {
         plan.note("Restore each other member with the same flags, apart from its own --name and peer URLs.");
     }
     account.steps.append(&mut plan.steps);

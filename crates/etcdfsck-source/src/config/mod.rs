@@ -3,6 +3,7 @@
 //!
 //! Each file is read by the rules of the program that really reads it, so a setting is what etcd gets and not what was meant.
 
+mod access;
 mod arguments;
 mod certificates;
 mod environment;
@@ -13,6 +14,7 @@ mod launch;
 mod logins;
 mod paths;
 mod pod;
+mod process;
 mod program;
 mod remark;
 mod script;
@@ -28,12 +30,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use access::Access;
 pub use certificates::{Certificate, PemError, read_certificates, read_public_key};
 pub use flags::{FlagKind, all_flags};
 pub use hosts::Resolver;
 pub use paths::Located;
 pub use pod::{Probe, ProbeAction};
 pub use remark::{Loss, Objection, Remark, RemarkKind};
+pub(crate) use systemd::UNIT_PATH;
 pub use url::Url;
 pub use value::Doubt;
 
@@ -257,6 +261,18 @@ impl Config {
             (Some(dir), _) => dir.value.clone(),
             (None, name) => format!("{}.etcd", name.map_or("default", |name| &name.value)),
         }
+    }
+
+    /// The same on this machine, if that can be told.
+    pub fn data_dir(&self) -> Option<PathBuf> {
+        let deciding = self.get("data-dir").or(self.get("name").filter(|_| self.lacks("data-dir")));
+        let is_known = deciding.map_or(self.lacks("data-dir"), Setting::is_known);
+        self.locate(&self.data_dir_as_written()).on_host().filter(|_| is_known)
+    }
+
+    /// The file or directory on this machine that a setting names.
+    pub fn path(&self, flag: &str) -> Option<PathBuf> {
+        self.locate(&self.known(flag)?.value).on_host()
     }
 
     /// Resolves host names as the machine that this configuration belongs to would.

@@ -13,6 +13,15 @@ pub enum Located {
     Unknown,
 }
 
+impl Located {
+    pub(super) fn on_host(self) -> Option<PathBuf> {
+        match self {
+            Self::Host(path) => Some(path),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(super) enum WorkingDir {
     /// For a script or a bare file, which do not say. Relative paths are sought beside that file.

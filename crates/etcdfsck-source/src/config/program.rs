@@ -44,7 +44,7 @@ pub(super) fn run(
     };
     apply_wrappers(wrappers, &mut environment, launch)?;
     if is_etcd(program) {
-        if !arguments.first().is_some_and(|first| OTHER_JOBS.contains(&first.text().as_str())) {
+        if runs_member(arguments) {
             // Each argument is looked up among all flags.
             launch.spend(arguments.len().saturating_mul(200), &program.origin)?;
             launch.starts.push(Start { arguments: arguments.to_vec(), environment });
@@ -143,6 +143,10 @@ pub(super) fn after_dash_c(arguments: &[Word]) -> Option<&[Word]> {
 
 pub(super) fn is_shell(word: &Word) -> bool {
     SHELLS.contains(&word.base_name().as_str())
+}
+
+pub(super) fn runs_member(arguments: &[Word]) -> bool {
+    !arguments.first().is_some_and(|first| OTHER_JOBS.contains(&first.text().as_str()))
 }
 
 /// Also `etcd2`, `etcd-3.5.16` and CoreOS's `etcd-wrapper`.

@@ -9,17 +9,12 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use super::{Error, Format, Stop, fill};
+use crate::scratch;
 
 const CHUNK_LEN: usize = 256 << 10;
 const MAX_NAMES: usize = 200_000;
 const MAX_DEPTH: usize = 32;
 const MAX_SKIPPED: usize = 100;
-
-/// Left free on the scratch file system, which etcd may be sharing.
-const RESERVE: u64 = 128 << 20;
-
-/// Smaller copies are not worth refusing, and fit where the whole file system is smaller than the reserve.
-const RESERVE_APPLIES_FROM: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub(super) struct Output {
@@ -79,11 +74,8 @@ impl Output {
             return to.set_len(offset.saturating_add(self.chunk.len() as u64));
         }
         self.written += self.chunk.len() as u64;
-        if self.written > RESERVE_APPLIES_FROM {
-            let space = rustix::fs::fstatvfs(to)?;
-            if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < RESERVE {
-                return Err(io::Error::new(io::ErrorKind::StorageFull, "the file system is nearly full"));
-            }
+        if self.written > scratch::SMALL {
+            scratch::require_reserve(to, 0)?;
         }
         to.write_all_at(&self.chunk, offset)
     }

@@ -19,6 +19,7 @@ pub use self::content::Content;
 use self::directory::Directory;
 pub use self::inventory::{Item, Shape, inventory};
 pub use self::name::{Distribution, Name, Role};
+use crate::{Files, SourceError};
 
 /// Somewhere that backups are kept.
 pub trait Store: Sync {
@@ -30,6 +31,11 @@ pub trait Store: Sync {
     /// Adds a file of this machine to a bucket. A directory is written to by whoever makes the file.
     fn upload(&self, _key: &str, _file: &Path) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// For a store on another host, which can send the member at its top whole. `is_live` allows one that is running.
+    fn fetch(&self, _wal_dir: Option<&Path>, _is_live: bool) -> Option<Result<Files, SourceError>> {
+        None
     }
 
     /// The path or URL by which a user would name `key`. The empty key is the store itself.

@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::commands::Exit;
 use crate::failure::Failure;
+use crate::look::values::EncryptionFlag;
 use crate::output::{Format, Output, with_progress};
 use crate::render::{self, prometheus};
 
@@ -21,7 +22,7 @@ const MOST_JOBS_BY_DEFAULT: NonZero<usize> = NonZero::new(4).expect("not zero");
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A directory, or s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX
+    /// A directory, ssh://HOST/DIR, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX
     store: PathBuf,
 
     /// Fail if a cluster's newest usable backup is older than this, such as 90m, 26h or 7d
@@ -44,6 +45,9 @@ pub struct Args {
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZero<usize>>,
 
+    #[command(flatten)]
+    encryption: EncryptionFlag,
+
     /// What makes the exit status 1
     #[arg(long, value_enum, default_value_t = FailOn::Error)]
     fail_on: FailOn,
@@ -65,7 +69,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             // An empty file of metrics would raise no alert.
             if out.format == Format::Prometheus {
                 let store = without_logins(args.store.to_string_lossy().trim_end_matches('/'));
-                prometheus::write(out, &Audit::new(store, Timestamp::now()), args.shard, true)?;
+                prometheus::audit(out, &Audit::new(store, Timestamp::now()), args.shard, true)?;
             }
             return Err(error);
         }
@@ -75,7 +79,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     match out.format {
         Format::Json => out.json(&audit)?,
         Format::Html => crate::html::audit::write(out, &audit)?,
-        Format::Prometheus => prometheus::write(out, &audit, args.shard, fails)?,
+        Format::Prometheus => prometheus::audit(out, &audit, args.shard, fails)?,
         _ => render::audit::write(out, &audit)?,
     }
     Ok(if fails { Exit::Problem } else { Exit::Fine })
@@ -92,6 +96,7 @@ fn run_audit(args: &Args) -> anyhow::Result<Audit> {
         allow_idle: args.allow_idle,
         shard: args.shard,
         jobs: args.jobs.unwrap_or(cores.min(MOST_JOBS_BY_DEFAULT)),
+        keyring: args.encryption.given()?,
     };
     let audit = with_progress(|| audit(&*store, &options, &mut cache)).with_context(named)?;
     // The verdicts stand without it: the next run only takes longer.

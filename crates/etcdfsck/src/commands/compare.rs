@@ -16,7 +16,7 @@ use crate::{live, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The data directories of stopped members, or archives of them; backups and endpoints are compared by their keys
+    /// Data directories, here or as ssh:// URLs, or archives of them; backups and endpoints are compared by their keys
     #[arg(required = true, value_name = "DIR")]
     paths: Vec<PathBuf>,
 

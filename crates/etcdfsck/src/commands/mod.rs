@@ -30,7 +30,7 @@ const EXIT_CODES: &str = "Exit status:
   1  damage or a difference found, a change refused, or something not found
   2  could not run: usage, no such path, not etcd data, no permission, or in use by a running etcd";
 
-/// Checks and repairs etcd data directories and backups, offline.
+/// Checks and repairs etcd data directories, backups and clusters.
 #[derive(clap::Parser)]
 #[command(version, after_help = EXIT_CODES)]
 pub struct Cli {
@@ -39,13 +39,17 @@ pub struct Cli {
     #[arg(overrides_with = "format")]
     pub format: Format,
 
+    /// Read ssh:// paths as root, with sudo on their host
+    #[arg(long, global = true)]
+    pub sudo: bool,
+
     #[command(subcommand)]
     pub command: Command,
 }
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say whether a data directory or backup is sound, and whether etcd will start on it
+    /// Say whether a data directory, backup or running cluster is sound, and whether etcd will start on it
     Check(Box<check::Args>),
     /// Say whether the members of a cluster agree, and which is the best survivor
     Compare(compare::Args),

@@ -18,7 +18,7 @@ pub struct Args {
     /// The data directory, or an etcd-manager volume
     dir: PathBuf,
 
-    /// A backup, or a peer's directory or endpoint, to take what is missing from; or a volume's store. Only read (repeatable)
+    /// What to take the missing from: a peer's directory, ssh:// URL or endpoint, a backup, or a folder or bucket of backups (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
@@ -56,7 +56,8 @@ pub struct Args {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let Some(mut session) = fix::begin("repair", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = with_uncut_log(session.open()?);
-    let sources = input::Sources::open(&args.from, &args.live, files.volume.is_some())?;
+    let mut sources = input::Sources::open(&args.from, &args.live, files.volume.is_some())?;
+    sources.pick_for(&files)?;
     let Args { upgrade_to, reattach_leases, bump_revision, rewind_voter, .. } = *args;
     let version = upgrade_to.or(args.etcd_version);
     let (store, allow_empty) = (sources.store.as_ref(), args.allow_empty);

@@ -1,15 +1,18 @@
 //! `restore`: a new data directory from a backup, at any revision that it or a surviving log reaches.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf, absolute};
 
 use clap::value_parser;
 use etcdfsck_check::Hex;
 use etcdfsck_model::UNKNOWN_LEASE_TTL;
 use etcdfsck_repair::restore::{Founding, Names, OnVolume, Order, Restored, Target, restore};
+use etcdfsck_source::config::Config;
 
 use crate::commands::Exit;
 use crate::documents::fix::{BackupDocument, RestoreDocument};
 use crate::failure::Failure;
+use crate::input::hint_at_live;
+use crate::live::LiveFlag;
 use crate::output::{Format, Output, with_progress};
 use crate::render;
 
@@ -25,6 +28,13 @@ pub struct Args {
     /// Roll the backup forward through the log in this data directory or WAL directory
     #[arg(long, value_name = "OLD_DIR")]
     replay: Option<PathBuf>,
+
+    #[command(flatten)]
+    live: LiveFlag,
+
+    /// Take the name, the URLs, the members and the token from etcd's configuration, as `check --config` reads it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 
     /// Stop at this revision [default: the newest]
     #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(0..))]
@@ -97,19 +107,24 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         (flags.bump_revision > 0) == flags.mark_compacted,
         Failure::usage("--bump-revision and --mark-compacted go together")
     );
-    let target = target(args)?;
+    let config = args.config.as_deref().map(|file| Config::load(file, None)).transpose()?;
+    let wal_dir = flags.wal_dir.clone().or_else(|| configured_wal_dir(config.as_ref()?, &args.out));
+    let target = target(args, config.as_ref(), wal_dir.as_deref())?;
     let order = Order {
         backup: &args.backup,
         out: &args.out,
         skip_hash_check: flags.skip_hash_check,
         bump_revision: flags.bump_revision,
         replay: args.replay.as_deref(),
+        is_replay_live: args.live.live,
+        members_from: args.config.as_deref().filter(|_| flags.initial_cluster.is_none()),
         // As everywhere in etcd, 0 means the newest.
         revision: args.rev.filter(|revision| *revision > 0),
         lease_ttl: args.lease_ttl,
         accept_loss: args.accept_loss,
     };
-    let Restored { outcome, identity } = with_progress(|| restore(&order, target))?;
+    let Restored { outcome, identity } =
+        with_progress(|| restore(&order, target)).map_err(|error| hint_at_live(error.into()))?;
     match out.format {
         Format::Json => out.json(&RestoreDocument {
             written: BackupDocument::new(&outcome),
@@ -121,20 +136,29 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     Ok(render::fix::exit(&outcome))
 }
 
-fn target(args: &Args) -> anyhow::Result<Target<'_>> {
+/// etcd looks there only for the log of its own data directory.
+fn configured_wal_dir(config: &Config, out: &Path) -> Option<PathBuf> {
+    let is_own = absolute(config.data_dir()?).ok()? == absolute(out).ok()?;
+    config.path("wal-dir").filter(|_| is_own)
+}
+
+fn target<'a>(args: &Args, config: Option<&Config>, wal_dir: Option<&'a Path>) -> anyhow::Result<Target<'a>> {
     let flags = &args.upstream;
-    let names = Names {
+    let mut names = Names {
         name: flags.name.clone(),
         initial_cluster: flags.initial_cluster.clone(),
         peer_urls: flags.initial_advertise_peer_urls.clone(),
         token: flags.initial_cluster_token.clone(),
     };
+    if let Some(config) = config {
+        names = names.or_from(config).map_err(Failure::usage)?;
+    }
     match with_progress(|| OnVolume::lock(&args.out, names.clone(), args.undo_dir.clone(), args.no_undo))? {
-        Some(_) if flags.wal_dir.is_some() => anyhow::bail!(Failure::usage("etcd-manager has no --wal-dir")),
+        Some(_) if wal_dir.is_some() => anyhow::bail!(Failure::usage("etcd-manager has no --wal-dir")),
         Some(volume) => Ok(Target::Volume(volume.into())),
         None => {
             let founding = Founding::of(&names).map_err(Failure::usage)?;
-            Ok(Target::New { founding, wal_dir: flags.wal_dir.as_deref() })
+            Ok(Target::New { founding, wal_dir })
         }
     }
 }

@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use crate::commands::Exit;
 use crate::input::Input;
+use crate::live;
 use crate::output::{Format, Output, with_progress};
 
 const BAR_WIDTH: u64 = 24;
@@ -39,7 +40,7 @@ impl Quota {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A data directory, backend or backup
+    /// A data directory, backend, backup or endpoint
     path: PathBuf,
 
     /// The member's separate WAL directory, as given to etcd
@@ -56,6 +57,9 @@ pub struct Args {
 
     #[command(flatten)]
     quota: Quota,
+
+    #[command(flatten)]
+    live: live::Flags,
 }
 
 /// What takes the room. Sizes are bytes.
@@ -67,9 +71,9 @@ pub struct Report {
     pub total: u64,
     #[serde(flatten)]
     pub space: Space,
-    /// From `--quota-backend-bytes`.
+    /// From `--quota-backend-bytes`, or from the endpoint.
     pub quota: u64,
-    /// Whether that flag is absent, so that the quota is etcd's default and may not be this member's.
+    /// Whether neither tells it, so that the quota is etcd's default and may not be this member's.
     pub quota_assumed: bool,
     /// Whether a NOSPACE alarm is raised, so that etcd refuses puts.
     pub nospace: bool,
@@ -104,7 +108,7 @@ impl Report {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Html])?;
-    let files = Input::new(&args.path, args.wal_dir.as_deref()).open_stored()?;
+    let files = Input::new(&args.path, args.wal_dir.as_deref()).open(&args.live)?;
     let report = with_progress(|| measure(args, &files))?;
     match out.format {
         Format::Html => crate::html::space::write(out, &report)?,
@@ -130,12 +134,13 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
         space.parts.strays = survey.leftovers.iter().map(|leftover| leftover.size).sum();
         prune_frees = Some(survey.freed());
     }
-    let quota = args.quota.bytes();
+    let told = files.endpoint.as_ref().and_then(|endpoint| endpoint.quota).filter(|_| args.quota.given.is_none());
+    let quota = told.unwrap_or(args.quota.bytes());
     Ok(Report {
         path: args.path.to_string_lossy().into_owned(),
         total: space.parts.total(),
         quota,
-        quota_assumed: args.quota.given.is_none(),
+        quota_assumed: args.quota.given.or(told).is_none(),
         nospace: member.served().alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE),
         quota_left: i128::from(quota) - i128::from(space.backend_size),
         space,

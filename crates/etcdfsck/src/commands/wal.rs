@@ -30,6 +30,9 @@ pub struct Args {
     #[command(flatten)]
     place: Place,
 
+    #[command(flatten)]
+    live: crate::live::LiveFlag,
+
     /// Only these raft indexes: N, FIRST..LAST, FIRST.. or ..LAST
     #[arg(long, value_name = "RANGE", value_parser = parse_range, default_value = "..", hide_default_value = true)]
     index: RangeInclusive<u64>,
@@ -176,7 +179,7 @@ pub struct Damage<'s> {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
-    let files = args.place.open()?;
+    let files = args.place.open(args.live)?;
     ensure!(
         !files.segments.is_empty() || files.kind == PathKind::DataDir,
         Failure::unsuitable(&args.place.path, "holds no log")

@@ -1,6 +1,6 @@
 //! The JSON of `compare`.
 
-use etcdfsck_check::cluster::{self, Comparison, Standing, Support};
+use etcdfsck_check::cluster::{self, Comparison, Standing, Step, Support};
 use etcdfsck_check::{Command, Key, Report};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -14,6 +14,8 @@ pub struct Document<'a> {
     targets: Vec<Target<'a>>,
     /// The `next` of the targets that have an error.
     next: Vec<Command>,
+    /// With targets on other hosts: what to run on each host that has an error, in this order.
+    steps: Vec<Step<'a>>,
     /// The path of the best survivor.
     best: Option<String>,
     /// Why it is the best.
@@ -73,6 +75,7 @@ impl<'a> Document<'a> {
                 .map(|(report, standing)| Target { report, standing })
                 .collect(),
             next: faulty.flat_map(|report| report.next.clone()).collect(),
+            steps: comparison.steps(),
             best: best.and_then(|(position, _)| path_at(targets, *position)),
             best_reason: best.map(|(_, why)| why.as_str()),
             writes_may_be_missing: coverage.is_none_or(|coverage| !coverage.is_complete()),

@@ -6,13 +6,24 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use etcdfsck_remote::live::{Connection, Credentials};
+use etcdfsck_source::config::Access;
 
 use crate::failure::Failure;
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
+#[group(skip)]
+pub struct LiveFlag {
+    /// Read a data directory while etcd runs on it; never one that is to be changed
+    #[arg(long)]
+    pub live: bool,
+}
+
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Live clusters")]
 pub struct Flags {
+    #[command(flatten)]
+    pub files: LiveFlag,
     /// Verify servers against this CA bundle
     #[arg(long, env = "ETCDCTL_CACERT", value_name = "FILE")]
     cacert: Option<PathBuf>,
@@ -79,6 +90,15 @@ pub fn without_empty_variables(command: clap::Command) -> clap::Command {
 }
 
 impl Flags {
+    /// With the certificates of a member's configuration, where none are given.
+    pub fn or(&self, access: &Access) -> Self {
+        let mut flags = Self { cacert: self.cacert.clone().or(access.cacert.clone()), ..self.clone() };
+        if self.cert.is_none() && self.key.is_none() {
+            (flags.cert, flags.key) = access.identity.clone().unzip();
+        }
+        flags
+    }
+
     /// For a further command. The password is left out, and has to come from `ETCDCTL_PASSWORD`.
     pub fn words(&self) -> Vec<OsString> {
         let mut words = Vec::new();

@@ -1,15 +1,15 @@
-//! Running clusters: etcdctl's flags, and a member that is read key by key.
+//! Running clusters: etcdctl's flags, and members that are read whole or key by key.
 
+pub mod cluster;
 mod flags;
 mod side;
+mod snapshot;
 
 use anyhow::Context;
-use etcdfsck_format::schema::MemberRecord;
-use etcdfsck_model::Member;
 use etcdfsck_remote::live::{Connection, Endpoint, LiveError, Status};
-use etcdfsck_source::Files;
-pub use flags::{DestinationFlags, Flags, without_empty_variables};
+pub use flags::{DestinationFlags, Flags, LiveFlag, without_empty_variables};
 pub use side::LiveSide;
+pub use snapshot::snapshot;
 
 use crate::failure::Failure;
 
@@ -24,7 +24,7 @@ pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Ans
     anyhow::ensure!(!urls.contains('@'), Failure::usage("an endpoint takes no user name or password; use --user"));
     let (mut learner, mut first_error) = (None, None);
     for url in urls.split_terminator(',').map(str::trim) {
-        match ask(url, connection).with_context(|| url.to_owned()) {
+        match ask(url, None, connection).with_context(|| url.to_owned()) {
             Ok(answer) if answer.status.is_learner => learner = learner.or(Some(answer)),
             Ok(answer) => return Ok(answer),
             Err(error) => first_error = first_error.or(Some(error)),
@@ -33,15 +33,7 @@ pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Ans
     learner.ok_or_else(|| first_error.unwrap_or_else(|| Failure::usage("no endpoint is named").into()))
 }
 
-fn ask<'a>(url: &'a str, connection: &Connection) -> Result<Answer<'a>, LiveError> {
-    let endpoint = Endpoint::connect(url, connection)?;
+fn ask<'a>(url: &'a str, voter: Option<&str>, connection: &Connection) -> Result<Answer<'a>, LiveError> {
+    let endpoint = Endpoint::connect_through(url, voter, connection)?;
     Ok(Answer { url, status: endpoint.status()?, endpoint })
-}
-
-/// A learner does not list the members, but its `snapshot` has them.
-pub fn members(endpoint: &Endpoint, snapshot: &Files) -> Result<Vec<MemberRecord>, LiveError> {
-    match endpoint.members() {
-        Err(LiveError::Learner) => Ok(Member::read(snapshot).backend_membership().members.into_values().collect()),
-        listed => listed,
-    }
 }

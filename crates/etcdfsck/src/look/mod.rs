@@ -29,8 +29,8 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn open(&self) -> anyhow::Result<Files> {
-        with_progress(|| Input::new(&self.path, self.wal_dir.as_deref()).open_stored())
+    pub fn open(&self, flag: live::LiveFlag) -> anyhow::Result<Files> {
+        with_progress(|| Input::new(&self.path, self.wal_dir.as_deref()).open_files(flag))
     }
 }
 

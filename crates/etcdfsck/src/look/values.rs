@@ -21,10 +21,14 @@ pub struct EncryptionFlag {
 
 impl EncryptionFlag {
     pub fn keyring(&self) -> anyhow::Result<Keyring> {
+        Ok(self.given()?.unwrap_or_default())
+    }
+
+    pub fn given(&self) -> anyhow::Result<Option<Keyring>> {
         const LARGEST: u64 = 1 << 20;
-        let Some(path) = &self.encryption_config else { return Ok(Keyring::default()) };
+        let Some(path) = &self.encryption_config else { return Ok(None) };
         let read = || anyhow::Ok(Keyring::parse(&io::read_to_string(open_pipe(path)?.take(LARGEST))?)?);
-        read().with_context(|| path.display().to_string())
+        read().map(Some).with_context(|| path.display().to_string())
     }
 }
 

@@ -50,8 +50,12 @@ pub fn write(out: &mut Output, audit: &Audit) -> io::Result<()> {
 pub fn verdict(audit: &Audit) -> (AnsiColor, &'static str) {
     let is_damaged =
         |backup: &Backup| !backup.usable && backup.findings.has_errors() && !backup.findings.has(&UNREADABLE);
+    let is_unreadable = |backup: &Backup| backup.findings.iter().any(Finding::is_unreadable_object);
+    let has_unreadable = audit.targets.iter().any(is_unreadable);
     match audit.worst() {
+        _ if has_unreadable && audit.best.is_none() => (AnsiColor::Red, "NO BACKUP that the API server can read whole"),
         Some(Severity::Error) if audit.best.is_none() => (AnsiColor::Red, "NO USABLE BACKUP"),
+        _ if has_unreadable => (AnsiColor::Red, "the API server CANNOT READ all that some backups hold"),
         _ if audit.sets.iter().any(|set| set.usable == 0) => (AnsiColor::Red, "a cluster has NO USABLE BACKUP"),
         _ if audit.sets.iter().any(|set| set.stale) => (AnsiColor::Red, "the newest usable backup is STALE"),
         _ if audit.targets.iter().any(is_damaged) => (AnsiColor::Red, "DAMAGE found"),

@@ -3,14 +3,24 @@
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
-use etcdfsck_check::catalogue::{Concern, backend, migration};
+use etcdfsck_check::catalogue::{Concern, backend, cluster, migration};
 use etcdfsck_check::words::{count, defuse};
-use etcdfsck_check::{Coverage, Finding, Report, Restart};
+use etcdfsck_check::{Coverage, Finding, Readability, Report, Restart};
 use etcdfsck_source::Kind;
 
 use crate::output::Output;
 
 pub fn report(out: &mut Output, report: &Report) -> io::Result<()> {
+    body(out, report)?;
+    writeln!(out, "\n{}Nothing was modified.", report.coverage.map(coverage).unwrap_or_default())?;
+    match report.advice() {
+        None => quorum_needed(out, report),
+        advice => super::advice(out, advice.as_ref()),
+    }
+}
+
+/// The verdict, the facts and the findings.
+pub(super) fn body(out: &mut Output, report: &Report) -> io::Result<()> {
     let (colour, verdict) = verdict(report);
     let verdict = out.paint(colour.on_default().bold(), verdict);
     let message = match (report.restart, &report.restart_message) {
@@ -20,18 +30,25 @@ pub fn report(out: &mut Output, report: &Report) -> io::Result<()> {
     };
     writeln!(out, "{}: {verdict}{}", defuse(&report.path.to_string_lossy()), defuse(&message))?;
     summary(out, report)?;
-    super::findings(out, &report.findings)?;
-    writeln!(out, "\n{}Nothing was modified.", report.coverage.map(coverage).unwrap_or_default())?;
-    match report.advice() {
-        None => quorum_needed(out, report),
-        advice => super::advice(out, advice.as_ref()),
+    if report.running && report.kind == Kind::DataDir {
+        writeln!(out, "  etcd is running on it; the verdict is for its next start")?;
     }
+    if let Some(Readability { objects, unreadable, untried }) = report.kubernetes {
+        let read = objects - unreadable - untried;
+        write!(out, "  the API server can read {read} of {}", count(objects, "object"))?;
+        writeln!(
+            out,
+            "{}",
+            if untried > 0 { format!("; {untried} need a KMS, and were not tried") } else { String::new() }
+        )?;
+    }
+    super::findings(out, &report.findings)
 }
 
 /// "Will start" alone would mislead the operator of a last survivor.
 fn quorum_needed(out: &mut Output, report: &Report) -> io::Result<()> {
     let voters = report.member.as_ref().map_or(0, |member| member.voters);
-    if report.kind != Kind::DataDir || voters < 2 {
+    if report.kind != Kind::DataDir || report.running || voters < 2 {
         return Ok(());
     }
     writeln!(
@@ -42,17 +59,23 @@ fn quorum_needed(out: &mut Output, report: &Report) -> io::Result<()> {
 }
 
 pub fn verdict(report: &Report) -> (AnsiColor, String) {
-    match verdict_on_damage(report) {
-        // A sound member that refuses writes is no all-clear.
-        (AnsiColor::Green, text) if report.findings.has(&backend::ALARM_ACTIVE) => {
-            (AnsiColor::Yellow, format!("{text}, but an ALARM is raised"))
-        }
-        verdict => verdict,
+    let (mut colour, mut text) = verdict_on_damage(report);
+    // A sound member that refuses writes is no all-clear.
+    if colour == AnsiColor::Green && report.findings.has(&backend::ALARM_ACTIVE) {
+        (colour, text) = (AnsiColor::Yellow, format!("{text}, but an ALARM is raised"));
+    }
+    match report.kubernetes.map_or(0, |objects| objects.unreadable) {
+        0 => (colour, text),
+        unreadable => (AnsiColor::Red, format!("{text}; the API server CANNOT READ {}", count(unreadable, "object"))),
     }
 }
 
+fn errors_for_etcd(report: &Report) -> impl Iterator<Item = &Finding> {
+    report.findings.iter().filter(|finding| finding.is_error() && !finding.is_unreadable_object())
+}
+
 fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
-    let has_errors = report.findings.has_errors();
+    let has_errors = errors_for_etcd(report).next().is_some();
     let series = report.assumed_version.rsplit_once('.').map_or(&*report.assumed_version, |(series, _)| series);
     let noun = match report.kind {
         Kind::Backup => "backup",
@@ -73,8 +96,12 @@ fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
             };
         }
     };
-    if report.is_damaged() {
+    if report.findings.has(&cluster::MEMBER_UNREACHABLE) {
+        (AnsiColor::Red, "this member COULD NOT BE READ".to_owned())
+    } else if report.is_damaged() {
         (AnsiColor::Red, format!("this {noun} is DAMAGED"))
+    } else if report.findings.has(&cluster::MEMBER_DIVERGED) {
+        (AnsiColor::Red, format!("this {noun} DIFFERS from others"))
     } else if report.findings.has(&migration::NO_LEADER) {
         (AnsiColor::Red, format!("no damage found, but this {noun} has NO LEADER"))
     } else if report.findings.iter().any(is_unusable) {
@@ -91,7 +118,7 @@ fn is_unusable(finding: &Finding) -> bool {
 }
 
 fn starts_with_errors(report: &Report, series: &str) -> String {
-    let concerns: Vec<Concern> = report.findings.iter().filter(|it| it.is_error()).map(Finding::concern).collect();
+    let concerns: Vec<Concern> = errors_for_etcd(report).map(Finding::concern).collect();
     if concerns.iter().all(|concern| *concern == Concern::Setup) {
         format!("no damage found, but etcd {series} is MISCONFIGURED")
     } else if report.is_damaged() {
@@ -139,7 +166,7 @@ fn summary(out: &mut Output, report: &Report) -> io::Result<()> {
     writeln!(out)
 }
 
-fn coverage(Coverage { live_values, verified, unverified }: Coverage) -> String {
+pub(super) fn coverage(Coverage { live_values, verified, unverified }: Coverage) -> String {
     match unverified {
         _ if live_values == 0 => String::new(),
         0 => format!("Verified {verified} of {} against a second copy. ", count(live_values, "live value")),

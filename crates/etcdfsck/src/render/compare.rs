@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use etcdfsck_check::Report;
 use etcdfsck_check::catalogue::{cluster as codes, directory, migration};
-use etcdfsck_check::cluster::{Comparison, Standing, describe_coverage};
+use etcdfsck_check::cluster::{Comparison, Standing, Step, describe_coverage};
 use etcdfsck_check::words::{count, defuse};
 
 use crate::output::Output;
@@ -33,7 +33,16 @@ pub fn show(out: &mut Output, comparison: &Comparison) -> io::Result<()> {
         writeln!(out, "{}.", describe_coverage(coverage))?;
     }
     writeln!(out, "Nothing was modified.")?;
-    super::advice(out, comparison.advice().as_ref())
+    let steps = comparison.steps();
+    if steps.is_empty() {
+        return super::advice(out, comparison.advice().as_ref());
+    }
+    writeln!(out, "Next, one after the other. Each shows its plan and any loss; --apply carries it out.")?;
+    for Step { host, stop_first, command } in steps {
+        let first = if stop_first { ", once etcd is stopped there" } else { "" };
+        writeln!(out, "On {}{first}:\n  {command}", defuse(host.unwrap_or("this host")))?;
+    }
+    Ok(())
 }
 
 fn verdict(reports: &[Report]) -> (AnsiColor, String) {

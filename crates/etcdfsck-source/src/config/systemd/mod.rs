@@ -15,7 +15,7 @@ use super::value::Word;
 use super::{ConfigError, Loss, Origin, RemarkKind, flags, program};
 
 /// Where drop-ins are kept. Of two with one name, the later place wins.
-const UNIT_PATH: [&str; 4] =
+pub(crate) const UNIT_PATH: [&str; 4] =
     ["lib/systemd/system", "usr/lib/systemd/system", "run/systemd/system", "etc/systemd/system"];
 
 #[derive(Default)]

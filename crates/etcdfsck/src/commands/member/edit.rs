@@ -118,10 +118,11 @@ fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyho
         );
     }
     let Some(session) = fix::begin(edit.command(), &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
-    let sources = input::Sources::copies(&args.from, &args.live)?;
+    let mut sources = input::Sources::open(&args.from, &args.live, false)?;
     let files = with_uncut_log(session.open()?);
+    sources.pick_for(&files)?;
     let options =
-        Options { sources: &sources, is_last_survivor: matches!(edit, Edit::Solo { .. }), ..Options::default() };
+        Options { sources: &sources.copies, is_last_survivor: matches!(edit, Edit::Solo { .. }), ..Options::default() };
     let diagnosis = with_progress(|| Diagnosis::new(&files, &options));
     let workspace = Workspace::new(&files);
     let Planned { mut plan, saved } = with_progress(|| match &followed {

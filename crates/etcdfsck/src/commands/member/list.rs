@@ -8,10 +8,11 @@ use anstyle::AnsiColor;
 use clap::builder::NonEmptyStringValueParser;
 use etcdfsck_check::catalogue::Concern;
 use etcdfsck_check::cluster::{
-    MembershipCopy, Mentions, Source, find_address, fingerprint, listing_obstacle, membership_copies,
+    MembershipCopy, Mentions, Source, find_address, fingerprint, listing_obstacle, membership_copies, served_membership,
 };
 use etcdfsck_check::words::{count, defuse, escape};
 use etcdfsck_check::{Advice, Diagnosis, Finding, Findings, Hex, Options};
+use etcdfsck_format::raft::Identity;
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_model::{Member, Version};
 
@@ -19,11 +20,11 @@ use crate::commands::Exit;
 use crate::documents::members::{Document, ListedCopy, ListedMember};
 use crate::input::Input;
 use crate::output::{Format, Output, with_progress};
-use crate::render;
+use crate::{live, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A data directory, or a backup
+    /// A data directory, a backup or an endpoint
     #[arg(value_name = "DIR")]
     path: PathBuf,
 
@@ -38,6 +39,9 @@ pub struct Args {
     /// Also list the keys that mention this address or host name
     #[arg(long, value_name = "ADDR", value_parser = NonEmptyStringValueParser::new())]
     find_address: Option<String>,
+
+    #[command(flatten)]
+    live: live::Flags,
 }
 
 struct Listing<'a> {
@@ -55,7 +59,7 @@ struct Listing<'a> {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let files = Input::new(&args.path, args.wal_dir.as_deref()).open_stored()?;
+    let files = Input::new(&args.path, args.wal_dir.as_deref()).open(&args.live)?;
     let diagnosis =
         with_progress(|| Diagnosis::new(&files, &Options { version: args.etcd_version, ..Options::default() }));
     let Diagnosis { member, version, report, .. } = &diagnosis;
@@ -66,7 +70,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         args,
         member,
         version: *version,
-        membership: member.membership_under(*version),
+        membership: served_membership(member).unwrap_or_else(|| member.membership_under(*version)),
         copies: membership_copies(member, *version),
         mentions: args.find_address.as_ref().map(|address| find_address(member, address)),
         advice: if obstacle.is_some() {
@@ -85,15 +89,21 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 impl Listing<'_> {
+    fn identity(&self) -> Option<Identity> {
+        let endpoint = self.member.files.endpoint.as_ref();
+        let told = endpoint.map(|endpoint| Identity { member_id: endpoint.member_id, cluster_id: endpoint.cluster_id });
+        told.or(self.member.log.identity)
+    }
+
     fn fingerprint(&self) -> Option<String> {
-        self.member.log.identity.map(|identity| fingerprint(identity.cluster_id, &self.membership))
+        self.identity().map(|identity| fingerprint(identity.cluster_id, &self.membership))
     }
 
     fn document(&self) -> Document<'_> {
         Document {
             path: self.args.path.to_string_lossy().into_owned(),
-            member_id: self.member.id().map(Hex),
-            cluster_id: self.member.log.identity.map(|identity| Hex(identity.cluster_id)),
+            member_id: self.identity().map(|identity| Hex(identity.member_id)),
+            cluster_id: self.identity().map(|identity| Hex(identity.cluster_id)),
             assumed_version: self.version.to_string(),
             fingerprint: self.fingerprint(),
             members: ListedMember::all_of(&self.membership),
@@ -111,7 +121,7 @@ impl Listing<'_> {
         if learners > 0 {
             write!(out, " and {}", count(learners, "learner"))?;
         }
-        match self.member.log.identity.zip(self.fingerprint()) {
+        match self.identity().zip(self.fingerprint()) {
             Some((identity, print)) => writeln!(out, " in cluster {:x}; fingerprint {print}", identity.cluster_id)?,
             None => writeln!(out)?,
         }
@@ -144,7 +154,11 @@ impl Listing<'_> {
             .collect();
         let row = |id: u64| {
             let name = names.get(&id).map_or("-", |name| name.as_str());
-            let name = if Some(id) == self.member.id() { format!("{name} (this one)") } else { name.to_owned() };
+            let name = if self.identity().is_some_and(|own| own.member_id == id) {
+                format!("{name} (this one)")
+            } else {
+                name.to_owned()
+            };
             [format!("{id:x}"), name].into_iter().chain(self.copies.iter().map(|copy| cell(copy, id))).collect()
         };
         ids.into_iter().map(row).collect()
@@ -155,6 +169,7 @@ impl Listing<'_> {
             |gives: fn(&MembershipCopy) -> bool| self.copies.iter().find(|copy| gives(copy)).map(|copy| copy.source);
         let (major, minor) = self.version.series();
         match (source(|copy| copy.gives_members), source(|copy| copy.gives_quorum)) {
+            (Some(Source::Served), _) => Ok(()),
             (Some(members), Some(quorum)) if members != quorum => {
                 writeln!(out, "etcd {major}.{minor} takes its members from the backend, and its quorum from the log.")
             }
@@ -172,6 +187,7 @@ fn title(source: Source) -> &'static str {
         Source::Log => "log",
         Source::Snap => ".snap",
         Source::Backend => "backend",
+        Source::Served => "served",
     }
 }
 

@@ -1,0 +1,118 @@
+//! `check --cluster`: the running members of one cluster, each held against the others.
+
+use std::path::Path;
+
+use etcdfsck_format::schema::MemberRecord;
+use etcdfsck_model::Member;
+use etcdfsck_source::{Files, Kind};
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::compare::{compare, is_outrun};
+use crate::catalogue::backend::ALARM_ACTIVE;
+use crate::catalogue::cluster as codes;
+use crate::words::{quote, size};
+use crate::{Coverage, Diagnosis, Finding, Findings, Hex, MemberSummary, Report, Restart, Severity};
+
+/// A member that sent no backend.
+pub struct Unseen {
+    pub record: MemberRecord,
+    /// Where it was sought.
+    pub url: Option<String>,
+    pub reason: String,
+}
+
+/// What holds for the cluster as a whole.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "check.cluster")]
+pub struct Survey {
+    /// Voters and learners.
+    pub members: usize,
+    /// Those whose backend was read whole.
+    pub read: usize,
+    /// The values were compared at this revision, and all versions before it; null if no two members share one.
+    pub common_revision: Option<i64>,
+    /// The endpoints that did not tell their quota.
+    pub quota_unknown: Vec<String>,
+}
+
+/// The positions of those that were read so long before the others that compaction has left no common revision.
+pub fn outrun(read: &[Diagnosis<'_>]) -> Vec<usize> {
+    let members = Vec::from_iter(read.iter().map(|diagnosis| &diagnosis.member));
+    (0..members.len()).filter(|at| members[*at].backend.is_whole() && is_outrun(members[*at], &members)).collect()
+}
+
+/// With a report for each member, those that were `read` first.
+pub fn survey<'a>(read: &'a [Diagnosis<'a>], unseen: &[Unseen]) -> (Survey, Vec<Report>) {
+    let members = Vec::from_iter(read.iter().map(|diagnosis| &diagnosis.member));
+    let mut reports = compare(read).reports;
+    let mut quota_unknown = Vec::new();
+    for (report, member) in reports.iter_mut().zip(&members) {
+        report.coverage = report.coverage.map(|_| cover(member, &members));
+        if report.findings.has(&codes::MEMBER_DIVERGED) && report.restart == Restart::Starts {
+            report.restart = Restart::Unknown;
+        }
+        // A running cluster with an alarm is refusing writes at this moment.
+        let weigh =
+            |finding: Finding| if finding.code == &ALARM_ACTIVE { finding.severity(Severity::Error) } else { finding };
+        let findings = std::mem::take(&mut report.findings);
+        report.add(findings.into_iter().map(weigh));
+        match member.files.endpoint.as_ref().and_then(|endpoint| endpoint.quota) {
+            Some(quota) => report.add(near_quota(member, quota)),
+            None => quota_unknown.push(report.path.to_string_lossy().into_owned()),
+        }
+    }
+    let of_cluster = reports.iter().find_map(|report| report.member.clone());
+    reports.extend(unseen.iter().map(|member| unseen_report(member, of_cluster.as_ref())));
+
+    let whole = Vec::from_iter(members.iter().filter(|member| member.backend.is_whole()));
+    let is_compared = whole.len() > 1 && outrun(read).is_empty();
+    let common_revision = whole.iter().map(|member| member.backend.revision()).min().filter(|_| is_compared);
+    (Survey { members: reports.len(), read: read.len(), common_revision, quota_unknown }, reports)
+}
+
+/// A value is verified if another member stores the same bytes at the same revision.
+fn cover(member: &Member<'_>, all: &[&Member<'_>]) -> Coverage {
+    let history = &member.backend.history;
+    let others = all.iter().filter(|other| !std::ptr::eq(**other, member)).map(|other| &other.backend.history);
+    let others = Vec::from_iter(others);
+    let live = Vec::from_iter(history.live_positions().map(|position| &history.rows()[position]));
+    let verified = live
+        .par_iter()
+        .filter(|row| {
+            let mut copies = others.iter().filter_map(|other| other.rows().get(other.position_of(row.revision())?));
+            copies.any(|copy| copy.stored() == row.stored())
+        })
+        .count();
+    Coverage { live_values: live.len(), verified, unverified: live.len() - verified }
+}
+
+fn near_quota(member: &Member<'_>, quota: u64) -> Option<Finding> {
+    let used = member.backend.size();
+    let message = format!("The backend has {} of a quota of {}", size(used), size(quota));
+    (used >= quota / 5 * 4).then(|| Finding::new(&codes::QUOTA_NEAR, message).expected(quota, used))
+}
+
+fn unseen_report(Unseen { record, url, reason }: &Unseen, of_cluster: Option<&MemberSummary>) -> Report {
+    let name = (!record.name.is_empty()).then(|| record.name.clone());
+    let path = url.clone().unwrap_or_else(|| format!("{:x}", record.id));
+    let member = of_cluster.map(|other| MemberSummary {
+        id: Hex(record.id),
+        name: name.clone(),
+        sole_voter: other.voters == 1 && !record.is_learner,
+        ..other.clone()
+    });
+    let mut report = Report {
+        kind: Kind::Endpoint,
+        restart: Restart::Unknown,
+        restart_message: None,
+        member,
+        findings: Findings::default(),
+        ..Diagnosis::of(&Files::absent(Path::new(&path))).report
+    };
+    let role = if record.is_learner { "Learner" } else { "Member" };
+    let name = name.map_or_else(|| format!("{:x}", record.id), |name| quote(name.as_bytes()));
+    report.add([Finding::new(&codes::MEMBER_UNREACHABLE, format!("{role} {name} was not read: {reason}"))]);
+    report
+}
