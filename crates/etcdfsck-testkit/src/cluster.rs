@@ -2,7 +2,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::{Client, Member, Series, Server, wait_until};
+use crate::damage::survey_backend;
+use crate::{Client, Member, Series, Server, files, wait_until};
 
 /// Several members, `member-0` and up, each with a data directory of its name.
 #[derive(Debug)]
@@ -98,6 +99,13 @@ impl Cluster {
             };
             Ok(self.servers.iter().flatten().map(Server::client).all(has_caught_up))
         })
+    }
+
+    /// Waits until the backend of every member has the entry `index` on disk.
+    pub fn await_backends(&self, index: u64) -> Result<()> {
+        let has_it =
+            |member: &Member| survey_backend(&files::db(&member.data_dir)).is_ok_and(|it| it.consistent_index >= index);
+        wait_until("the backends are written", || Ok(self.members.iter().all(has_it)))
     }
 
     /// Adds a member, as a voter or (3.4+) a learner, starts it and gives its index.

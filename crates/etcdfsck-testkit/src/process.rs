@@ -1,4 +1,6 @@
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -76,6 +78,13 @@ pub fn output(command: &mut Command) -> Result<String> {
     let stdout = String::from_utf8_lossy(&done.stdout).into_owned();
     ensure!(done.status.success(), "{command:?}: {}\n{stdout}{}", done.status, String::from_utf8_lossy(&done.stderr));
     Ok(stdout)
+}
+
+/// Writes a shell script. A child process does it: a file that this one had open as another thread forked could not be run.
+pub fn script(path: &Path, body: &str) -> Result<()> {
+    let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0""#;
+    output(Command::new("/bin/sh").args(["-c", write]).arg(path).arg(body))?;
+    Ok(fs::set_permissions(path, PermissionsExt::from_mode(0o755))?)
 }
 
 /// Polls until `holds` is true, with a deadline that allows for a loaded machine.

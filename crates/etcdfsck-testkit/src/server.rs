@@ -91,6 +91,10 @@ impl Server {
         self.process.resume()
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn log(&self) -> String {
         self.process.log()
     }

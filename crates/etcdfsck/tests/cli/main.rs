@@ -26,6 +26,7 @@ mod quick;
 mod repair_damage;
 mod replay_corners;
 pub mod run;
+mod running;
 mod safety;
 mod salvage;
 mod shipped;

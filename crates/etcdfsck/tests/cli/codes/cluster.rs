@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use etcdfsck_testkit::fixtures::Fixture;
-use etcdfsck_testkit::{Cluster, Damage, Result, Series, scratch, wait_until};
+use etcdfsck_testkit::{Cluster, Damage, Member, Result, Series, scratch, wait_until};
 
 use super::inputs::{Identity, SERIES, copy_beside, flip_an_old_value, members, suffer};
 use super::{LeftOut, Row, row};
-use crate::run::Run;
+use crate::run::{Run, command};
 use crate::{etcdfsck, etcdfsck_json, forge};
 
 /// Member 0 of a recorded cluster has stopped before the other two.
@@ -21,7 +21,9 @@ pub const ROWS: &[Row] = &[
     row("members-disagree", || compare_after(|[_, peer, _]| readdress(peer))),
     row("writes-may-be-missing", member_and_its_copy),
     row("entries-forgotten", || compare_after(|[_, peer, _]| forge::commit_put(peer, "/only-here", "value"))),
-    row("endpoint-no-leader", running_member_without_quorum),
+    row("endpoint-no-leader", || without_quorum(&[])),
+    row("member-unreachable", || without_quorum(&["--cluster"])),
+    row("quota-near", member_near_its_quota),
 ];
 
 fn compare_after(change: fn(&[PathBuf; 3]) -> Result<()>) -> Result<Run> {
@@ -47,7 +49,7 @@ fn readdress(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn running_member_without_quorum() -> Result<Run> {
+fn without_quorum(flags: &[&str]) -> Result<Run> {
     if !SERIES.available() {
         return Err(LeftOut.into());
     }
@@ -58,5 +60,15 @@ fn running_member_without_quorum() -> Result<Run> {
     cluster.kill(1);
     let survivor = cluster.client(0);
     wait_until("the leader is lost", || Ok(survivor.status()?.leader == 0))?;
-    Ok(etcdfsck_json!("check", survivor.url()))
+    Ok(Run::of(command().args(["check", survivor.url(), "--format", "json"]).args(flags)))
+}
+
+fn member_near_its_quota() -> Result<Run> {
+    if !SERIES.available() {
+        return Err(LeftOut.into());
+    }
+    let root = scratch()?;
+    let server = Member::new(SERIES, root.path().join("data"))?.flag("--quota-backend-bytes=1000000").start()?;
+    server.client().put("/big", vec![b'x'; 850_000])?;
+    Ok(etcdfsck_json!("check", "--cluster", server.client().url()))
 }

@@ -31,6 +31,7 @@ pub const ROWS: &[Row] = &[
     row("kube-no-lease", || check_kubernetes_after_put("/registry/masterleases/127.0.0.2", "")),
     row("kube-revision-back", || check_kubernetes_after_put("compact_rev_key", "1000000")),
     row("kube-object-undecodable", || check_kubernetes_after_put("/registry/configmaps/shop/text", "typed by hand")),
+    row("kube-object-unreadable", check_without_the_identity_provider),
 ];
 
 /// Compares a backup with its own member, after `change` was made to that.
@@ -79,4 +80,12 @@ fn check_kubernetes_after_put(key: &str, value: &str) -> Result<Run> {
     let member = fixtures::unpack("corpus/v35-kubernetes.tar.xz")?;
     forge::commit_put(member.path(), key, value)?;
     Ok(etcdfsck_json!("check", member.path()))
+}
+
+fn check_without_the_identity_provider() -> Result<Run> {
+    let fixture = Fixture::whole_log(SERIES)?;
+    crate::forge::commit_put(&fixture.data_dir, "/registry/secrets/shop/login", r#"{"kind":"Secret"}"#)?;
+    let config = fixture.beside("encryption.yaml");
+    std::fs::write(&config, "resources: [{resources: [secrets], providers: [{kms: {name: vault}}]}]")?;
+    Ok(etcdfsck_json!("check", fixture.data_dir, "--encryption-config", config))
 }

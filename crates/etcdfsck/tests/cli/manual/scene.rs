@@ -1,12 +1,12 @@
 //! The hosts of the manual, as directories with a real etcd each, and a shell whose commands cannot name anything else.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use etcdfsck_testkit::{Client, Member, Result, Series, Served, Server, scratch, wait_until};
+use etcdfsck_testkit::{Client, Member, Result, Series, Served, Server, scratch, script, wait_until};
 use tempfile::TempDir;
 
 use crate::run::Run;
@@ -225,13 +225,6 @@ impl Host {
         );
         Ok(fs::write(self.root.join("etc/etcd/etcd.conf"), text)?)
     }
-}
-
-/// Written by a child process: a file that this one had open as another thread forked could not be run.
-fn script(path: &Path, body: &str) -> Result<()> {
-    let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0""#;
-    etcdfsck_testkit::output(Command::new("/bin/sh").args(["-c", write]).arg(path).arg(body))?;
-    Ok(fs::set_permissions(path, PermissionsExt::from_mode(0o755))?)
 }
 
 #[test]
