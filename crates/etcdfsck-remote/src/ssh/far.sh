@@ -63,13 +63,18 @@ fetch() {
 	mode=$1 path=$2 state=stopped
 	require "$path"
 	may_be_etcd "$path" || exit 73
-	if [ $# -eq 3 ]; then
-		require "$3"
-		set -- ".$path" ".$3"
-	else
-		set -- ".$path"
-	fi
+	wal_dir=${3:-$2}
+	require "$wal_dir"
 	cd / || exit
+	# Not every tar can leave a name out, or pack nothing.
+	set -- ./dev/null
+	for top in ".$path" ".$wal_dir"; do
+		[ -d "$top" ] || set -- "$@" "$top"
+		for entry in "$top"/* "$top"/.[!.]*; do
+			[ ! -e "$entry" ] || [ "${entry##*/}" = lost+found ] || set -- "$@" "$entry"
+		done
+		[ "$wal_dir" != "$path" ] || break
+	done
 	before=$(stamps "$@") || exit
 	if is_in_use "$path" "$mode"; then
 		[ "$mode" = live ] || exit 72
@@ -80,7 +85,7 @@ fetch() {
 	fi
 	begin $state
 	exec 4>&1
-	status=$({ { tar -c -h -f - --exclude=lost+found "$@"; echo $? >&3; } | pack >&4; } 3>&1) || exit
+	status=$({ { tar -c -h -f - "$@"; echo $? >&3; } | pack >&4; } 3>&1) || exit
 	[ "$(stamps "$@")" = "$before" ] || exit 74
 	exit "$status"
 }

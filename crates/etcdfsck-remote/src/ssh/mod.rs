@@ -96,6 +96,10 @@ impl Directory {
 
 fn open(host: Host, is_running: bool, url: PathBuf) -> Result<Files, SourceError> {
     let local = |path: &Path| host.copy.path().join(path.strip_prefix("/").unwrap_or(path));
+    // The archive has only what is in a directory, and so nothing of an empty one.
+    for path in [&host.path].into_iter().chain(&host.wal_dir).map(|path| local(path)).filter(|path| !path.exists()) {
+        std::fs::create_dir_all(path).map_err(|error| SourceError::io(&url, error))?;
+    }
     match Files::open_one(&local(&host.path), host.wal_dir.as_deref().map(local).as_deref()) {
         Ok(files) => Ok(Files { host: Some(host), is_running, ..files }),
         Err(SourceError::NotEtcd(_)) => Err(SourceError::NotEtcd(url)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use etcdfsck_check::audit::{Audit, Set, Shard, Summary};
-use etcdfsck_check::cluster::Survey;
+use etcdfsck_check::catalogue::cluster::MEMBER_UNREACHABLE;
 use etcdfsck_check::words::{defuse, without_logins};
 use etcdfsck_check::{Finding, Report, Restart};
 use etcdfsck_source::Kind;
@@ -14,13 +14,7 @@ use jiff::Timestamp;
 type Sample = (String, i64);
 
 /// `scope` keeps the series of two runs on one host apart.
-pub fn check(
-    out: &mut impl Write,
-    reports: &[Report],
-    cluster: Option<&Survey>,
-    scope: &str,
-    fails: bool,
-) -> io::Result<()> {
+pub fn check(out: &mut impl Write, reports: &[Report], scope: &str, fails: bool) -> io::Result<()> {
     let scope = label("scope", scope);
     let mut gauge = |name: &str, help: &str, samples| gauge(out, &format!("check_{name}"), help, &scope, samples);
     let of_target = |report: &Report| {
@@ -37,7 +31,8 @@ pub fn check(
     gauge("success", "1 if the check exited with status 0.", once((!fails).into()))?;
     gauge("timestamp_seconds", "When the check ended.", once(Timestamp::now().as_second()))?;
     gauge("findings", "Findings by code.", Vec::from_iter(BTreeMap::from_iter(findings)))?;
-    gauge("damaged", "1 if stored data is wrong or missing.", per_target(|it| Some(it.is_damaged().into())))?;
+    let damaged = |report: &Report| (!report.findings.has(&MEMBER_UNREACHABLE)).then(|| report.is_damaged().into());
+    gauge("damaged", "1 if stored data is wrong or missing.", per_target(damaged))?;
     let restarts =
         |report: &Report| (report.kind == Kind::DataDir).then_some((report.restart == Restart::Starts).into());
     gauge("restarts", "1 if etcd will start on the directory, and serve the right data.", per_target(restarts))?;
@@ -45,10 +40,6 @@ pub fn check(
     gauge("backend_bytes", "What counts against the quota.", per_target(|it| Some(it.backend?.size.cast_signed())))?;
     gauge("live_values", "Values that are current.", per_target(|it| Some(it.coverage?.live_values as i64)))?;
     gauge("verified_values", "Those that equal a second copy.", per_target(|it| Some(it.coverage?.verified as i64)))?;
-    if let Some(cluster) = cluster {
-        gauge("members", "Voters and learners.", once(cluster.members as i64))?;
-        gauge("members_read", "Those whose backend was read whole.", once(cluster.read as i64))?;
-    }
     Ok(())
 }
 

@@ -160,7 +160,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     // Also after a failure: an empty file of metrics would raise no alert.
     if out.format == Format::Prometheus {
         let scope = if args.cluster.is_some() { "cluster" } else { "files" };
-        render::prometheus::check(out, &document.targets, document.cluster.as_ref(), scope, exit != Exit::Fine)?;
+        render::prometheus::check(out, &document.targets, scope, exit != Exit::Fine)?;
     }
     outcome?;
     document.next = document.targets.iter().flat_map(|report| report.next.clone()).collect();

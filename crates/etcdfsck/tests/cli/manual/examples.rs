@@ -1,4 +1,5 @@
-//! Every `etcdfsck` command line in a block outside the runbooks, run on a stopped member of a cluster of three.
+//! Every `etcdfsck` command line in a block outside the runbooks, run on a stopped member of a cluster of three, or
+//! with `--cluster` on a running member.
 
 use std::fs;
 
@@ -41,7 +42,6 @@ fn furnished() -> Result<Scene> {
     scene.client(1).delete("/registry/configmaps/shop/old")?;
     scene.await_service()?;
     (1..=3).try_for_each(|node| scene.host(node).stop())?;
-    scene.host(1).write_config()?;
 
     let migration = sample("migration")?;
     for (from, to) in [
@@ -74,6 +74,7 @@ fn every_command_line_runs() -> Result<()> {
         return Ok(());
     }
     let (mut scene, mut failures, mut count) = (furnished()?, Vec::new(), 0);
+    let mut running = Scene::new(1, &[])?;
     let (host, pristine) = (scene.path(1, "/"), scene.path(2, "/root/node-1"));
     files::sparse_copy(&host, &pristine)?;
     let is_runbook = |page: &Page| page.path.starts_with("docs/runbooks") && !page.path.ends_with("README.md");
@@ -87,7 +88,8 @@ fn every_command_line_runs() -> Result<()> {
             assert!(!commands.is_empty() || !names_a_command, "{name}: cannot find the command in {line:?}");
             for arguments in commands {
                 let expected = i32::from(EXIT_WITH_1.iter().any(|word| arguments.contains(word)));
-                match scene.run(1, &format!("etcdfsck {arguments}")) {
+                let place = if arguments.contains("--cluster") { &mut running } else { &mut scene };
+                match place.run(1, &format!("etcdfsck {arguments}")) {
                     Ok(run) if run.code == expected => println!("{name}: {line}"),
                     Ok(run) => failures.push(format!("{name}: expected exit status {expected}\n{run}")),
                     Err(error) => failures.push(format!("{name}: {error:#}")),

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
@@ -52,6 +52,7 @@ impl Scene {
             scene.hosts.push(Host { member, server: None, root });
         }
         scene.list_peers();
+        scene.hosts.iter().try_for_each(Host::write_config)?;
         scene.hosts.iter_mut().try_for_each(Host::spawn)?;
         scene.await_service()?;
         scene.write_orders(1..=30)?;
@@ -134,13 +135,21 @@ impl Scene {
             "systemctl stop etcd" => self.host(node).stop()?,
             "systemctl start --no-block etcd" => self.host(node).spawn()?,
             "systemctl start etcd" => self.host(node).spawn().and_then(|()| self.await_service())?,
+            "systemctl restart etcd" => {
+                return self.host(node).stop().and_then(|()| self.run(node, "systemctl start etcd"));
+            }
             _ => local = self.localise(node, line).with_context(|| line.to_owned())?,
         }
+        Ok(self.run_as_printed(node, &local))
+    }
+
+    /// Runs a line that names the scene's own paths.
+    pub fn run_as_printed(&self, node: usize, line: &str) -> Run {
         let (host, bin) = (&self.hosts[node - 1], self.dir.path().join("bin"));
         let mut shell = Command::new(bin.join("bash"));
         shell.env_clear().env("PATH", bin).env("TMPDIR", self.dir.path()).env("HOME", host.root.join("root"));
         shell.env("ETCDCTL_ENDPOINTS", host.member.client_url()).current_dir(host.root.join("root"));
-        Ok(Run::of(shell.args(["--norc", "-o", "pipefail", "-c", &local])))
+        Run::of(shell.args(["--norc", "-o", "pipefail", "-c", line]))
     }
 
     /// Moves every absolute path into the host's directory and every address to loopback, or fails.
@@ -150,6 +159,8 @@ impl Scene {
         let mut names = self.values.clone();
         for (number, host) in (1..).zip(&self.hosts) {
             names.push((format!("https://10.0.0.{number}:2380"), host.member.peer_url.clone()));
+            names.push((format!("https://10.0.0.{number}:2379"), host.member.client_url()));
+            names.push((format!("ssh://node-{number}/"), format!("ssh://node-{number}{}/", host.root.display())));
             names.push((format!("node-{number}:/"), format!("{}/", host.root.display())));
         }
         names.push(("https://127.0.0.1:2379".to_owned(), own.member.client_url()));
@@ -172,6 +183,10 @@ impl Scene {
             local.push(letter);
             rest = &rest[letter.len_utf8()..];
         }
+        // Without a path, it would search this machine.
+        if line.trim_end() == "etcdfsck check" || line.starts_with("etcdfsck check --etcd-version") {
+            local.push_str(&format!(" --root {}", own.root.display()));
+        }
         Ok(local)
     }
 
@@ -192,6 +207,7 @@ impl Scene {
         symlink(env!("CARGO_BIN_EXE_etcdfsck"), bin.join("etcdfsck"))?;
         self.install("etcdctl", SERIES.etcdctl()?.args(["--dial-timeout=2m", "--command-timeout=2m"]))?;
         self.install("scp", Command::new("cp").arg("--sparse=always"))?;
+        script(&bin.join("ssh"), "PATH=/usr/bin:/bin exec sh")?;
         script(&bin.join("journalctl"), "exec cat \"$HOME/../var/log/etcd\"")
     }
 }
@@ -221,7 +237,7 @@ impl Host {
             "ETCD_NAME={name}\nETCD_DATA_DIR={}\nETCD_INITIAL_CLUSTER={peers}\n\
              ETCD_LISTEN_PEER_URLS={peer_url}\nETCD_INITIAL_ADVERTISE_PEER_URLS={peer_url}\n\
              ETCD_LISTEN_CLIENT_URLS={client_url}\nETCD_ADVERTISE_CLIENT_URLS={client_url}\n",
-            data_dir.display()
+            Path::new("/").join(data_dir.strip_prefix(&self.root)?).display()
         );
         Ok(fs::write(self.root.join("etc/etcd/etcd.conf"), text)?)
     }

@@ -168,7 +168,7 @@ fn restore_takes_the_names_urls_and_wal_directory_from_a_configuration() -> Resu
         etcdfsck!("restore", fixture.backup, "--config", file, "--out", member.data_dir).exits(0);
         member.flags.push(format!("--wal-dir={}-wal", member.data_dir.display()));
         etcdfsck!("keys", file).exits(0).says("/early/0");
-        etcdfsck!("repair", file).exits(0).says("nothing to");
+        etcdfsck!("repair", file).exits(0).says("nothing for repair to do");
     }
     cluster.start_all()?;
     assert!(cluster.client(1).get("/early/0")?.is_some() && cluster.client(1).members()?.len() == 2);

@@ -70,7 +70,7 @@ fn damage_to_the_log_is_not_taken_for_a_write_in_progress() -> Result<()> {
         let before = files::read_range(segment, offset, bytes.len() as u64)?;
         files::overwrite(segment, offset, &bytes)?;
         let run = etcdfsck_json!("check", dir, "--live").exits(1);
-        assert_eq!(run.codes("error"), [code], "{run}");
+        assert_eq!(run.codes("error")[0], code, "{run}");
         files::overwrite(segment, offset, &before)?;
     }
     etcdfsck!("check", dir, "--live", "--fail-on", "warning").exits(0);

@@ -8,6 +8,7 @@ use std::time::Duration;
 use etcdfsck_testkit::{Result, Series, Workload, files, sweep_size};
 
 use super::{Secured, current_series, text};
+use crate::run::Run;
 
 #[derive(Debug, Default)]
 struct Load {
@@ -38,6 +39,12 @@ impl Drop for EndsLoad<'_> {
 #[test]
 fn no_false_alarm_under_writes_compaction_defragmentation_and_cuts() -> Result<()> {
     current_series().into_iter().try_for_each(under_load)
+}
+
+/// Of any severity, but for the true note that a compaction is under way.
+fn remarks(run: &Run) -> Vec<String> {
+    let codes = ["error", "warning", "note"].into_iter().flat_map(|severity| run.codes(severity));
+    codes.filter(|code| code != "db-compaction-unfinished").collect()
 }
 
 fn under_load(series: Series) -> Result<()> {
@@ -74,13 +81,13 @@ fn under_load(series: Series) -> Result<()> {
             let dir = secured.dir(live as usize % 3);
             let run = secured.run(&["check", text(&dir), "--live", "--fail-on", "warning", "-w", "json"]).exits(0);
             let target = run.target();
-            assert!(target["running"] == true && target["restart"] == "starts" && run.findings().is_empty(), "{run}");
+            assert!(target["running"] == true && target["restart"] == "starts" && remarks(&run).is_empty(), "{run}");
             live += 1;
             if live % 6 == 0 {
                 // Compacting three times a second can leave no common revision, and the report then says so.
                 let run = secured.check_cluster(&["-w", "json"]).exits(0);
-                assert!(run.findings().iter().all(|finding| finding["code"] == "member-uncompared"), "{run}");
-                assert_eq!(run.json()["cluster"]["common_revision"].is_null(), !run.findings().is_empty(), "{run}");
+                assert!(remarks(&run).iter().all(|code| code == "member-uncompared"), "{run}");
+                assert_eq!(run.json()["cluster"]["common_revision"].is_null(), !remarks(&run).is_empty(), "{run}");
                 whole += 1;
             }
         }

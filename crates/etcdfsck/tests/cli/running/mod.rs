@@ -109,7 +109,7 @@ fn old_value(number: usize) -> String {
 }
 
 /// Flips a bit in the current value of `key`, in the file of a member that runs and is idle.
-fn flip_value(dir: &Path, key: &str) -> Result<()> {
+pub fn flip_value(dir: &Path, key: &str) -> Result<()> {
     let db = files::db(dir);
     let row = || Ok(survey_backend(&db)?.rows.into_iter().rfind(|row| row.key == key.as_bytes()));
     wait_until("the value is on disk", || Ok(row().is_ok_and(|row| row.is_some())))?;

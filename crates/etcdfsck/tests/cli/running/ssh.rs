@@ -129,6 +129,7 @@ fn any_path_stays_text_and_gets_the_diagnosis_that_it_gets_here() -> Result<()> 
     run(&sshd, &["check", &url("node", &restored), "--wal-dir", text(&wal_dir)]).exits(0);
 
     let store = fixture.beside("store");
+    fs::create_dir(&store)?;
     files::sparse_copy(&fixture.backup, &store.join("etcd-2026-03-01T10:00:00Z.db"))?;
     run(&sshd, &["audit", &url("node", &store)]).exits(0).says("1 of 1 backup usable");
     let repair = ["repair", text(&dir), "--from", &url("node", &store)];
@@ -179,7 +180,9 @@ fn whatever_goes_wrong_on_the_way_is_said_and_is_no_verdict() -> Result<()> {
     }
     let (sshd, fixture) = (with_host("node")?, Fixture::whole_log(SERIES)?);
     let (dir, asked) = (&fixture.data_dir, fixture.beside("asked"));
-    files::sparse_copy(Path::new("Cargo.toml"), &fixture.beside("notes/text"))?;
+    fs::create_dir_all(fixture.beside("notes/lost+found"))?;
+    run(&sshd, &["check", &url("node", &fixture.beside("notes"))]).exits(1).says("dir-empty");
+    fs::write(fixture.beside("notes/text"), "no etcd data")?;
     sshd.add_host_with("drops", "sh | head -c 3000; kill -9 $PPID")?;
     sshd.add_host_with("cuts", "sh | head -c 3000")?;
     sshd.add_host_with("no-shell", "echo This account is not available.")?;

@@ -1,9 +1,9 @@
-//! The drop-in for `etcd.service`.
+//! The drop-in for `etcd.service`, and the daily check.
 
 use std::fs;
 use std::process::Command;
 
-use etcdfsck_testkit::{Result, scratch};
+use etcdfsck_testkit::{Member, Result, Series, output, scratch, script};
 
 use super::{assert_guards_a_start, example};
 use crate::run::{Run, command};
@@ -48,4 +48,36 @@ fn systemd_accepts_it_once_the_program_is_installed() -> Result<()> {
     let (passes, complaints) = verify()?;
     assert!(passes && !complaints.contains("etcdfsck"), "{complaints}");
     Ok(())
+}
+
+#[test]
+fn the_daily_check_publishes_its_metrics_whatever_it_finds() -> Result<()> {
+    if !Series::V3_6.available() || !tool_works(Command::new("systemd-analyze").arg("--version")) {
+        return Ok(());
+    }
+    let [service, timer] = ["service", "timer"].map(|kind| example(&format!("systemd/etcdfsck-check.{kind}")));
+    output(Command::new("systemd-analyze").arg("verify").args([&service, &timer]))?;
+
+    let root = scratch()?;
+    let server = Member::new(Series::V3_6, root.path().join("data"))?.start()?;
+    fs::create_dir(root.path().join("proc"))?;
+    std::os::unix::fs::symlink(format!("/proc/{}", server.id()), root.path().join("proc/1"))?;
+    // It must find no etcd but this test's.
+    script(&root.path().join("etcdfsck"), &format!("exec {} \"$@\" --root .", env!("CARGO_BIN_EXE_etcdfsck")))?;
+    let publish = |success: u8| -> Result<()> {
+        for line in fs::read_to_string(&service)?.lines().filter_map(|line| line.strip_prefix("ExecStart=")) {
+            let mut shell = Command::new("/bin/sh");
+            shell.env_clear().env("PATH", root.path()).current_dir(root.path());
+            let status = shell.args(["-c", line.trim_start_matches('-')]).output()?.status;
+            assert!(status.success() || line.starts_with('-'), "{line}");
+        }
+        for scope in ["files", "cluster"] {
+            let metrics = fs::read_to_string(root.path().join(format!("etcdfsck-{scope}.prom")))?;
+            assert!(metrics.contains(&format!("etcdfsck_check_success{{scope=\"{scope}\"}} {success}")), "{metrics}");
+        }
+        Ok(())
+    };
+    publish(1)?;
+    server.kill();
+    publish(0)
 }

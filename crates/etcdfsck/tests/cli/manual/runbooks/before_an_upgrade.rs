@@ -38,7 +38,6 @@ fn one_member_at_a_time(book: &Runbook) -> Result<()> {
             book.step(scene, "Go back.2")?.exits(0);
             scene.host(1).member.series = Series::V3_5;
             book.step(scene, "4")?.exits(0);
-            scene.host(1).stop()?;
             scene.host(1).member.series = Series::V3_6;
             book.step(scene, "4")?.exits(0);
         }

@@ -6,6 +6,7 @@ mod before_an_upgrade;
 mod deleted_by_mistake;
 mod disk_full;
 mod kops;
+mod member_diverged;
 mod nightly_audit;
 mod quorum_lost;
 mod will_not_start;
@@ -22,13 +23,14 @@ use super::scene::{SERIES, Scene};
 use crate::run::Run;
 
 /// Those that have a module above.
-const FOLLOWED: [&str; 9] = [
+const FOLLOWED: &[&str] = &[
     "addresses-changed",
     "after-a-migration",
     "before-an-upgrade",
     "deleted-by-mistake",
     "disk-full",
     "kops",
+    "member-diverged",
     "nightly-audit",
     "quorum-lost",
     "will-not-start",

@@ -78,7 +78,6 @@ pub fn restore(book: &Runbook, scene: &mut Scene, backup: &str, expected: &Serve
     book.step_on_each(scene, all, "1")?;
     for &node in all {
         fs::write(scene.path(node, BACKUP), &bytes)?;
-        scene.stand_in("--name node-1", format!("--name node-{node}"));
         book.step_on(scene, node, "5.2")?.exits(0).says_quoted("restore done");
         book.step_on(scene, node, "5.3")?.exits(0);
     }

@@ -13,14 +13,14 @@ fn every_branch() -> Result<()> {
 fn comes_back(book: &Runbook, scene: &mut Scene, nodes: &[usize]) -> Result<()> {
     book.step_on_each(scene, nodes, "7")?;
     scene.await_service()?;
-    book.step(scene, "Confirm")?.exits(0).says_quoted("no damage found in this running member");
+    book.step(scene, "Confirm")?.exits(0).says_quoted("no damage found");
     Ok(())
 }
 
 fn a_flipped_bit(book: &Runbook) -> Result<()> {
     let scene = &mut Scene::new(1, &[])?;
     let (served, data) = (scene.served()?, scene.data_dir(1));
-    book.step(scene, "2")?.exits(2).says("in use");
+    book.step(scene, "2")?.exits(0).says_quoted("etcd is running on it");
     book.step(scene, "1")?.exits(0);
     Damage::WalFlipEntry.apply(&data, 1)?;
     let Boot::Refuses(refusal) = scene.host(1).member.boot()? else { panic!("etcd starts") };
@@ -28,7 +28,7 @@ fn a_flipped_bit(book: &Runbook) -> Result<()> {
     let damaged = files::fingerprint(&data)?;
 
     book.step(scene, "2")?.exits(1).says_quoted("WILL NOT START").says_quoted("walpb: crc mismatch");
-    book.step(scene, "2.3")?.exits(1).says("wal-checksum");
+    book.step(scene, "2.2")?.exits(1).says("wal-checksum");
     book.step(scene, "3")?.exits(0).says_quoted("plan for repair");
     book.step(scene, "4")?.exits(0).says("Next: start etcd");
     book.step(scene, "Go back")?.exits(0);
@@ -53,14 +53,17 @@ fn a_wrong_setting(book: &Runbook) -> Result<()> {
     book.step(scene, "1")?.exits(0);
     scene.host(1).member.data_dir = scene.path(1, "/var/lib/etcd-data");
     scene.host(1).write_config()?;
+    book.step(scene, "2")?.exits(1).says("config-data-dir");
+    scene.run(1, "etcdfsck repair /etc/etcd/etcd.conf")?.exits(2).says("does not exist");
+    scene.host(1).member.data_dir = scene.path(1, "/var/lib/etcd");
+    scene.host(1).write_config()?;
     book.step(scene, "2")?.exits(0).says_quoted("no damage found");
-    book.step(scene, "2.2")?.exits(1).says("config-data-dir");
 
     fs::remove_dir_all(scene.path(1, "/var/lib/etcd/member"))?;
-    book.step(scene, "2")?.exits(1).says_quoted("dir-empty");
+    book.step(scene, "2")?.exits(1).says("holds no member");
+    scene.run(1, "etcdfsck check /var/lib/etcd")?.exits(1).says("dir-empty");
     book.step(scene, "3")?.exits(1).says_quoted("There is no member here");
     scene.run(1, "etcdfsck repair /var/lib/etcd --allow-empty")?.exits(0);
-    scene.run(1, "etcdfsck repair /etc/etcd/etcd.conf")?.exits(2).says("not an etcd data directory");
     Ok(())
 }
 
@@ -110,7 +113,8 @@ fn one_of_three(book: &Runbook) -> Result<()> {
     book.step_on_each(scene, all, "1")?;
     Damage::WalLostTail.apply(&scene.data_dir(1), 1)?;
     book.step(scene, "3")?.exits(1).says_quoted("repair is REFUSED").says("one of several voters");
-    book.step(scene, "6.2")?.exits(0);
+    book.step(scene, "6.2")?.exits(1).says("--from ssh://node-3/");
+    book.step(scene, "6.3")?.exits(0);
     comes_back(book, scene, all)?;
     scene.assert_serves(all, &served)?;
 

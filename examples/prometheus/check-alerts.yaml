@@ -1,0 +1,35 @@
+# Alerts on the metrics of a daily `etcdfsck check --format prometheus`, as ../systemd/etcdfsck-check.service writes them.
+# Test a change with `promtool test rules check-alerts.test.yaml`.
+groups:
+  - name: etcd-members
+    rules:
+      - alert: EtcdCheckFoundErrors
+        expr: etcdfsck_check_findings{severity="error"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.code }} on {{ $labels.member }}. See `etcdfsck explain {{ $labels.code }}`."
+
+      - alert: EtcdIsNearItsQuota
+        expr: etcdfsck_check_findings{code="quota-near"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The backend of {{ $labels.member }} is near its quota."
+
+      - alert: EtcdCheckCouldNotRun
+        expr: etcdfsck_check_success == 0 unless on (instance, scope) etcdfsck_check_findings{severity="error"}
+        labels: {severity: warning}
+        annotations:
+          summary: "The check of the {{ $labels.scope }} failed. Its journal says why."
+
+      - alert: EtcdCheckIsOverdue
+        expr: time() - etcdfsck_check_timestamp_seconds > 30 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "No check of the {{ $labels.scope }} has finished for 30 hours."
+
+      - alert: EtcdCheckIsAbsent
+        expr: absent(etcdfsck_check_success)
+        for: 30h
+        labels: {severity: warning}
+        annotations:
+          summary: No check has reported for 30 hours.
