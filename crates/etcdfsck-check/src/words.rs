@@ -34,12 +34,21 @@ pub fn defuse(sentence: &str) -> String {
 /// A password can hold any character, so all from the first `://` to the last `@` goes.
 pub fn without_logins(message: &str) -> String {
     if let Some((scheme, rest)) = message.split_once("://")
+        && !(scheme.ends_with("ssh") && is_plain_ssh_login(rest))
         && let Some((login, host)) = rest.rsplit_once('@')
         && login.split('/').next().is_some_and(|authority| authority.contains(':'))
     {
         return format!("{scheme}://***@{host}");
     }
     message.split_inclusive(' ').map(without_bare_login).collect()
+}
+
+/// Whether `text` begins with `[USER@]HOST[:PORT]/`. A later `@` is then in the path, or in what ssh has said.
+fn is_plain_ssh_login(text: &str) -> bool {
+    let Some((login, _)) = text.split_once('/') else { return false };
+    let (user, place) = login.rsplit_once('@').unwrap_or(("", login));
+    let port = place.rsplit(']').next().and_then(|rest| rest.split_once(':')).map_or("", |(_, port)| port);
+    !user.contains(':') && port.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// For a URL whose scheme is missing or mistyped.

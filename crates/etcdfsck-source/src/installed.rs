@@ -18,6 +18,7 @@ const STARTERS: [(&str, &str); 6] = [
 ];
 const VOLUMES: [&str; 2] = ["mnt/*", "mnt/disks/*"];
 const UNITS: &str = "*etcd*.service";
+const ENABLED: &str = "etc/systemd/system/multi-user.target.wants";
 /// For a unit that cannot be followed, as when it runs a container.
 const SETTINGS: [&str; 3] = ["etc/etcd/etcd.conf", "etc/etcd.env", "etc/etcd/etcd.conf.yml"];
 /// A static pod is stopped by moving its manifest away, which leaves only these.
@@ -64,6 +65,12 @@ impl Installation {
         written.into_iter().chain(&self.process).map(Config::access).find(|access| !access.urls.is_empty())
     }
 
+    /// Such a unit without data may have lost its volume.
+    fn is_enabled_unit(&self, root: &Path) -> bool {
+        let link = root.join(ENABLED).join(self.place.file_name().unwrap_or_default());
+        matches!(&self.setup, Setup::Configured(config) if config.data_dir().is_some()) && link.is_symlink()
+    }
+
     /// Tells its `member` directory from any other, under whichever name.
     fn identity(&self) -> Option<(u64, u64)> {
         let data_dir = match (&self.setup, Volume::open(&self.place)) {
@@ -102,14 +109,16 @@ impl Search {
             }
         }
 
-        // A package installs these whether or not they are used, so they count only with data, or as a last resort.
+        // A package installs these whether or not they are used, so they count only with data, if enabled, or as a last resort.
         let mut installed = Vec::from_iter(search.units(root).into_iter().filter_map(|it| load("a systemd unit", it)));
         for file in SETTINGS.iter().flat_map(|pattern| search.matches(root, pattern)) {
             installed.extend(load("a configuration file", file));
         }
-        let (with_data, mut without_data): (Vec<_>, Vec<_>) =
-            installed.into_iter().partition(|it| it.identity().is_some());
-        with_data.into_iter().for_each(|installation| search.add(Some(installation)));
+        let (in_use, mut without_data): (Vec<_>, Vec<_>) =
+            installed.into_iter().partition(|it| it.identity().is_some() || it.is_enabled_unit(root));
+        for installation in in_use {
+            search.add(Some(installation));
+        }
 
         for process in search.matches(root, "proc/[0-9]*") {
             let loaded = Config::of_process(&process, root);

@@ -195,7 +195,12 @@ mod tests {
             "https://***@host:2379: no such file"
         );
         assert_eq!(without_logins("--flag https//root:p:w@host is odd"), "--flag https//***@host is odd");
-        for message in ["s3://bucket/backup@1: no such object", "backup@12:30.db: not found"] {
+        assert_eq!(without_logins("ssh://root:se/cret@host/dir: odd"), "ssh://***@host/dir: odd");
+        for message in [
+            "ssh://me@[::1]:22/dir: me@::1: denied",
+            "s3://bucket/backup@1: no such object",
+            "backup@12:30.db: not found",
+        ] {
             assert_eq!(without_logins(message), message);
         }
     }

@@ -19,7 +19,7 @@ const LINES_QUOTED: usize = 3;
 /// Why the other host did not send what was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    #[error("{0}; expected ssh://[USER@]HOST[:PORT]/DIR")]
+    #[error("{0}; the form is ssh://HOST/DIR, with a user and a port if needed")]
     BadUrl(&'static str),
     #[error("no such file or directory")]
     NotFound,

@@ -56,7 +56,7 @@ fn furnished() -> Result<Scene> {
     }
     let Member { name, peer_url, .. } = scene.host(1).member.clone();
     let pod = json!({"kind": "Pod", "spec": {
-        "volumes": [{"name": "data", "hostPath": {"path": scene.data_dir(1)}}],
+        "volumes": [{"name": "data", "hostPath": {"path": "/var/lib/etcd"}}],
         "containers": [{"name": "etcd", "volumeMounts": [{"name": "data", "mountPath": "/data"}], "command": [
             "etcd", "--data-dir=/data", "--name", name,
             "--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url]}]}});

@@ -88,6 +88,18 @@ fn without_a_configuration_the_data_is_found_and_without_either_the_places_are_l
     let manifest = pod(&["etcd".into(), "--data-dir=/data".into()], &[("/mnt/gone", "/data")]);
     write(&root, "etc/kubernetes/manifests/etcd.yaml", manifest)?;
     etcdfsck!("check", "--root", root).exits(1).says("config-data-dir");
+
+    let manifest = pod(&["etcd".into(), "--data-dir=/data".into()], &[("/var/lib/etcd", "/data")]);
+    write(&root, "etc/kubernetes/manifests/etcd.yaml", manifest)?;
+    write(
+        &root,
+        "etc/systemd/system/etcd-events.service",
+        "[Service]\nExecStart=/usr/bin/etcd --data-dir /mnt/gone\n",
+    )?;
+    assert!(!etcdfsck!("check", "--root", root).says("Passed over a systemd unit").stdout.contains("config-data-dir"));
+    fs::create_dir(root.join("etc/systemd/system/multi-user.target.wants"))?;
+    symlink("../etcd-events.service", root.join("etc/systemd/system/multi-user.target.wants/etcd-events.service"))?;
+    etcdfsck!("check", "--root", root).exits(1).says("config-data-dir");
     Ok(())
 }
 
