@@ -11,6 +11,7 @@ pub mod diff;
 mod examine;
 pub mod failure_lines;
 mod finding;
+pub mod flood;
 pub mod json;
 pub mod outline;
 mod passes;

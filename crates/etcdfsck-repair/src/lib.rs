@@ -45,6 +45,7 @@ mod split;
 mod backup;
 pub mod membership;
 
+pub mod edit;
 mod learners;
 mod migrate;
 

@@ -62,6 +62,8 @@ pub enum LossKind {
     PrunedCopy,
     /// Whatever was written after the change that `undo` reverses.
     LaterWrites,
+    /// `keys` are deleted, as `edit` was asked to.
+    DeletedKeys,
 }
 
 impl Loss {

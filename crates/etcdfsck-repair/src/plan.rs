@@ -22,7 +22,7 @@ pub struct Plan<'a> {
     pub notes: Vec<String>,
     /// Anything here makes the plan need `--accept-loss`.
     pub losses: Vec<Loss>,
-    /// Where a damaged backend is written anew.
+    /// Where a damaged backend is written anew, or keys are deleted.
     pub key_counts: Option<KeyCounts>,
     /// Set when the plan must not be carried out, whatever the flags.
     pub refusal: Option<Refusal>,

@@ -186,7 +186,7 @@ impl<'a> Shrink<'a> {
 }
 
 /// Exact, since an estimate with a margin would refuse the very disks that need shrinking.
-fn written_size(contents: &Contents<'_>) -> u64 {
+pub(crate) fn written_size(contents: &Contents<'_>) -> u64 {
     let mut ruler = Ruler::default();
     contents.encode(&mut ruler).map_or_else(|_| contents.size(), |()| ruler.length)
 }

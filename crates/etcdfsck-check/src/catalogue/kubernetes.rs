@@ -6,5 +6,5 @@ codes! { "Kubernetes":
          fail, which stalls the controllers that watch it. If the log holds the same bytes, a client wrote them so; \
          otherwise other findings say what happened to them.",
         "`etcdfsck history --decode` on the key shows whether a sound version survives. Put that back, or delete the \
-         key, with etcdctl on the running cluster.";
+         key, with etcdctl on the running cluster or with `etcdfsck edit` on a stopped one.";
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use etcdfsck_format::proto::Malformed;
+use etcdfsck_format::raft::{Entry, EntryType};
 use etcdfsck_format::request::{Envelope, Request, Topic};
 use etcdfsck_format::schema::{Alarm, Downgrade, Lease};
 
@@ -97,6 +99,15 @@ impl<'a> State<'a> {
         effect
     }
 
+    /// As [`Self::apply`], for an entry that was carried here from another member's log.
+    pub fn apply_entry(&mut self, entry: &Entry<'a>) {
+        let request =
+            if entry.kind == EntryType::Normal { Envelope::decode(entry.data) } else { Ok(Envelope::default()) };
+        let (envelope, mut effect) = self.begin_request(request);
+        self.keys.write(&effect.rows, entry.index);
+        self.settle(entry.index, &envelope, &mut effect);
+    }
+
     pub fn apply_all(&mut self, entries: impl Iterator<Item = Logged<'a>>) {
         for logged in entries {
             self.apply(&logged);
@@ -113,7 +124,12 @@ impl<'a> State<'a> {
 
     /// What the next entry does. The caller writes its rows, and then calls [`Self::settle`].
     pub(super) fn begin(&mut self, logged: &Logged<'a>) -> (Envelope<'a>, Effect<'a>) {
-        match logged.request() {
+        self.begin_request(logged.request())
+    }
+
+    #[inline]
+    fn begin_request(&mut self, request: Result<Envelope<'a>, Malformed>) -> (Envelope<'a>, Effect<'a>) {
+        match request {
             Ok(envelope) if !matches!(envelope.request, Request::Unknown(_)) => {
                 self.heed_auth_revision(envelope.auth_revision);
                 let effect = self.evaluate(&envelope);

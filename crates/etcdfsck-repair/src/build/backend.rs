@@ -8,10 +8,10 @@ use etcdfsck_format::Message;
 use etcdfsck_format::bolt::{Builder, Geometry};
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::{bucket, name};
-use etcdfsck_model::Member;
 use etcdfsck_model::backend::{Backend, Buckets, Records};
 use etcdfsck_model::cluster::Cluster;
 use etcdfsck_model::replay::{Keyspace, State};
+use etcdfsck_model::{Member, Version};
 
 use crate::files::write_behind::WriteBehind;
 use crate::layout::Place;
@@ -49,15 +49,25 @@ impl<'a> Contents<'a> {
                 records.conf_state =
                     Some(member.cluster_at(state.index).map_or(after.conf_state, |cluster| cluster.conf_state));
             }
-            // In a downgrade, etcd lowers the storage version once the cluster version has gone down.
-            if let Some(lowered) = after.membership.cluster_version
-                && Some(lowered) < before.membership.cluster_version
-            {
-                records.storage_version = Some(lowered).filter(|version| !version.has_v2_store());
-            }
-            records.membership = after.membership;
             records.term = records.term.map(|term| member.log.term_at(state.index).unwrap_or(term));
+            self.set_cluster_version(after.membership.cluster_version);
+            self.records.membership = after.membership;
         }
+        self.hold(state);
+    }
+
+    /// In a downgrade, etcd lowers the storage version once the cluster version has gone down.
+    pub fn set_cluster_version(&mut self, version: Option<Version>) {
+        let records = &mut self.records;
+        if version.is_some() && version < records.membership.cluster_version {
+            records.storage_version = version.filter(|version| !version.has_v2_store());
+        }
+        records.membership.cluster_version = version;
+    }
+
+    /// Takes all that `state` has, which leaves the members and the term as they are.
+    pub fn hold(&mut self, state: State<'a>) {
+        let records = &mut self.records;
         (records.consistent_index, records.leases, records.alarms, records.auth) =
             (state.index, state.leases, state.alarms, state.auth);
         records.downgrade = state.downgrade;
@@ -155,7 +165,7 @@ impl<'a> Contents<'a> {
         let compacted = Some(self.keys.compacted())
             .filter(|main| *main > 0)
             .map(|main| Revision { main, sub: 0 }.encode().to_vec());
-        let text = |version: etcdfsck_model::Version| version.to_string().into_bytes();
+        let text = |version: Version| version.to_string().into_bytes();
         let has_switch =
             records.auth.enabled || buckets.get(bucket::AUTH).is_some_and(|auth| auth.contains_key(name::AUTH_ENABLED));
         for (bucket, name, value) in [

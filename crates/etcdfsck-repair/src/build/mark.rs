@@ -9,6 +9,12 @@ use etcdfsck_model::log::MARK_STEP;
 
 use super::Rebase;
 
+/// The index at which a log goes on that has reached `highest`. `None` if no real log gets that far.
+pub fn mark_after(highest: u64) -> Option<u64> {
+    // At least one whole step, since a log that has lost its end went further than any file here shows.
+    (highest / MARK_STEP + 2).checked_mul(MARK_STEP).filter(|new| *new < u64::MAX / 4)
+}
+
 /// Renumbers `rebase`, and the backend that goes with it, and returns the step that says so. Terms stay as they are.
 ///
 /// Only for a member that is certain to be the sole voter: other voters count on its indexes. `None`, and nothing
@@ -23,8 +29,7 @@ pub fn mark_break(rebase: &mut Rebase<'_>, records: &mut Records) -> Option<Stri
     }
     let last = rebase.entries.last().map_or(old, |entry| entry.index);
     let highest = last.max(old).max(rebase.state.commit).max(records.consistent_index);
-    // At least one whole step, since a log that has lost its end went further than any file here shows.
-    let new = (highest / MARK_STEP + 2).checked_mul(MARK_STEP).filter(|new| *new < u64::MAX / 4)?;
+    let new = mark_after(highest)?;
     let shift = new - old;
 
     rebase.cluster.index = new;

@@ -7,4 +7,4 @@ mod mark;
 pub use backend::Contents;
 pub(crate) use log::reserve_room;
 pub use log::{KeptEntry, Rebase};
-pub use mark::mark_break;
+pub use mark::{mark_after, mark_break};

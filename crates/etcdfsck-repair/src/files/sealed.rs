@@ -21,6 +21,18 @@ pub trait Sealed: Serialize + DeserializeOwned {
         super::create_with(path, format!("{} {} crc32={checksum:08x}\n{body}", Self::KIND, Self::FORMAT).as_bytes())
     }
 
+    /// For a document that other hosts follow. Saving the same one again is harmless.
+    fn write_once(&self, path: &Path) -> Result<()> {
+        let text = |document: &Self| serde_json::to_vec(document).ok();
+        match path.exists().then(|| Self::read(path).ok().flatten()) {
+            None => self.write(path),
+            Some(Some(earlier)) if text(&earlier) == text(self) => Ok(()),
+            Some(_) => {
+                Err(Error::unusable(path, "exists already, and other hosts may have followed it; name a new file"))
+            }
+        }
+    }
+
     /// `None` if the document is cut short or damaged.
     fn read(path: &Path) -> Result<Option<Self>> {
         let file = super::open(path)?;

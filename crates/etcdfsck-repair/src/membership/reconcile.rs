@@ -82,7 +82,7 @@ pub(super) fn against(member: &Member<'_>, records: &Records, cluster: &mut Clus
     steps
 }
 
-pub(super) fn store(cluster: &Cluster, records: &mut Records) {
+pub(crate) fn store(cluster: &Cluster, records: &mut Records) {
     records.membership.members = cluster.membership.members.clone();
     records.membership.removed = cluster.membership.removed.clone();
     if records.term.is_some() || records.conf_state.is_some() {

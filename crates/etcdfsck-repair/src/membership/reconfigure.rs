@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use etcdfsck_check::cluster::describe_coverage;
 use etcdfsck_check::words::{quote, shell_word, shown_path};
 use etcdfsck_check::{Diagnosis, Source};
-use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType, Identity};
+use etcdfsck_format::raft::{ConfChange, ConfChangeType, Identity};
 use etcdfsck_format::schema::{DEFAULT_PEER_URL, MemberRecord};
 use etcdfsck_format::{Message, ids};
 use etcdfsck_model::cluster::Membership;
@@ -16,12 +16,9 @@ use super::forfeit::Forfeit;
 use super::readdress::initial_cluster;
 use super::rewrite;
 use super::rewrite::Rewrite;
-use super::succession::{Heir, SavedEntry, Succession, digest};
+use super::succession::{Heir, MOST_BYTES_CARRIED, SavedEntry, Succession, digest};
 use crate::refusal::Refusal;
 use crate::supervisor::Supervisor;
-
-/// A survivor that lacks more than this is left to the leader, which keeps a saved plan small enough to read back.
-const MOST_BYTES_CARRIED: usize = 100 << 20;
 
 /// The change of membership, as entries would ask for it.
 struct Change {
@@ -64,12 +61,7 @@ pub(super) fn plan<'a>(
     require_one_future(&change.after, &heirs, &coverage)?;
 
     let first = heirs.iter().filter_map(|heir| heir.keeps).min().unwrap_or(survivors.last).saturating_add(1);
-    let carried = survivors.log.entries(first..=survivors.last).map(|logged| logged.entry()).map(|entry| SavedEntry {
-        term: entry.term,
-        index: entry.index,
-        is_conf_change: entry.kind == EntryType::ConfChange,
-        data: entry.data.to_vec(),
-    });
+    let carried = survivors.log.entries(first..=survivors.last).map(|logged| SavedEntry::of(logged.entry()));
     let mut succession = change.succession(edit, identity, survivors.highest_term(), survivors.last, &coverage);
     succession.entries.splice(..0, carried);
     if heirs.len() > 1 {

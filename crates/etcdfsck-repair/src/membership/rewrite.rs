@@ -11,7 +11,7 @@ use crate::plan::{Plan, Voters};
 use crate::refusal::Refusal;
 use crate::salvage::Draft;
 
-pub(super) struct Rewrite<'a> {
+pub(crate) struct Rewrite<'a> {
     pub member: &'a Member<'a>,
     /// Its `cluster` holds the members that go into every copy.
     pub log: Rebase<'a>,

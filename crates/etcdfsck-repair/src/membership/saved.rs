@@ -23,16 +23,9 @@ impl Sealed for SavedPlan {
 }
 
 impl SavedPlan {
-    /// For its owner alone: it can hold log entries, and so values. Saving the same plan again is harmless.
+    /// For its owner alone: it can hold log entries, and so values.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let text = |plan: &Self| serde_json::to_vec(plan).ok();
-        match path.exists().then(|| Self::read(path).ok().flatten()) {
-            None => self.write(path),
-            Some(Some(earlier)) if text(&earlier) == text(self) => Ok(()),
-            Some(_) => {
-                Err(Error::unusable(path, "exists already, and other hosts may have followed it; name a new file"))
-            }
-        }
+        self.write_once(path)
     }
 
     pub fn load(path: &Path) -> Result<Self> {

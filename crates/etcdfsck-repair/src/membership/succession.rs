@@ -6,22 +6,24 @@
 
 use std::collections::BTreeSet;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use etcdfsck_check::words::span;
 use etcdfsck_format::Message;
-use etcdfsck_format::raft::{ConfChange, ConfChangeType, EntryType, HardState};
+use etcdfsck_format::raft::{ConfChange, ConfChangeType, Entry, EntryType, HardState};
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_model::Member;
 use etcdfsck_model::cluster::Membership;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::forfeit::Forfeit;
 use super::rewrite::Rewrite;
 use crate::build::KeptEntry;
+use crate::files::stored::in_base64;
 use crate::plan::Plan;
 use crate::refusal::Refusal;
+
+/// A survivor that lacks more than this is left to the leader, which keeps a saved plan small enough to read back.
+pub(crate) const MOST_BYTES_CARRIED: usize = 100 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Succession {
@@ -49,12 +51,23 @@ pub(super) struct Heir {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct SavedEntry {
+pub(crate) struct SavedEntry {
     pub term: u64,
     pub index: u64,
     pub is_conf_change: bool,
-    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    #[serde(with = "in_base64")]
     pub data: Vec<u8>,
+}
+
+impl SavedEntry {
+    pub fn of(Entry { kind, term, index, data }: Entry<'_>) -> Self {
+        Self { term, index, is_conf_change: kind == EntryType::ConfChange, data: data.to_vec() }
+    }
+
+    pub fn entry(&self) -> Entry<'_> {
+        let kind = if self.is_conf_change { EntryType::ConfChange } else { EntryType::Normal };
+        Entry { kind, term: self.term, index: self.index, data: &self.data }
+    }
 }
 
 /// Changes with any record of the log and any row of the backend, but not with a copy to another host.
@@ -162,12 +175,4 @@ impl Succession {
         let role = |record: &MemberRecord| (record.id, record.is_learner, record.peer_urls.clone());
         membership.members.values().map(role).eq(self.members.iter().map(role))
     }
-}
-
-fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
-}
-
-fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }

@@ -6,6 +6,7 @@ mod check;
 mod compare;
 mod completions;
 mod diff;
+mod edit;
 mod explain;
 mod get;
 mod history;
@@ -64,6 +65,8 @@ pub enum Command {
     /// List or rewrite the membership, without a quorum
     #[command(subcommand)]
     Member(member::MemberCommand),
+    /// Delete or put keys, or switch authentication off, offline
+    Edit(Box<edit::Args>),
     /// Take stray copies and leftovers out of a data directory and its surroundings
     Prune(prune::Args),
     /// Compact, defragment and clear NOSPACE, offline
@@ -115,6 +118,7 @@ impl Command {
             Self::Repair(args) => repair::run(&args, out),
             Self::Restore(args) => restore::run(&args, out),
             Self::Backup(args) => backup::run(&args, out),
+            Self::Edit(args) => edit::run(&args, out),
             Self::Prune(args) => prune::run(&args, out),
             Self::Shrink(args) => shrink::run(&args, out),
             Self::Space(args) => space::run(&args, out),

@@ -29,7 +29,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     schemas.document::<members::Document>("member list");
     schemas.document::<fix::RestoreDocument>("restore");
     schemas.document::<space::Report>("space");
-    for command in ["prune", "repair", "shrink", "undo"] {
+    for command in ["edit", "prune", "repair", "shrink", "undo"] {
         schemas.document::<fix::PlanDocument>(command);
     }
     for edit in ["promote", "readdress", "reconcile", "remove", "solo"] {

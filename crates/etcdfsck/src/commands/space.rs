@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
 use etcdfsck_check::Diagnosis;
+use etcdfsck_check::flood::Flood;
 use etcdfsck_check::outline::PageMap;
 use etcdfsck_check::space::{DEFAULT_QUOTA, KeyUsage, Ranking, Space, Usage};
 use etcdfsck_check::view::hidden_rows;
@@ -75,6 +76,8 @@ pub struct Report {
     pub nospace: bool,
     /// Negative once the backend is over its quota.
     pub quota_left: i128,
+    /// The one prefix that holds most of the live data or keys, if there is one.
+    pub flood: Option<Flood>,
     /// What shrink would do; null without a sound backend.
     pub shrink: Option<Figures>,
     /// What prune `--delete` would free; null for anything but a directory.
@@ -130,13 +133,14 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
         space.parts.strays = survey.leftovers.iter().map(|leftover| leftover.size).sum();
         prune_frees = Some(survey.freed());
     }
-    let quota = args.quota.bytes();
+    let (quota, served) = (args.quota.bytes(), member.served());
     Ok(Report {
         path: args.path.to_string_lossy().into_owned(),
         total: space.parts.total(),
         quota,
         quota_assumed: args.quota.given.is_none(),
-        nospace: member.served().alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE),
+        flood: Flood::find(&served, files, args.wal_dir.as_deref()),
+        nospace: served.alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE),
         quota_left: i128::from(quota) - i128::from(space.backend_size),
         space,
         shrink: member
@@ -185,6 +189,12 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
     })?;
 
     writeln!(out)?;
+    if let Some(Flood { prefix, keys, bytes, command }) = &report.flood {
+        writeln!(out, "{} holds most of what is live: {}, {}.", quote(&prefix.0), count(*keys, "key"), size(*bytes))?;
+        if let Some(command) = command {
+            writeln!(out, "If that is a flood, see the plan for deleting it:  {command}")?;
+        }
+    }
     if let Some(Figures { freed, size_after, .. }) = report.shrink {
         writeln!(out, "shrink would free {}, and leave a backend of {}.", size(freed), size(size_after))?;
     }

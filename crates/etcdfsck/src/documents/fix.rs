@@ -24,7 +24,7 @@ pub struct Common<'a> {
     pub notes: &'a [String],
     /// What is gone once the plan is carried out. Any loss needs `--accept-loss`.
     pub losses: &'a [Loss],
-    /// Null unless a damaged backend is written anew.
+    /// Null unless a damaged backend is written anew, or edit deletes keys.
     pub key_counts: Option<&'a KeyCounts>,
     /// Why nothing was changed; the exit status is then 1.
     refusal: Option<RefusalKind>,
@@ -106,6 +106,9 @@ pub struct OwnFields {
     /// shrink: its figures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrink: Option<Figures>,
+    /// edit: what it comes to; absent if it is refused outright.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<etcdfsck_repair::edit::Figures>,
 }
 
 /// What was written, or why not. `losses` is always empty and `undo` null.

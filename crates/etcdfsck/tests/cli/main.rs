@@ -12,6 +12,7 @@ mod contract;
 mod diff;
 mod differential;
 mod disk;
+mod edit;
 mod endpoints;
 mod explain;
 mod forge;

@@ -7,6 +7,7 @@ mod deleted_by_mistake;
 mod disk_full;
 mod kops;
 mod nightly_audit;
+mod offline_edit;
 mod quorum_lost;
 mod will_not_start;
 
@@ -22,7 +23,7 @@ use super::scene::{SERIES, Scene};
 use crate::run::Run;
 
 /// Those that have a module above.
-const FOLLOWED: [&str; 9] = [
+const FOLLOWED: [&str; 10] = [
     "addresses-changed",
     "after-a-migration",
     "before-an-upgrade",
@@ -30,6 +31,7 @@ const FOLLOWED: [&str; 9] = [
     "disk-full",
     "kops",
     "nightly-audit",
+    "offline-edit",
     "quorum-lost",
     "will-not-start",
 ];
