@@ -60,7 +60,7 @@ impl<'a> Copies<'a> {
         for other in &self.others {
             let reason = match other.log {
                 LogOwner::Nobody => "It has no log, so it cannot stand for a member.",
-                LogOwner::OtherCluster => "It has another cluster ID.",
+                LogOwner::OtherCluster => "It has another cluster ID, as when only one of the two has had an edit.",
                 LogOwner::Namesake => "No entry or recent row shows that it is of this member's history.",
                 LogOwner::Peer | LogOwner::SameMember => "It is a second directory of a member, or of a removed one.",
             };

@@ -64,13 +64,12 @@ impl Decision {
 
     /// What it means for one member. It is saved at `save_to` for the others.
     pub fn plan<'a>(&'a self, diagnosis: &'a Diagnosis<'a>, quota: u64, save_to: Option<&Path>) -> Result<Planned<'a>> {
-        let saved = match &self.settled {
-            Ok(saved) => saved,
-            Err(refusal) => return Ok(refusal.clone().into()),
-        };
-        let mut planned = follow::plan(diagnosis, saved, quota).unwrap_or_else(Planned::from);
+        let attempt =
+            self.settled.as_ref().map_err(Refusal::clone).and_then(|saved| follow::plan(diagnosis, saved, quota));
+        let mut planned = attempt.unwrap_or_else(Planned::from);
         let plan = &mut planned.plan;
-        plan.sources.clone_from(&self.sources);
+        plan.sources.extend(self.sources.iter().filter(|source| !source.used || plan.refusal.is_none()).cloned());
+        let Ok(saved) = &self.settled else { return Ok(planned) };
         if plan.changes.is_empty() || self.is_from_file {
             return Ok(planned);
         }

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::Context;
-use etcdfsck_format::raft::EntryType;
 use etcdfsck_testkit::fixtures::Fixture;
 use etcdfsck_testkit::{Alarm, Member, Result, Series, Served, files, for_each_case, scratch};
 
-use super::deleted_keys;
-use crate::forge::{append_entry, commit_alarm, commit_put, field, put};
+use super::{append_put, deleted_keys};
+use crate::forge::{commit_alarm, commit_put};
 use crate::{etcdfsck, etcdfsck_json};
 
 /// The judge is a copy on which etcd itself gets the same requests.
@@ -19,11 +18,16 @@ fn an_old_member_ends_as_if_etcd_had_made_the_edit() -> Result<()> {
         let fixture = Fixture::purged_log(series)?;
         let (data, online, value) = (&fixture.data_dir, fixture.beside("online"), fixture.beside("value"));
         for key in ["/flood/applied-late", "/flood0"] {
-            commit_put(data, key, "in the log, and not in the backend")?;
+            append_put(data, key, true)?;
         }
-        append_entry(data, EntryType::Normal, &field(4, &put("/flood/uncommitted", b"x")), false)?;
+        append_put(data, "/flood/uncommitted", false)?;
         files::sparse_copy(data, &online)?;
-        let leased = fixture.served.keys.iter().find(|row| row.lease != 0).context("no key has a lease")?;
+        let leased = fixture
+            .served
+            .keys
+            .iter()
+            .find(|row| row.lease != 0 && row.key.iter().all(u8::is_ascii_graphic))
+            .context("no key has a lease")?;
         let key = String::from_utf8(leased.key.clone())?;
         fs::write(&value, b"any \0 bytes \xff\n")?;
 
@@ -58,6 +62,7 @@ fn an_old_member_ends_as_if_etcd_had_made_the_edit() -> Result<()> {
         assert_eq!(edit("--accept-loss").exits(0).json()["edit"]["revision"], expected.revision);
         assert_eq!(edit("--accept-loss").exits(0).json()["applied"], false);
         assert_eq!(etcdfsck_json!("member", "list", data).json()["cluster_id"], old["cluster_id"]);
+        etcdfsck!("check", data, "--from", fixture.backup).exits(0);
         etcdfsck!("undelete", data, "/flood/").exits(0).says("/flood/uncommitted");
 
         let server = Member::new(series, data)?.start()?;
@@ -124,6 +129,7 @@ fn under_nospace_a_delete_compacts_and_no_watch_can_miss_it() -> Result<()> {
         let document = run.json();
         let kinds = document["losses"].as_array().into_iter().flatten().filter_map(|loss| loss["kind"].as_str());
         assert_eq!(BTreeSet::from_iter(kinds), ["deleted-keys", "history", "refused-requests"].into(), "{run}");
+        etcdfsck!("check", data, "--from", fixture.earlier_backup).exits(0);
 
         let server = Member::new(series, data)?.start()?;
         let served = Served::read(server.client())?;

@@ -2,15 +2,13 @@
 
 use std::path::Path;
 
-use etcdfsck_format::raft::EntryType;
 use etcdfsck_testkit::fixtures::{Fixture, Recording};
 use etcdfsck_testkit::{
-    Cluster, ROOT_PASSWORD, Result, Series, Served, Server, files, for_each_case, scratch, wait_until,
+    Cluster, ROOT_PASSWORD, Result, Series, Served, Server, encode, files, for_each_case, scratch, wait_until,
 };
 use serde_json::json;
 
-use super::{apply, deleted_keys, dirs, go_on_together, plan_on, served_by, some_series};
-use crate::forge::{append_entry, field, put};
+use super::{append_put, apply, deleted_keys, dirs, go_on_together, plan_on, served_by, some_series};
 use crate::{etcdfsck, etcdfsck_json};
 
 const RECENT: [Series; 3] = [Series::V3_5, Series::V3_6, Series::V3_7];
@@ -25,10 +23,6 @@ fn running(series: Series, root: &Path, size: usize, flags: &[&str]) -> Result<C
     }
     cluster.settle()?;
     Ok(cluster)
-}
-
-fn append_uncommitted(dir: &Path, key: &str) -> Result<()> {
-    append_entry(dir, EntryType::Normal, &field(4, &put(key, b"never acknowledged")), false).map(drop)
 }
 
 fn has_flood(served: &Served) -> bool {
@@ -48,12 +42,12 @@ fn three_start_equal_after_a_lost_root_password() -> Result<()> {
         let (root, user) = (scratch()?, ("shop", "made-up"));
         let mut cluster = running(series, root.path(), 3, &[])?;
         cluster.client(0).add_user(user.0, user.1, "/kept/", "/kept0")?;
-        cluster.client(0).enable_auth()?;
-        cluster.settle()?;
-        cluster.stop(2)?;
+        let leader = cluster.leader()?;
+        let client = cluster.client(leader).clone();
+        client.enable_auth()?;
+        cluster.stop((leader + 1) % 3)?;
 
         // The member that lags has to refuse and accept the same writes.
-        let client = cluster.client(cluster.leader()?).clone();
         let shop = client.login(user.0, user.1)?;
         shop.put("/kept/allowed", "x")?;
         assert!(shop.put("/denied", "x").is_err() && client.put("/anonymous", "x").is_err());
@@ -73,10 +67,13 @@ fn three_start_equal_after_a_lost_root_password() -> Result<()> {
         assert_eq!(served_by(&cluster, &[0, 1, 2])?.differences(&expected), [""; 0]);
 
         cluster.client(1).call("auth/user/changepw", &json!({"name": "root", "password": ROOT_PASSWORD}))?;
-        cluster.client(1).enable_auth()?;
-        cluster.settle()?;
-        cluster.client(2).login(user.0, user.1)?.put("/kept/again", "x")?;
-        assert!(cluster.client(0).put("/anonymous", "x").is_err());
+        let admin = cluster.client(1).enable_auth()?;
+        for index in 0..3 {
+            assert!(cluster.client(index).put("/anonymous", "x").is_err());
+            cluster.client(index).login(user.0, user.1)?.put("/kept/again", "x")?;
+        }
+        // From 3.6 the harness cannot ask for a member's status with auth on.
+        admin.disable_auth()?;
         go_on_together(&mut cluster)
     })
 }
@@ -87,8 +84,8 @@ fn the_best_tail_is_kept_and_a_deposed_leaders_is_dropped() -> Result<()> {
         let root = scratch()?;
         let mut cluster = running(series, root.path(), 3, &[])?;
         let (dirs, plan, deposed) = (dirs(&cluster), root.path().join("plan"), cluster.leader()?);
-        cluster.stop(deposed)?;
-        append_uncommitted(&dirs[deposed], "/deposed")?;
+        cluster.kill(deposed);
+        append_put(&dirs[deposed], "/deposed", false)?;
         let leader = cluster.leader()?;
         let (client, third) = (cluster.client(leader), 3 - leader - deposed);
         let lease = client.grant(3600)?;
@@ -96,8 +93,8 @@ fn the_best_tail_is_kept_and_a_deposed_leaders_is_dropped() -> Result<()> {
         client.compact(client.put("/kept/0", "newer")?)?;
         let revision = client.put_leased("/kept/leased", "x", lease)?;
         cluster.stop_all()?;
-        append_uncommitted(&dirs[leader], "/tail")?;
-        append_uncommitted(&dirs[leader], "/flood/tail")?;
+        append_put(&dirs[leader], "/tail", false)?;
+        append_put(&dirs[leader], "/flood/tail", false)?;
 
         let planned = plan_on(&[&dirs[deposed], &dirs[third], &dirs[leader]], &DELETE, &plan).exits(0);
         let planned = planned.says("Drop its own entr").says("from the best log").json();
@@ -134,11 +131,18 @@ fn a_member_left_out_is_turned_away_and_then_takes_the_leaders_backend() -> Resu
         cluster.settle()?;
         cluster.stop_all()?;
         let (dirs, plan) = (dirs(&cluster), root.path().join("plan"));
-        append_uncommitted(&dirs[2], "/deposed")?;
+        append_put(&dirs[2], "/deposed", false)?;
 
         plan_on(&dirs[..2], &DELETE, &plan).exits(0);
         for dir in &dirs[..2] {
             apply(dir, &plan);
+        }
+        // kubeadm has each member compare its hash with its peers' at every start.
+        for member in cluster.members.iter_mut().filter(|_| series >= Series::V3_4) {
+            let is_gate = series >= Series::V3_6;
+            let flag =
+                if is_gate { "--feature-gates=InitialCorruptCheck" } else { "--experimental-initial-corrupt-check" };
+            member.flags.push(format!("{flag}=true"));
         }
         cluster.start(&[0, 1])?;
         cluster.client(0).put("/meanwhile", "x")?;
@@ -212,8 +216,8 @@ fn old_members_take_two_edits_in_a_row_and_undo_both() -> Result<()> {
         let untouched = dirs.map(|dir| files::fingerprint(dir).ok());
         let keys = &peers.served.keys;
         for (name, row, more) in [("first", &keys[0], "--compact"), ("second", &keys[1], "--disable-auth")] {
-            let (plan, delete) = (fixture.beside(name), format!("--delete={}", str::from_utf8(&row.key)?));
-            plan_on(&dirs, &[&delete, more], &plan).exits(0);
+            let (plan, delete) = (fixture.beside(name), format!("--delete={}", encode(&row.key)));
+            plan_on(&dirs, &["--key-base64", &delete, more], &plan).exits(0);
             for dir in dirs {
                 assert_eq!(deleted_keys(&apply(dir, &plan)), [row.key.clone()].into());
             }

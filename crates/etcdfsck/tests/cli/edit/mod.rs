@@ -8,9 +8,11 @@ mod refusals;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use etcdfsck_format::raft::EntryType;
 use etcdfsck_testkit::{Cluster, Result, Series, Served, sweep_size};
 use serde_json::Value;
 
+use crate::forge::{append_entry, field, put};
 use crate::run::{Run, command, key_of};
 use crate::{etcdfsck, etcdfsck_json};
 
@@ -63,12 +65,17 @@ fn served_by(cluster: &Cluster, indexes: &[usize]) -> Result<Served> {
 /// Each of three running members takes a write, and they are equal and sound afterwards.
 fn go_on_together(cluster: &mut Cluster) -> Result<()> {
     for index in 0..3 {
-        let client = cluster.client(index);
-        client.root()?.as_ref().unwrap_or(client).probe_write()?;
+        cluster.client(index).probe_write()?;
     }
     assert!(served_by(cluster, &[0, 1, 2])?.alarms.is_empty());
     cluster.stop_all()?;
     let dirs = dirs(cluster);
     etcdfsck!("compare", dirs[0], dirs[1], dirs[2]).exits(0).says("agree");
     Ok(())
+}
+
+/// Logs a put with the header that etcd insists on, and that the backend has yet to apply.
+fn append_put(dir: &Path, key: &str, is_committed: bool) -> Result<()> {
+    let request = [field(4, &put(key, b"only in the log")), field(100, &[1 << 3, 1])].concat();
+    append_entry(dir, EntryType::Normal, &request, is_committed).map(drop)
 }

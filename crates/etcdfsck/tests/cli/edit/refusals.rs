@@ -64,7 +64,8 @@ fn one_of_several_is_edited_only_by_a_plan_that_fits() -> Result<()> {
     let peers = fixture.peers.as_ref().context("no peers")?;
     let (behind, [ahead, other]) = (&fixture.data_dir, &peers.data_dirs);
     let (plan, stale) = (fixture.beside("plan"), fixture.beside("stale"));
-    let delete = format!("--delete={}", str::from_utf8(&fixture.served.keys[0].key)?);
+    let name = peers.served.keys.iter().find_map(|row| str::from_utf8(&row.key).ok().filter(|key| !key.contains('\0')));
+    let delete = format!("--delete={}", name.context("no key is text")?);
     let untouched = files::fingerprint(ahead)?;
     plan_on(&[ahead], &[&delete], &plan).exits(1).says("not alone").says("member solo");
     plan_on(&[ahead, &peers.later_backup], &[&delete], &plan).exits(1).says("cannot stand for a member");
