@@ -3,8 +3,10 @@ use super::NOTHING;
 codes! { "Members side by side":
     CLUSTER_DIFFERS = "cluster-differs", Error, Cluster, Operator, "The members belong to different clusters",
         "Their logs carry different cluster IDs, so they refuse each other's traffic with `cluster ID mismatch`. One was \
-         restored, made solo, or started on an empty directory as a new cluster. Their indexes and revisions say nothing \
-         about each other.", "Run `etcdfsck diff` to see whose data you want. Empty the other and add it as a new member.";
+         restored, made solo, edited, or started on an empty directory as a new cluster. Their indexes and revisions say nothing \
+         about each other.",
+        "If one has missed an `etcdfsck edit`, apply that plan on it. Otherwise run `etcdfsck diff` to see whose data you \
+         want. Empty the other and add it as a new member.";
     HISTORY_FORKED = "history-forked", Error, Cluster, Operator, "Members of one cluster ID are two histories",
         "Their entries, terms or rows cannot be of one history, so they have run as two clusters: one was restored with the \
          old flags, or started with `--force-new-cluster` while the others went on. Each side may have acknowledged \

@@ -266,7 +266,7 @@ static KNOWN: &[Known] = &[
         "etcd found no WAL, and its peers know this member as started. The volume is not mounted, or was wiped.",
         "Check the mount, --data-dir and --wal-dir. If the data is gone, remove the member and add it anew."),
     row(Harms, None, &["cluster ID mismatch"],
-        "Two members belong to different clusters: one was restored, or founded anew on an empty directory.", MEMBERS),
+        "Two members belong to different clusters: one was restored, founded anew on an empty directory, or has missed the plan of an `etcdfsck edit`.", MEMBERS),
     row(Stops, Some(&directory::MEMBER_UNKNOWN), &["permanently removed from the cluster"],
         "The cluster has removed this member, and never takes its ID back. Its files may be sound.",
         "Move its data directory away, add it anew with `etcdctl member add`, and start it with --initial-cluster-state=existing."),

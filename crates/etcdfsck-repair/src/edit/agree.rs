@@ -109,11 +109,17 @@ pub(super) fn settle<'a>(
     let puts = values::find(edit, value, &copies.others, &latest.state, &mut notes)?;
     let mut change = Change::new(edit, puts, &latest.state)?;
     change.notes.splice(..0, notes);
+    change.auth_revision = arrivals.iter().map(|arrival| arrival.state.auth.revision).max().unwrap_or(0);
+    let old_revision = latest.state.keys.revision();
     let (fingerprint, revision) = common_result(arrivals, &change)?;
 
     let new_term = survivors.highest_term().saturating_add(1);
     let highest = survivors.members.iter().map(|member| member.log.last_index()).fold(survivors.last, u64::max);
-    let new_index = mark_after(highest).ok_or_else(|| Refusal::unrepairable("The log's index is impossibly high."))?;
+    // A member that gets the leader's backend across a wide gap refuses all requests until the next write, so a cluster
+    // skips only what a log would have taken for the edit: an entry for each revision.
+    let skipped = revision.abs_diff(old_revision).max(1);
+    let new_index = if is_alone { mark_after(highest) } else { highest.checked_add(skipped) };
+    let new_index = new_index.ok_or_else(|| Refusal::unrepairable("The log's index is impossibly high."))?;
     // Derived, so that the plan shows the ID that --apply then writes, and no two plans give the same.
     let result = fingerprint.get(..16).and_then(|start| u64::from_str_radix(start, 16).ok()).unwrap_or(0);
     let parts =

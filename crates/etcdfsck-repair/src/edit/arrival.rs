@@ -74,7 +74,7 @@ impl<'a> Arrival<'a> {
 /// Equal on members that will serve the same, and do the same with every later entry.
 ///
 /// It leaves out what healthy members disagree on: lease times, a tombstone at the compaction point, and up to 3.4
-/// password hashes and the auth revision.
+/// password hashes.
 pub(super) fn fingerprint(state: &State<'_>, log: &Rebase<'_>) -> String {
     let State { keys, leases, alarms, auth, .. } = state;
     let mut hash = Sha256::new();
@@ -101,6 +101,7 @@ pub(super) fn fingerprint(state: &State<'_>, log: &Rebase<'_>) -> String {
         add(&alarm.kind.to_be_bytes());
     }
     add(&[auth.enabled.into()]);
+    add(&auth.revision.to_be_bytes());
     for (name, user) in &auth.users {
         add(b"user");
         add(name);

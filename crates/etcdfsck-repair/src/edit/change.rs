@@ -55,6 +55,9 @@ pub(super) struct Change {
     pub compacts: bool,
     /// The latest compaction point of any member, which all take.
     pub compacted: i64,
+    /// The highest of any member, which all take. Up to 3.4 a change to users can be counted twice, and a member that
+    /// has counted further refuses the writes that come through the others.
+    pub auth_revision: u64,
     /// Empty if there is nothing to do.
     pub steps: Vec<String>,
     pub notes: Vec<String>,
@@ -108,6 +111,7 @@ impl Change {
             keys.compact(revision);
             state.alarms.retain(|alarm| alarm.kind != Alarm::NOSPACE);
         }
+        state.auth.revision = self.auth_revision;
         if self.asked.disable_auth && state.auth.enabled {
             state.auth.enabled = false;
             state.auth.revision = state.auth.revision.wrapping_add(1);

@@ -248,7 +248,10 @@ fn leave_to_leader<'a>(member: &'a Member<'a>, mut log: Rebase<'a>, saved: &Save
         "Keep this member's data for now: it is too far behind for the plan to bring it along. Once it starts, the \
          leader sends it the edited backend.",
     );
+    plan.note("If it stays at `too many requests` after that, the cluster is idle. Any write gets it going.");
     name_losses(&member.served().keys, saved, plan);
+    // No majority had these, and etcd would read them back as following the leader's snapshot.
+    log.entries.retain(|entry| entry.index <= saved.best_log.last_index);
     log.identity.cluster_id = saved.new_cluster_id;
     log.state = HardState { term: saved.new_term.max(log.state.term), vote: 0, commit: member.committed() };
     log.put_into(plan, Some(member.files));

@@ -4,8 +4,8 @@
 //! change itself is in no log, so raft could not tell a member without it from one that merely lags. Two things do:
 //!
 //! - The cluster takes a new ID. A member that has not had the plan is turned away, however many of them run.
-//! - The new log begins far beyond the old one. A member that the plan cannot bring along takes only the new ID, and
-//!   then needs the leader's whole backend. Such members are never a majority, so none of them can lead.
+//! - The new log begins past the end of the old one. A member that the plan cannot bring along takes only the new ID,
+//!   and then needs the leader's whole backend. Such members are never a majority, so none of them can lead.
 
 mod agree;
 mod arrival;

@@ -1,5 +1,6 @@
 //! Members stay equal wherever each had stopped, and whichever are edited.
 
+use std::fs;
 use std::path::Path;
 
 use etcdfsck_testkit::fixtures::{Fixture, Recording};
@@ -38,7 +39,8 @@ fn is_turned_away(server: Server) -> Result<()> {
 
 #[test]
 fn three_start_equal_after_a_lost_root_password() -> Result<()> {
-    for_each_case(&some_series(&RECENT, Series::V3_2), |&series| {
+    // The members of 3.3 come out of their logs with different auth revisions.
+    for_each_case(&some_series(&[&[Series::V3_3][..], &RECENT].concat(), Series::V3_2), |&series| {
         let (root, user) = (scratch()?, ("shop", "made-up"));
         let mut cluster = running(series, root.path(), 3, &[])?;
         cluster.client(0).add_user(user.0, user.1, "/kept/", "/kept0")?;
@@ -131,7 +133,9 @@ fn a_member_left_out_is_turned_away_and_then_takes_the_leaders_backend() -> Resu
         cluster.settle()?;
         cluster.stop_all()?;
         let (dirs, plan) = (dirs(&cluster), root.path().join("plan"));
-        append_put(&dirs[2], "/deposed", false)?;
+        for _ in 0..20 {
+            append_put(&dirs[2], "/deposed", false)?;
+        }
 
         plan_on(&dirs[..2], &DELETE, &plan).exits(0);
         for dir in &dirs[..2] {
@@ -229,6 +233,35 @@ fn old_members_take_two_edits_in_a_row_and_undo_both() -> Result<()> {
             etcdfsck!("undo", dir, "--apply").exits(0);
         }
         assert!(dirs.map(|dir| files::fingerprint(dir).ok()) == untouched);
+        Ok(())
+    })
+}
+
+/// The backup has the very index at which the old log ended.
+#[test]
+fn no_backup_is_rolled_forward_past_the_edit() -> Result<()> {
+    for_each_case(&some_series(&[Series::V3_6], Series::V3_2), |&series| {
+        let root = scratch()?;
+        let mut cluster = running(series, root.path(), 3, &[])?;
+        let leader = cluster.leader()?;
+        cluster.stop_all()?;
+        let (dirs, [plan, backup, out]) =
+            (dirs(&cluster), ["plan", "backup.db", "out"].map(|name| root.path().join(name)));
+        etcdfsck!("backup", dirs[leader], "--out", backup).exits(0);
+        plan_on(&dirs, &DELETE, &plan).exits(0);
+        for dir in &dirs {
+            apply(dir, &plan);
+        }
+        cluster.start_all()?;
+        go_on_together(&mut cluster)?;
+        etcdfsck!("check", dirs[0], "--from", backup).exits(0);
+        etcdfsck!("restore", backup, "--replay", dirs[0], "--out", out).exits(1);
+
+        fs::remove_file(files::db(&dirs[0]))?;
+        etcdfsck!("repair", dirs[0], "--from", backup, "--apply").exits(1);
+        etcdfsck!("repair", dirs[0], "--from", backup, "--from", dirs[1], "--apply").exits(0);
+        cluster.start_all()?;
+        assert!(!has_flood(&served_by(&cluster, &[0, 1, 2])?));
         Ok(())
     })
 }
