@@ -46,6 +46,18 @@ fn saved_member_plans_give_the_same_membership() -> Result<()> {
     Ok(())
 }
 
+/// It was saved on the same sample.
+#[test]
+fn a_saved_edit_gives_the_same_data() -> Result<()> {
+    let root = sample("bootstrap")?;
+    let (data, plan) = (root.path().join("bootstrap/master-0"), root.path().join("plan"));
+    fs::write(&plan, fs::read(beside("stored/edit-1.plan"))?)?;
+    etcdfsck!("edit", data, "--plan", plan, "--apply", "--accept-loss").exits(0);
+    assert_eq!(etcdfsck!("get", data, "/added").exits(0).stdout, "a value");
+    etcdfsck!("get", data, "/kubernetes.io/configmaps/openshift-etcd/etcd-pod").exits(1);
+    Ok(())
+}
+
 /// The cache knows one sound and one corrupt backup.
 #[test]
 fn an_audit_cache_is_taken_over_and_its_verdicts_can_be_read() -> Result<()> {

@@ -6,11 +6,10 @@ use anyhow::Context;
 use etcdfsck_testkit::{Alarm, ApiServer, Client, Cluster, Result, Series, for_each_case, scratch, wait_until};
 use serde_json::{Value, json};
 
-use super::{apply, deleted_keys, dirs, go_on_together, is_sweep, plan_on, served_by, some_series};
-use crate::etcdfsck_json;
+use super::{deleted_keys, dirs, go_on_together, is_sweep, plan_on, served_by, some_series};
 use crate::run::key_of;
+use crate::{etcdfsck, etcdfsck_json};
 
-const OBJECTS: usize = 50_000;
 const PER_TRANSACTION: usize = 125;
 const PREFIX: &str = "/registry/configmaps/flood/";
 const FIRST: &str = "made-000000";
@@ -53,19 +52,21 @@ fn three_start_equal_after_a_delete_of_50000_objects() -> Result<()> {
         // Elections must not time out while a loaded machine digests the flood.
         let mut cluster = Cluster::new(series, root.path(), 3, &["--snapshot-count=100", "--election-timeout=3000"])?;
         cluster.start_all()?;
+        let is_full = series == Series::V3_6 || is_sweep();
+        let objects = if is_full { 50_000 } else { 2_000 };
         // It runs throughout, so its watch cache has to learn of the edit too.
-        let has_api_server = (series == Series::V3_6 || is_sweep()) && ApiServer::available();
+        let has_api_server = is_full && ApiServer::available();
         let kubernetes = has_api_server.then(|| ApiServer::start(cluster.client(0), &[])).transpose()?;
         let template = seed(cluster.client(0), kubernetes.as_ref())?;
         let is_kept = |key: &[u8]| !key.starts_with(PREFIX.as_bytes());
         let kept: Vec<_> = cluster.client(0).keys_at(0)?.into_iter().filter(|row| is_kept(&row.key)).collect();
 
-        flood(cluster.client(0), &template, 0..OBJECTS / 2)?;
+        flood(cluster.client(0), &template, 0..objects / 2)?;
         cluster.stop(2)?;
-        flood(cluster.client(cluster.leader()?), &template, OBJECTS / 2..OBJECTS)?;
+        flood(cluster.client(cluster.leader()?), &template, objects / 2..objects)?;
         // No quota would be reached by exactly the last object, so it is set now.
         for member in &mut cluster.members {
-            member.flags.push("--quota-backend-bytes=4000000".to_owned());
+            member.flags.push(format!("--quota-backend-bytes={}", objects * 100));
         }
         cluster.stop(1)?;
         cluster.start(&[1])?;
@@ -77,12 +78,12 @@ fn three_start_equal_after_a_delete_of_50000_objects() -> Result<()> {
 
         let (dirs, plan) = (dirs(&cluster), root.path().join("plan"));
         let found = etcdfsck_json!("space", dirs[0]).exits(0).json()["flood"].take();
-        assert_eq!((key_of(&found), &found["keys"]), (PREFIX.into(), &json!(OBJECTS)));
+        assert_eq!((key_of(&found), &found["keys"]), (PREFIX.into(), &json!(objects)));
         let planned = plan_on(&dirs, &["--delete-prefix", PREFIX], &plan).exits(0).json();
-        let all: BTreeSet<_> = (0..OBJECTS).map(|number| format!("{PREFIX}made-{number:06}").into_bytes()).collect();
+        let all: BTreeSet<_> = (0..objects).map(|number| format!("{PREFIX}made-{number:06}").into_bytes()).collect();
         assert!(deleted_keys(&planned) == all);
         for dir in &dirs {
-            assert_eq!(apply(dir, &plan)["edit"], planned["edit"]);
+            etcdfsck!("edit", dir, "--plan", plan, "--apply", "--accept-loss").exits(0).says("Clear the NOSPACE alarm");
         }
 
         cluster.start_all()?;

@@ -117,3 +117,22 @@ fn members_that_differ_already_are_not_edited() -> Result<()> {
     etcdfsck!("edit", wrong, "--plan", plan, "--apply").exits(1).says("differs already");
     Ok(())
 }
+
+#[test]
+fn a_member_that_no_log_reaches_is_left_to_the_leader_unless_it_could_elect_one() -> Result<()> {
+    let fixture = Fixture::one_of_three(Series::V3_6)?;
+    let (behind, [ahead, other]) = (&fixture.data_dir, &fixture.peers.as_ref().context("no peers")?.data_dirs);
+    // This drops the entries that the first member lacks, as a purge would.
+    for dir in [ahead, other] {
+        etcdfsck!("member", "readdress", dir, "--rename=member-2=renamed", "--apply").exits(0);
+    }
+    let plan = fixture.beside("plan");
+    plan_on(&[ahead, behind], &["--compact"], &plan).exits(1).says("cannot reach 2 voters");
+    let planned = plan_on(&[behind, ahead, other], &["--compact"], &plan).exits(0).json();
+    assert_eq!(planned["edit"]["waits_for_leader"], true);
+    for (dir, waits) in [(behind, true), (ahead, false), (other, false)] {
+        assert_eq!(apply(dir, &plan)["edit"]["waits_for_leader"], waits);
+        etcdfsck!("check", dir).exits(0);
+    }
+    Ok(())
+}
