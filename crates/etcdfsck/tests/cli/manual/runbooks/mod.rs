@@ -8,6 +8,7 @@ mod disk_full;
 mod kops;
 mod member_diverged;
 mod nightly_audit;
+mod offline_edit;
 mod quorum_lost;
 mod will_not_start;
 
@@ -32,6 +33,7 @@ const FOLLOWED: &[&str] = &[
     "kops",
     "member-diverged",
     "nightly-audit",
+    "offline-edit",
     "quorum-lost",
     "will-not-start",
 ];
