@@ -120,6 +120,7 @@ struct Named {
     /// `[USER@]HOST[:PORT]`, and the path there.
     host: Option<(String, PathBuf)>,
     wal_dir: Option<PathBuf>,
+    is_member: bool,
     is_endpoint: bool,
     needs_live: bool,
     needs_sudo: bool,
@@ -132,10 +133,18 @@ impl Named {
             name: files.name.clone(),
             host: host.map(|host| (host.login.clone(), host.path.clone())),
             wal_dir: host.map_or_else(|| files.separate_wal_dir().map(Path::to_owned), |host| host.wal_dir.clone()),
+            is_member: files.kind == Kind::DataDir,
             is_endpoint: files.endpoint.is_some(),
             needs_live: files.is_running,
             needs_sudo: host.is_some_and(|host| host.uses_sudo),
         }
+    }
+
+    /// Its separate WAL directory, as the `--from` that follows its own.
+    fn log(&self) -> Option<PathBuf> {
+        let wal_dir = self.wal_dir.as_ref().filter(|_| self.is_member)?;
+        let login = self.name.to_str().and_then(|name| name.strip_prefix("ssh://")?.split('/').next());
+        Some(login.map_or_else(|| wal_dir.clone(), |login| format!("ssh://{login}{}", wal_dir.display()).into()))
     }
 
     /// As a command on the host `login` has to name it.
@@ -143,7 +152,10 @@ impl Named {
         let is_local = !self.is_endpoint && !self.name.to_string_lossy().contains("://");
         match &self.host {
             Some((own, path)) if own == login => Self { name: path.clone(), needs_sudo: false, ..self.clone() },
-            None if is_local => Self { name: etcdfsck_source::url_from_other_hosts(&self.name), ..self.clone() },
+            None if is_local => {
+                let wal_dir = self.wal_dir.as_ref().map(|dir| dir.canonicalize().unwrap_or_else(|_| dir.clone()));
+                Self { name: etcdfsck_source::url_from_other_hosts(&self.name), wal_dir, ..self.clone() }
+            }
             _ => self.clone(),
         }
     }
@@ -251,8 +263,9 @@ impl Subject {
     }
 
     fn with_sources(&self, mut command: Command) -> Command {
-        for source in self.sources.iter().map(|source| &source.name).chain(&self.store) {
-            command = command.with("--from").with_path(source);
+        let sources = self.sources.iter().flat_map(|source| [source.name.clone()].into_iter().chain(source.log()));
+        for source in sources.chain(self.store.clone()) {
+            command = command.with("--from").with_path(&source);
         }
         for source in &self.sources {
             command = command.with_switch("--live", source.needs_live).with_switch("--sudo", source.needs_sudo);

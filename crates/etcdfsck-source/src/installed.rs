@@ -68,7 +68,11 @@ impl Installation {
     /// Such a unit without data may have lost its volume.
     fn is_enabled_unit(&self, root: &Path) -> bool {
         let link = root.join(ENABLED).join(self.place.file_name().unwrap_or_default());
-        matches!(&self.setup, Setup::Configured(config) if config.data_dir().is_some()) && link.is_symlink()
+        self.names_directory() && link.is_symlink()
+    }
+
+    fn names_directory(&self) -> bool {
+        matches!(&self.setup, Setup::Configured(config) if config.data_dir().is_some())
     }
 
     /// Tells its `member` directory from any other, under whichever name.
@@ -123,21 +127,20 @@ impl Search {
         for process in search.matches(root, "proc/[0-9]*") {
             let loaded = Config::of_process(&process, root);
             match loaded.and_then(|loaded| Installation::configured("a running process", process, loaded)) {
-                Some(running) if running.identity().is_some() => search.add_process(running),
-                starting => without_data.extend(starting),
+                // Also one whose directory was deleted under it.
+                Some(running) if running.names_directory() => search.add_process(running),
+                unlocated => without_data.extend(unlocated),
             }
         }
-        if !search.found.is_empty() {
-            return Self { passed_over: without_data, ..search };
+        if search.found.is_empty() && !without_data.is_empty() {
+            search.found.push(without_data.remove(0));
         }
         for dir in DIRECTORIES.iter().flat_map(|pattern| search.matches(root, pattern)).collect::<Vec<_>>() {
             search.add(
                 Some(Installation::new("a data directory", dir, Setup::Bare)).filter(|it| it.identity().is_some()),
             );
         }
-        // Data that the unit does not lead to is worth a check, and so is that unit.
-        search.found.extend(without_data.into_iter().next());
-        search
+        Self { passed_over: without_data, ..search }
     }
 
     fn matches(&mut self, root: &Path, pattern: &str) -> Vec<PathBuf> {

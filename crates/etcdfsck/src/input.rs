@@ -110,7 +110,11 @@ pub struct Sources {
 impl Sources {
     /// For a command that has no use for a folder of backups.
     pub fn copies(paths: &[PathBuf], flags: &Flags) -> anyhow::Result<Vec<Files>> {
-        one_by_one(paths).iter().map(|path| Input::new(path, None).open(flags)).collect()
+        let mut sources = Self::default();
+        for path in one_by_one(paths) {
+            sources.add(Input::new(&path, None).open(flags)?, flags)?;
+        }
+        Ok(sources.copies)
     }
 
     /// Follow it with [`Self::pick_for`].
@@ -131,10 +135,23 @@ impl Sources {
             }
             match opened {
                 Err(error) if holds_no_member => sources.folders.push((path, Failure::of(&error))),
-                opened => sources.copies.push(opened?),
+                opened => sources.add(opened?, flags)?,
             }
         }
         Ok(Self { named: sources.copies.len(), ..sources })
+    }
+
+    /// A WAL directory that follows a data directory without a log, on the same host, is that member's.
+    fn add(&mut self, files: Files, flags: &Flags) -> anyhow::Result<()> {
+        let login = |files: &Files| files.host.as_ref().map(|host| host.login.clone());
+        let is_wal_dir = files.kind == Kind::Wal && files.wal_dir == files.root && files.unpacked.is_none();
+        let lacks_it =
+            |last: &mut Files| last.kind == Kind::DataDir && last.segments.is_empty() && login(last) == login(&files);
+        match self.copies.pop_if(|last| is_wal_dir && lacks_it(last)) {
+            Some(member) => self.copies.push(Input::new(&member.name, Some(&files.name)).open(flags)?),
+            None => self.copies.push(files),
+        }
+        Ok(())
     }
 
     /// Takes from each folder the backups that can help `target`, in place of those for an earlier target.

@@ -94,7 +94,10 @@ impl Standing {
 impl Comparison {
     /// For the first member with an error. With none, the way on from the best if the cluster has lost its quorum.
     pub fn advice(&self) -> Option<Advice> {
-        if let Some(report) = self.reports.iter().find(|report| report.findings.has_errors()) {
+        // A repair from both sides of an open dispute would have to guess.
+        let open = self.divergences.iter().find(|divergence| divergence.right.is_none());
+        let disputed = open.and_then(|divergence| self.reports.get(*divergence.sides[0].first()?));
+        if let Some(report) = disputed.or(self.reports.iter().find(|report| report.findings.has_errors())) {
             return report.advice();
         }
         let best = &self.reports.get(self.best.as_ref()?.0)?.subject;

@@ -8,6 +8,9 @@ use etcdfsck_model::{Auth, Pair, pair_rows};
 
 use crate::words::quote;
 
+/// Each member raises a short lease to one and a half of its own election time-outs, of at most 50 s.
+const HIGHEST_MINIMUM_TTL: i64 = 75;
+
 #[derive(Clone, Debug, Default)]
 pub struct Difference {
     /// The oldest revision at which rows differ; an older one may have been compacted away.
@@ -87,9 +90,12 @@ impl Difference {
     }
 }
 
-/// Leaves out what healthy members disagree on: lease times, and up to 3.4 password hashes and the auth revision.
+/// Leaves out what healthy members disagree on: the time that a lease has left, and the auth revision.
 fn differing_records(left: &State<'_>, right: &State<'_>) -> Vec<String> {
-    let leases = differing(&left.leases, &right.leases, |_, _| true).map(|id| format!("lease {id:x}"));
+    let leases = differing(&left.leases, &right.leases, |our, their| {
+        our.ttl == their.ttl || our.ttl.max(their.ttl) <= HIGHEST_MINIMUM_TTL
+    })
+    .map(|id| format!("lease {id:x}"));
     let alarms = left.alarms.symmetric_difference(&right.alarms);
     let alarms = alarms.map(|alarm| format!("the {} alarm of {:x}", alarm.name(), alarm.member_id));
     let switch = (left.auth.enabled != right.auth.enabled).then(|| "whether authentication is on".to_owned());
@@ -97,11 +103,18 @@ fn differing_records(left: &State<'_>, right: &State<'_>) -> Vec<String> {
 }
 
 fn differing_accounts(ours: &Auth, theirs: &Auth) -> Vec<String> {
-    let users = differing(&ours.users, &theirs.users, |our, their| our.roles == their.roles);
+    let users = differing(&ours.users, &theirs.users, |our, their| {
+        our.roles == their.roles && !has_decayed(&our.password, &their.password)
+    });
     let roles = differing(&ours.roles, &theirs.roles, |our, their| {
         our.permissions.iter().collect::<BTreeSet<_>>() == their.permissions.iter().collect()
     });
     users.map(|name| format!("user {}", quote(name))).chain(roles.map(|name| format!("role {}", quote(name)))).collect()
+}
+
+/// Up to 3.4 each member hashed a password with a salt of its own, so only a near miss shows damage.
+fn has_decayed(ours: &[u8], theirs: &[u8]) -> bool {
+    ours.len() == theirs.len() && (1..=8).contains(&ours.iter().zip(theirs).filter(|(our, their)| our != their).count())
 }
 
 fn differing<'m, K: Ord, V>(

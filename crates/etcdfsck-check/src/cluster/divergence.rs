@@ -49,7 +49,11 @@ pub fn divergences(survivors: &Survivors<'_>) -> Vec<Divergence> {
         .filter_map(|((first, one, left), (second, other, right))| {
             // Without a log, nothing says that a consistent index counts in this history.
             let have_logs = one.id().is_some() && other.id().is_some();
-            let alignment = if have_logs { alignment(left, right, survivors.last) } else { without_logs(one, other) };
+            let alignment = if have_logs {
+                alignment(left, right, survivors.last)
+            } else {
+                without_logs([one, other], [left, right])
+            };
             Some(((*first, *second), Difference::between(left, right, alignment)?))
         })
         .collect();
@@ -94,18 +98,18 @@ fn alignment(left: &State<'_>, right: &State<'_>, last: u64) -> Alignment {
     }
 }
 
-/// Running members of one cluster count their entries alike.
-fn without_logs(one: &Member<'_>, other: &Member<'_>) -> Alignment {
-    let counts_exactly = |member: &Member<'_>| {
-        let version = member.files.endpoint.as_ref().and_then(|endpoint| endpoint.version.parse::<Version>().ok());
-        version.is_some_and(Version::commits_index_with_data)
+/// A running member counts its entries like any other of its cluster.
+fn without_logs(members: [&Member<'_>; 2], [left, right]: [&State<'_>; 2]) -> Alignment {
+    let cluster = |member: &Member<'_>| {
+        let running = member.files.endpoint.as_ref();
+        let version = running.map_or(Some(member.version), |endpoint| endpoint.version.parse().ok());
+        let id = running.map(|endpoint| endpoint.cluster_id).or(member.log.identity.map(|own| own.cluster_id));
+        id.filter(|_| version.is_some_and(Version::commits_index_with_data))
     };
-    if !counts_exactly(one) || !counts_exactly(other) {
-        Alignment::None
-    } else if one.backend.records.consistent_index == other.backend.records.consistent_index {
-        Alignment::Everything
-    } else {
-        Alignment::Running
+    match members.map(cluster) {
+        [Some(one), Some(other)] if one == other && left.index == right.index => Alignment::Everything,
+        [Some(one), Some(other)] if one == other => Alignment::Running,
+        _ => Alignment::None,
     }
 }
 

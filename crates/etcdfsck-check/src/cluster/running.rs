@@ -1,5 +1,6 @@
 //! `check --cluster`: the running members of one cluster, each held against the others.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use etcdfsck_format::schema::MemberRecord;
@@ -11,9 +12,9 @@ use serde::Serialize;
 
 use super::compare::{compare, is_outrun};
 use crate::catalogue::backend::ALARM_ACTIVE;
-use crate::catalogue::cluster as codes;
+use crate::catalogue::{Remedy, Tool, cluster as codes};
 use crate::words::{quote, size};
-use crate::{Coverage, Diagnosis, Finding, Findings, Hex, MemberSummary, Report, Restart, Severity};
+use crate::{Command, Coverage, Diagnosis, Finding, Findings, Hex, MemberSummary, Report, Restart, Severity};
 
 /// A member that sent no backend.
 pub struct Unseen {
@@ -33,6 +34,8 @@ pub struct Survey {
     pub read: usize,
     /// The values were compared at this revision, and all versions before it; null if no two members share one.
     pub common_revision: Option<i64>,
+    /// Whether they had applied the same entry, which it takes to compare their leases and alarms.
+    pub leases_compared: bool,
     /// The endpoints that did not tell their quota.
     pub quota_unknown: Vec<String>,
 }
@@ -57,7 +60,15 @@ pub fn survey<'a>(read: &'a [Diagnosis<'a>], unseen: &[Unseen]) -> (Survey, Vec<
         let weigh =
             |finding: Finding| if finding.code == &ALARM_ACTIVE { finding.severity(Severity::Error) } else { finding };
         let findings = std::mem::take(&mut report.findings);
-        report.add(findings.into_iter().map(weigh));
+        let others = members.iter().filter(|other| !std::ptr::eq(**other, *member)).map(|other| other.files);
+        let step = repair_from(others);
+        report.add(
+            findings
+                .into_iter()
+                .map(weigh)
+                .map(|finding| if is_for_repair(&finding) { finding.next_step(&step) } else { finding }),
+        );
+        report.add(misplaced_peer(member, &members));
         match member.files.endpoint.as_ref().and_then(|endpoint| endpoint.quota) {
             Some(quota) => report.add(near_quota(member, quota)),
             None => quota_unknown.push(report.path.to_string_lossy().into_owned()),
@@ -69,7 +80,26 @@ pub fn survey<'a>(read: &'a [Diagnosis<'a>], unseen: &[Unseen]) -> (Survey, Vec<
     let whole = Vec::from_iter(members.iter().filter(|member| member.backend.is_whole()));
     let is_compared = whole.len() > 1 && outrun(read).is_empty();
     let common_revision = whole.iter().map(|member| member.backend.revision()).min().filter(|_| is_compared);
-    (Survey { members: reports.len(), read: read.len(), common_revision, quota_unknown }, reports)
+    let applied = BTreeSet::from_iter(whole.iter().map(|member| member.backend.records.consistent_index));
+    let counts_exactly = read.iter().all(|diagnosis| diagnosis.member.version.commits_index_with_data());
+    let leases_compared = is_compared && applied.len() == 1 && counts_exactly;
+    (Survey { members: reports.len(), read: read.len(), common_revision, leases_compared, quota_unknown }, reports)
+}
+
+fn is_for_repair(finding: &Finding) -> bool {
+    finding.is_error() && finding.code.remedy == Remedy::Run(Tool::Repair)
+}
+
+/// No endpoint tells its data directory, so this is a sentence and no [`Command`] that a script could follow.
+fn repair_from<'f>(others: impl Iterator<Item = &'f Files>) -> String {
+    let mut command = Command::new(["repair", "DATA_DIR"]);
+    let mut flags = &Vec::new();
+    for other in others {
+        command = command.with("--from").with_path(&other.name);
+        flags = other.endpoint.as_ref().map_or(flags, |endpoint| &endpoint.flags);
+    }
+    let command = flags.iter().fold(command, Command::with);
+    format!("Stop this member. Then on its host, with its data directory for DATA_DIR:  {command}")
 }
 
 /// A value is verified if another member stores the same bytes at the same revision.
@@ -86,6 +116,24 @@ fn cover(member: &Member<'_>, all: &[&Member<'_>]) -> Coverage {
         })
         .count();
     Coverage { live_values: live.len(), verified, unverified: live.len() - verified }
+}
+
+/// A peer URL, stored or served, that is not what most members serve.
+fn misplaced_peer(member: &Member<'_>, all: &[&Member<'_>]) -> Option<Finding> {
+    let served =
+        Vec::from_iter(all.iter().filter_map(|other| other.files.endpoint.as_ref()).flat_map(|it| &it.members));
+    let urls = |record: &MemberRecord| BTreeSet::from_iter(record.peer_urls.clone());
+    let is_outvoted = |own: &&MemberRecord| {
+        let views = Vec::from_iter(served.iter().filter(|other| other.id == own.id));
+        views.iter().filter(|other| urls(other) != urls(own)).count() > views.len() / 2
+    };
+    let stored = member.backend.records.membership.members.values();
+    let wrong = member.files.endpoint.as_ref()?.members.iter().chain(stored).find(is_outvoted)?;
+    let message = format!("It has other peer URLs for member {:x} than the cluster", wrong.id);
+    let step = "Set that member's URLs again, with `etcdctl member update`.";
+    // Older releases leave stale URLs in the backend, and do not go by them.
+    let severity = if member.version.trusts_backend_membership() { Severity::Error } else { Severity::Warning };
+    Some(Finding::new(&codes::MEMBERS_DISAGREE, message).severity(severity).next_step(step))
 }
 
 fn near_quota(member: &Member<'_>, quota: u64) -> Option<Finding> {

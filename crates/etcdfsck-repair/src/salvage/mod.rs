@@ -7,6 +7,7 @@ mod adopt;
 mod backend;
 mod case;
 mod correct;
+mod dissent;
 mod draft;
 mod log;
 mod peers;
@@ -146,6 +147,9 @@ fn recover_backend<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'
             .push(format!("Go back to {name}: etcd cut committed entries off the segment, and kept this copy."));
     }
     let draft = if member.version.has_backend() { backend::recover(case, account) } else { None };
+    if let Some(draft) = draft.as_ref().filter(|_| !account.used.is_empty()) {
+        account.unproven.extend(dissent::loss(case, &draft.history));
+    }
     // What a backend that stays has applied is not lost with its entry.
     let kept = if draft.is_none() { member.backend.records.consistent_index } else { 0 };
     let dropped: Vec<_> = case.diagnosis.undecodable.iter().filter(|index| **index > kept).collect();

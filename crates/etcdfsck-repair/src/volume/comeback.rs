@@ -62,9 +62,8 @@ pub fn plan(
         retire(session, volume, displaced, &mut plan)?;
         let files = Files::open(displaced, None)?;
         weigh(&Member::read(&files), member, &mut plan);
-    } else if let Some(named) = volume.cluster().filter(|cluster| cluster.token != service.token) {
-        let message = format!("`state` names the directory {}, which is gone. Whatever it held is lost.", named.token);
-        plan.losses.push(Loss::new(LossKind::Unproven, message));
+    } else if let Some(reason) = sign_of_a_successor(volume, &service, home != comeback.dir) {
+        plan.losses.push(Loss::new(LossKind::Unproven, reason));
     }
     advise(&service, store, home != comeback.dir, &mut plan);
     plan.voters = Voters::of(member);
@@ -153,6 +152,18 @@ fn copy_member(from: &Layout, to: &Layout, plan: &mut Plan<'_>) -> Result<()> {
         });
     }
     Ok(())
+}
+
+/// Why a later directory may have been in service, of which nothing is left to weigh.
+fn sign_of_a_successor(volume: &Volume, service: &Service, comes_back: bool) -> Option<String> {
+    if let Some(named) = volume.cluster().filter(|cluster| comes_back || cluster.token != service.token) {
+        return Some(format!("`state` names the directory {}, which is gone. Whatever it held is lost.", named.token));
+    }
+    // When the manager retires a directory and starts no other, `state` keeps the version and nothing else.
+    let was_last = volume.data.is_empty() && volume.readable_state().is_some_and(|it| !it.etcd_version.is_empty());
+    let message = "Nothing shows that this was the last directory in service. Whatever a later one held is lost; \
+        `etcdfsck audit` on the store shows whether there is a later backup.";
+    (comes_back && !was_last).then(|| message.to_owned())
 }
 
 /// Names what clients wrote to the directory that goes out of service.

@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(200);
 pub struct Cluster<'a> {
     flags: &'a Flags,
     connection: Connection,
-    id: u64,
+    pub id: u64,
     /// By name.
     members: Vec<MemberRecord>,
     /// The endpoints that were given, by the member that answers there. They may be tunnels.

@@ -26,6 +26,9 @@ pub fn show(out: &mut Output, survey: &Survey, reports: &[Report]) -> io::Result
     let coverage = reports.iter().filter_map(|report| report.coverage).max_by_key(|coverage| coverage.unverified);
     writeln!(out, "{}Nothing was modified.", coverage.map(super::check::coverage).unwrap_or_default())?;
     writeln!(out, "Not seen: the WAL and .snap files. `etcdfsck check` on each host reads those.")?;
+    if survey.common_revision.is_some() && !survey.leases_compared {
+        writeln!(out, "Not compared: leases, since the members were not read at the same entry.")?;
+    }
     if !survey.quota_unknown.is_empty() {
         writeln!(out, "Not seen: the quota of {}.", defuse(&survey.quota_unknown.join(", ")))?;
     }
@@ -54,6 +57,7 @@ fn verdict(survey: &Survey, reports: &[Report]) -> (AnsiColor, String) {
     let problems = [
         ("DAMAGE in", those(&Report::is_damaged)),
         ("DIVERGED:", with(&codes::MEMBER_DIVERGED)),
+        ("other peer URLs on", with(&codes::MEMBERS_DISAGREE)),
         ("NO LEADER on", with(&migration::NO_LEADER)),
         ("COULD NOT READ", with(&codes::MEMBER_UNREACHABLE)),
         ("an ALARM is raised on", with(&backend::ALARM_ACTIVE)),

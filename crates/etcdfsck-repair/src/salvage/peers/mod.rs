@@ -7,6 +7,7 @@
 mod assemble;
 mod consultation;
 mod goal;
+mod outvoted;
 
 use etcdfsck_check::cluster::{Divergence, Support};
 use etcdfsck_check::words::{count, span};
@@ -16,6 +17,7 @@ use etcdfsck_model::{Survivors, Tie};
 use self::consultation::{Consultation, is_later_backup, is_proven_sequel};
 use self::goal::Goal;
 use super::case::{Case, unsafe_for_voter};
+use super::dissent;
 use crate::loss::{Loss, LossKind, LostKey};
 use crate::plan::Plan;
 use crate::refusal::Refusal;
@@ -28,6 +30,11 @@ pub(super) fn improve_on<'a>(case: &Case<'a>, mut alone: Plan<'a>) -> Plan<'a> {
         return Plan::refused(Refusal::of_two_histories(case.diagnosis, fork));
     }
     let peers: Vec<_> = sources.iter().filter(|source| source.is_peer()).collect();
+    if peers.is_empty()
+        && let Some(plan) = outvoted::plan(case, &mut alone)
+    {
+        return plan;
+    }
     let backups: Vec<_> = sources.iter().filter(|source| is_refused && is_later_backup(source, member)).collect();
     if peers.is_empty() && backups.is_empty() && !(is_refused && case.options.rewind_voter) {
         return alone;
@@ -77,6 +84,9 @@ impl<'a> Consultation<'_, 'a> {
                         if let Some(donor) = donor {
                             self.account_for_backend(&donor.name(), &mut plan);
                             plan.losses.extend(self.doubt_about(donor));
+                            if !donor.is_peer() {
+                                plan.losses.extend(dissent::loss(self.case, &donor.member().backend.history));
+                            }
                         }
                         plan.losses.extend(self.doubt_about_peers());
                         return Ok(plan);

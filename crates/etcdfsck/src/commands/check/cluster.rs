@@ -1,5 +1,7 @@
 //! `check --cluster`: every member of a running cluster, held against the others.
 
+use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{bail, ensure};
@@ -26,19 +28,40 @@ pub(super) fn check(
 ) -> anyhow::Result<()> {
     let keyring = args.encryption.given()?;
     let options = Options { version: args.etcd_version, keyring: keyring.as_ref(), ..Options::default() };
-    let access = access(endpoint, args, out, document)?;
-    let (urls, flags) = (access.urls.join(","), args.live.or(&access));
-    let cluster = with_progress(|| Cluster::find(&urls, &flags))?;
+    let mut seen = BTreeSet::new();
+    for access in accesses(endpoint, args, out, document)? {
+        let (urls, flags) = (access.urls.join(","), args.live.or(&access));
+        let outcome = match with_progress(|| Cluster::find(&urls, &flags)) {
+            Ok(cluster) if !seen.insert(cluster.id) => continue,
+            found => found.and_then(|cluster| check_one(&cluster, &options, out, document)),
+        };
+        if let Err(error) = outcome {
+            document.fail(&error);
+        }
+    }
+    Ok(())
+}
+
+fn check_one(
+    cluster: &Cluster<'_>,
+    options: &Options<'_>,
+    out: &mut Output,
+    document: &mut Document,
+) -> anyhow::Result<()> {
     let (mut read, unseen) = with_progress(|| cluster.read_all())?;
     for rereads in 0.. {
-        let diagnoses = with_progress(|| Vec::from_iter(read.iter().map(|files| Diagnosis::new(files, &options))));
+        let diagnoses = with_progress(|| Vec::from_iter(read.iter().map(|files| Diagnosis::new(files, options))));
         let behind = outrun(&diagnoses);
         if behind.is_empty() || rereads == MOST_REREADS {
             let (summary, reports) = with_progress(|| survey(&diagnoses, &unseen));
             if out.format == Format::Text {
+                if !document.clusters.is_empty() {
+                    writeln!(out)?;
+                }
                 render::cluster::show(out, &summary, &reports)?;
             }
-            (document.cluster, document.targets) = (Some(summary), reports);
+            document.clusters.push(summary);
+            document.targets.extend(reports);
             break;
         }
         drop(diagnoses);
@@ -52,7 +75,12 @@ pub(super) fn check(
 }
 
 /// Endpoints that are named, or else those of a configuration, of etcdctl's variable, or of this host's etcd.
-fn access(endpoint: Option<&str>, args: &Args, out: &mut Output, document: &mut Document) -> anyhow::Result<Access> {
+fn accesses(
+    endpoint: Option<&str>,
+    args: &Args,
+    out: &mut Output,
+    document: &mut Document,
+) -> anyhow::Result<Vec<Access>> {
     let root = args.config.root.as_deref();
     let mut config = args.config.config.as_deref().map(|file| Config::load(file, root)).transpose()?;
     let mut urls = Vec::new();
@@ -73,28 +101,22 @@ fn access(endpoint: Option<&str>, args: &Args, out: &mut Output, document: &mut 
             !urls.is_empty(),
             Failure::unsuitable(&config.file, "cannot tell where etcd listens; name an endpoint")
         );
-        return Ok(Access { urls, ..access });
+        return Ok(vec![Access { urls, ..access }]);
     }
     if urls.is_empty() && root.is_none() {
         urls.extend(std::env::var("ETCDCTL_ENDPOINTS").ok().filter(|urls| !urls.is_empty()));
     }
     if urls.is_empty() {
-        access_of(host::search(args, out, document)?)
-    } else {
-        Ok(Access { urls, ..Access::default() })
+        return accesses_of(host::search(args, out, document)?);
     }
+    Ok(vec![Access { urls, ..Access::default() }])
 }
 
-fn access_of(found: Vec<Installation>) -> anyhow::Result<Access> {
-    let mut all = Vec::from_iter(found.iter().filter_map(Installation::access));
-    all.dedup();
-    if all.len() > 1 {
-        let each = all.iter().filter_map(|access| access.urls.first().cloned()).collect::<Vec<_>>().join(" or ");
-        let message = format!("this host has members of several clusters; name the configuration of one, or {each}");
-        bail!(Failure::new(Cause::Ambiguous, message));
-    }
-    if let Some(access) = all.pop() {
-        return Ok(access);
+/// Under kOps a host has members of two clusters.
+fn accesses_of(found: Vec<Installation>) -> anyhow::Result<Vec<Access>> {
+    let all = Vec::from_iter(found.iter().filter_map(Installation::access));
+    if !all.is_empty() {
+        return Ok(all);
     }
     for installation in found {
         if let Setup::Unreadable(error) = installation.setup {

@@ -39,6 +39,8 @@ pub(super) fn search(args: &Args, out: &mut Output, document: &mut Document) -> 
             writeln!(out, "Passed over {what} that leads to no data: {}", defuse(&shell_path(place)))?;
         }
     }
-    document.found = found.iter().map(|it| Found { what: it.what, path: it.place.to_string_lossy().into() }).collect();
+    let describe = |it: &Installation| Found { what: it.what, path: it.place.to_string_lossy().into() };
+    (document.found, document.passed_over) =
+        (found.iter().map(describe).collect(), passed_over.iter().map(describe).collect());
     Ok(found)
 }

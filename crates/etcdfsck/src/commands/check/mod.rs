@@ -108,11 +108,14 @@ pub struct Document {
     /// Without a path: what it found on the host.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     found: Vec<Found>,
+    /// What it found there and did not check, since that leads to no data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    passed_over: Vec<Found>,
     /// In the order given.
     targets: Vec<Report>,
-    /// Only with `--cluster`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cluster: Option<Survey>,
+    /// With `--cluster`: each that was checked. A host can have members of several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    clusters: Vec<Survey>,
     /// The `next` of all targets.
     next: Vec<Command>,
     /// Why the first of the other paths could not be; the exit status is then 2.
@@ -133,13 +136,15 @@ impl Document {
                 }
                 self.targets.push(report);
             }
-            // The other targets are still worth a look.
-            Err(error) => {
-                crate::complain(&error);
-                self.error.get_or_insert(Failure::of(&error));
-            }
+            Err(error) => self.fail(&error),
         }
         Ok(())
+    }
+
+    /// The other targets are still worth a look.
+    fn fail(&mut self, error: &anyhow::Error) {
+        crate::complain(error);
+        self.error.get_or_insert(Failure::of(error));
     }
 }
 

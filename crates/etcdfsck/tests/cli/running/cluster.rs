@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
-use etcdfsck_testkit::{Cluster, ROOT_PASSWORD, Result, Series, Served, scratch, wait_until};
+use etcdfsck_testkit::{Cluster, ROOT_PASSWORD, Result, Series, Served, files, scratch, wait_until};
 use serde_json::{Value, json};
 
 use super::{Secured, current_series, flip_value, old_value, text};
@@ -28,7 +28,7 @@ fn a_flipped_bit_that_no_log_knows_of_is_outvoted_and_repaired_from_the_others()
         secured.cluster.client(0).put("/new", "value")?;
         secured.cluster.settle()?;
         let sound = secured.check_cluster(&["-w", "json", "--fail-on", "warning"]).exits(0).json();
-        assert!(sound["cluster"]["read"] == 3 && sound["cluster"]["quota_unknown"] == json!([]), "{sound}");
+        assert!(sound["clusters"][0]["read"] == 3 && sound["clusters"][0]["quota_unknown"] == json!([]), "{sound}");
         assert!(sound["targets"].as_array().unwrap().iter().all(|it| it["coverage"]["verified"] == 301), "{sound}");
 
         let dir = secured.dir(victim);
@@ -78,7 +78,10 @@ fn trouble_that_is_no_damage_is_called_by_its_name() -> Result<()> {
     secured.cluster.kill(2);
     secured.cluster.leader()?;
     let run = secured.check_cluster(&["-w", "json"]).exits(1);
-    assert!(errors(&run)["member-2"] == json!(["member-unreachable"]) && run.json()["cluster"]["read"] == 2, "{run}");
+    assert!(
+        errors(&run)["member-2"] == json!(["member-unreachable"]) && run.json()["clusters"][0]["read"] == 2,
+        "{run}"
+    );
     assert!(
         run.json()["targets"][2]["restart"] == "unknown" && run.json()["targets"][2]["coverage"].is_null(),
         "{run}"
@@ -111,7 +114,7 @@ fn a_learner_is_read_under_a_password_and_one_that_never_started_is_named() -> R
     cluster.settle()?;
     let check =
         |further: &[&str]| Run::of(crate::run::command().args(["check", "-w", "json", "--cluster"]).args(further));
-    assert_eq!(check(&[cluster.client(learner).url()]).exits(0).json()["cluster"]["read"], 2);
+    assert_eq!(check(&[cluster.client(learner).url()]).exits(0).json()["clusters"][0]["read"], 2);
 
     let as_root = cluster.client(0).enable_auth()?;
     let login = format!("--user=root:{ROOT_PASSWORD}");
@@ -159,6 +162,120 @@ fn a_member_that_breaks_off_half_way_gets_no_verdict() -> Result<()> {
         .exits(1)
         .says("broke off");
     assert_eq!(errors(&run), json!({"member-0": [], "member-1": ["member-unreachable"]}));
-    assert!(run.json()["cluster"]["common_revision"].is_null() && run.target()["coverage"]["verified"] == 0, "{run}");
+    assert!(
+        run.json()["clusters"][0]["common_revision"].is_null() && run.target()["coverage"]["verified"] == 0,
+        "{run}"
+    );
+    Ok(())
+}
+
+/// Flips one bit wherever `text` is in the backend of a stopped member.
+fn flip_text(dir: &std::path::Path, text: &[u8], offset: usize) -> Result<()> {
+    let db = files::db(dir);
+    let bytes = std::fs::read(&db)?;
+    let places = Vec::from_iter((0..bytes.len()).filter(|place| bytes[*place..].starts_with(text)));
+    assert!(!places.is_empty());
+    places.into_iter().try_for_each(|place| files::flip_bit(&db, (place + offset) as u64, 0))
+}
+
+#[test]
+fn a_flipped_bit_outside_the_keys_is_found_too() -> Result<()> {
+    if !Series::V3_6.available() {
+        return Ok(());
+    }
+    let mut secured = Secured::start(Series::V3_6, 3, &[])?;
+    secured.cluster.client(0).add_user("reader", "made-up", "/readable", "/readablf")?;
+    secured.cluster.client(0).grant(1_000_000)?;
+    secured.cluster.await_backends(secured.cluster.client(0).status()?.commit_index)?;
+    let (dir, peer_url) = (secured.dir(1), secured.cluster.members[2].peer_url.clone());
+    let before = std::fs::read(files::db(&dir))?;
+    let granted_ttl = [0x10, 0xc0, 0x84, 0x3d];
+    for (text, offset, code) in [
+        (b"/readable".as_slice(), 3, "member-diverged"),
+        (b"$2a$04$", 20, "member-diverged"),
+        (&granted_ttl, 1, "member-diverged"),
+        (peer_url.as_bytes(), 8, "members-disagree"),
+    ] {
+        flip_text(&dir, text, offset)?;
+        let run = secured.check_cluster(&["-w", "json"]).exits(1);
+        assert_eq!(errors(&run), json!({"member-0": [], "member-1": [code], "member-2": []}), "{run}");
+        files::overwrite(&files::db(&dir), 0, &before)?;
+    }
+
+    secured.cluster.stop(1)?;
+    flip_text(&dir, b"/readable", 3)?;
+    secured.cluster.client(secured.cluster.leader()?).put("/later", "value")?;
+    secured.run(&["repair", text(&dir), "--from", &secured.url(0), "--from", &secured.url(2), "--apply"]).exits(0);
+    secured.cluster.start_all()?;
+    secured.cluster.settle()?;
+    secured.check_cluster(&[]).exits(0);
+    Ok(())
+}
+
+#[test]
+fn a_member_whose_revisions_have_drifted_takes_the_backend_of_its_running_peers() -> Result<()> {
+    if !Series::V3_6.available() {
+        return Ok(());
+    }
+    for is_compacted in [false, true] {
+        let mut secured = Secured::start_old(Series::V3_6, &[])?;
+        let dir = secured.dir(1);
+        secured.cluster.stop(1)?;
+        flip_text(&dir, b"/old/123", 1)?;
+        secured.cluster.start_all()?;
+        let client = secured.cluster.client(secured.cluster.leader()?);
+        // On the one member this finds no key, and takes no revision.
+        client.delete("/old/123")?;
+        (0..5).try_for_each(|number| client.put(format!("/new/{number}"), "value").map(drop))?;
+        if is_compacted {
+            client.compact(client.revision()? - 3)?;
+        }
+        secured.cluster.settle()?;
+        secured.check_cluster(&[]).exits(1).says("DIVERGED: member-1\n").says(&format!("--from {}", secured.url(2)));
+
+        secured.cluster.stop(1)?;
+        secured.cluster.client(secured.cluster.leader()?).put("/later", "value")?;
+        let peers = format!("{},{}", secured.url(0), secured.url(2));
+        secured.run(&["repair", text(&dir), "--from", &peers, "--apply"]).exits(1).says("/nld/123");
+        secured.run(&["repair", text(&dir), "--from", &peers, "--apply", "--accept-loss"]).exits(0);
+        secured.cluster.start_all()?;
+        secured.cluster.client(1).probe_write()?;
+        secured.cluster.settle()?;
+        let [repaired, peer] = [1, 2].map(|index| Served::read(secured.cluster.client(index)));
+        assert_eq!(repaired?.differences(&peer?), [""; 0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn of_two_sources_that_differ_neither_is_taken_without_consent() -> Result<()> {
+    if !Series::V3_6.available() {
+        return Ok(());
+    }
+    let mut secured = Secured::start_old(Series::V3_6, &[])?;
+    secured.cluster.client(0).put("/new", "value")?;
+    secured.cluster.settle()?;
+    let backup = secured.root.path().join("later.db");
+    secured.cluster.client(2).save_backup(&backup)?;
+    flip_value(&secured.dir(1), "/old/123")?;
+    secured.cluster.stop(0)?;
+    let dirs = [0, 1, 2].map(|index| secured.dir(index));
+    files::truncate(&files::db(&dirs[0]), 8192)?;
+    let assert_disputed = |secured: &Secured, one: &str, other: &str| {
+        for (first, second) in [(one, other), (other, one)] {
+            let run =
+                secured.run(&["repair", text(&dirs[0]), "--from", first, "--from", second, "-w", "json"]).exits(1);
+            let loss = run.json()["losses"][0].take();
+            assert!(loss["kind"] == "disputed-keys" && loss["keys"][0]["key"] == "/old/123", "{run}");
+        }
+    };
+    secured.cluster.leader()?;
+    assert_disputed(&secured, &secured.url(1), &secured.url(2));
+    secured.cluster.stop_all()?;
+    assert_disputed(&secured, text(&dirs[1]), text(&dirs[2]));
+    etcdfsck!("compare", dirs[0], dirs[1], dirs[2]).exits(1).says("Next: Compare with a third copy");
+
+    etcdfsck!("repair", dirs[0], "--from", dirs[2], "--from", dirs[1], "--from", backup, "--apply").exits(0);
+    etcdfsck!("get", dirs[0], "/old/123").exits(0).says(&old_value(123));
     Ok(())
 }

@@ -84,6 +84,10 @@ fn without_a_configuration_the_data_is_found_and_without_either_the_places_are_l
 
     files::sparse_copy(&fixture.data_dir, &root.join("var/lib/etcd"))?;
     etcdfsck!("check", "--root", root).exits(0).says("Found a data directory");
+    // Another etcd does not hide one whose manifest was moved away.
+    files::sparse_copy(&fixture.data_dir, &root.join("srv/other"))?;
+    write(&root, "etc/etcd.env", "ETCD_DATA_DIR=/srv/other\n")?;
+    etcdfsck!("check", "--root", root).says("Found a configuration file").says("Found a data directory");
     // A manifest that leads to no data is never passed over for data that lies elsewhere.
     let manifest = pod(&["etcd".into(), "--data-dir=/data".into()], &[("/mnt/gone", "/data")]);
     write(&root, "etc/kubernetes/manifests/etcd.yaml", manifest)?;
@@ -139,6 +143,14 @@ fn a_running_member_gives_its_directory_endpoint_and_certificates() -> Result<()
     assert!(run.json()["found"][0]["what"] == "a running process" && run.target()["running"] == true, "{run}");
     assert_eq!(run.target()["path"], text(&secured.dir(1)));
     etcdfsck!("check", "--cluster", "--root", by_process.path(), patient).exits(0).says("Cluster of 3 members");
+
+    // A second cluster on the host, as under kOps.
+    let events = Member::new(SERIES, by_process.path().join("events"))?.start()?;
+    symlink(format!("/proc/{}", events.id()), by_process.path().join(format!("proc/{}", events.id())))?;
+    let run = etcdfsck_json!("check", "--cluster", "--root", by_process.path(), patient).exits(0);
+    assert!(run.json()["clusters"].as_array().unwrap().len() == 2 && run.json()["targets"][3].is_object(), "{run}");
+    fs::remove_dir_all(&events.member().data_dir)?;
+    etcdfsck!("check", "--root", by_process.path()).exits(1).says("config-data-dir");
 
     // As kubeadm has it, with the test's directory for the host's /.
     let (root, member) = (secured.root.path().to_owned(), secured.cluster.members[0].clone());

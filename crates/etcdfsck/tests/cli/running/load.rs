@@ -87,7 +87,7 @@ fn under_load(series: Series) -> Result<()> {
                 // Compacting three times a second can leave no common revision, and the report then says so.
                 let run = secured.check_cluster(&["-w", "json"]).exits(0);
                 assert!(remarks(&run).iter().all(|code| code == "member-uncompared"), "{run}");
-                assert_eq!(run.json()["cluster"]["common_revision"].is_null(), !remarks(&run).is_empty(), "{run}");
+                assert_eq!(run.json()["clusters"][0]["common_revision"].is_null(), !remarks(&run).is_empty(), "{run}");
                 whole += 1;
             }
         }

@@ -214,3 +214,25 @@ fn whatever_goes_wrong_on_the_way_is_said_and_is_no_verdict() -> Result<()> {
     assert_eq!(fs::read_to_string(asked)?, "sudo -n sh\n");
     Ok(())
 }
+
+#[test]
+fn the_printed_repair_names_each_peers_wal_directory() -> Result<()> {
+    if !Sshd::available() {
+        return Ok(());
+    }
+    let (sshd, fixture) = (with_host("node")?, Fixture::one_of_three(SERIES)?);
+    sshd.add_host("other")?;
+    let dirs = crate::codes::inputs::members(&fixture)?;
+    Damage::WalLostTail.apply(&dirs[1], 1)?;
+    let mut compare = vec!["compare".to_owned()];
+    for (dir, host) in dirs.iter().zip(["other", "node", "other"]) {
+        let wal_dir = dir.with_extension("log");
+        fs::rename(dir.join("member/wal"), &wal_dir)?;
+        compare.extend([url(host, dir), format!("--wal-dir={}", text(&wal_dir))]);
+    }
+    let compared = run(&sshd, &Vec::from_iter(compare.iter().map(String::as_str))).exits(1);
+    let printed = compared.stdout.lines().last().unwrap();
+    run(&sshd, &Vec::from_iter(printed.split_whitespace().skip(1).chain(["--apply"]))).exits(0);
+    run(&sshd, &Vec::from_iter(compare.iter().map(String::as_str))).exits(0);
+    Ok(())
+}

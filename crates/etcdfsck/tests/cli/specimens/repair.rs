@@ -133,6 +133,23 @@ fn a_directory_that_is_gone_is_a_loss() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn going_back_needs_consent_wherever_a_later_directory_may_be_gone() -> Result<()> {
+    for (name, loses_state) in [("manager-adopted", false), ("manager-restored", true)] {
+        let specimen = Specimen::unpack(name)?;
+        let volume = specimen.volume();
+        for dir in fs::read_dir(volume.join("data"))? {
+            fs::remove_dir_all(dir?.path().join("member"))?;
+        }
+        if loses_state {
+            fs::write(volume.join("state"), "")?;
+        }
+        let plan = etcdfsck_json!("repair", volume, "--apply").exits(1).json();
+        assert!(plan["refusal"] == "needs-accept-loss" && plan["losses"][0]["kind"] == "unproven", "{name}: {plan}");
+    }
+    Ok(())
+}
+
 fn trashcan(volume: &Path) -> Vec<String> {
     let entries = fs::read_dir(volume.join("data-trashcan")).into_iter().flatten();
     entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect()
