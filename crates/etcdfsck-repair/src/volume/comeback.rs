@@ -160,7 +160,8 @@ fn sign_of_a_successor(volume: &Volume, service: &Service, comes_back: bool) -> 
         return Some(format!("`state` names the directory {}, which is gone. Whatever it held is lost.", named.token));
     }
     // When the manager retires a directory and starts no other, `state` keeps the version and nothing else.
-    let was_last = volume.data.is_empty() && volume.readable_state().is_some_and(|it| !it.etcd_version.is_empty());
+    let is_retired = volume.readable_state().is_some_and(|state| !state.etcd_version.is_empty());
+    let was_last = volume.data.is_empty() && (is_retired || (volume.awaits_adoption() && volume.trashcan.is_empty()));
     let message = "Nothing shows that this was the last directory in service. Whatever a later one held is lost; \
         `etcdfsck audit` on the store shows whether there is a later backup.";
     (comes_back && !was_last).then(|| message.to_owned())
