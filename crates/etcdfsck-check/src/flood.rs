@@ -14,6 +14,9 @@ use crate::{Command, Key};
 /// Fewer keys are no flood, unless they have raised NOSPACE.
 const FEWEST_KEYS: usize = 1000;
 
+/// Keys that take less than one part in this many of the backend have not raised NOSPACE: history or free pages have.
+const SMALLEST_SHARE: u64 = 4;
+
 /// The longest prefix, up to a slash, that holds over half of the live data or else of the keys.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "space.flood")]
@@ -37,7 +40,7 @@ struct Weighed<'a> {
 
 impl Flood {
     /// Never all keys, nor more than one Kubernetes resource.
-    pub fn find(state: &State<'_>, files: &Files, wal_dir: Option<&Path>) -> Option<Self> {
+    pub fn find(state: &State<'_>, backend_size: u64, files: &Files, wal_dir: Option<&Path>) -> Option<Self> {
         let live = state.keys.live();
         let all: Vec<_> =
             live.map(|row| Weighed { key: row.key, bytes: (row.key.len() + row.value.len()) as u64 }).collect();
@@ -49,12 +52,14 @@ impl Flood {
             let is_above_its_resource =
                 |it: &Weighed<'_>| kubernetes.parse(it.key).is_some_and(|key| key.resource_prefix.len() > prefix.len());
             let is_too_wide = under.len() == all.len() || under.iter().any(is_above_its_resource);
-            if !is_too_wide && (has_nospace || under.len() >= FEWEST_KEYS) {
+            let bytes = under.iter().map(|it| it.bytes).sum();
+            let has_raised_nospace = has_nospace && bytes >= backend_size / SMALLEST_SHARE;
+            if !is_too_wide && (has_raised_nospace || under.len() >= FEWEST_KEYS) {
                 let edit = Command::new(["edit"]).with_path(&files.name).with_option("--wal-dir", wal_dir);
                 return Some(Self {
                     prefix: Key(prefix.to_vec()),
                     keys: under.len(),
-                    bytes: under.iter().map(|it| it.bytes).sum(),
+                    bytes,
                     command: files.is_writable_member().then(|| deleting(edit, prefix)),
                 });
             }

@@ -64,6 +64,8 @@ pub enum LossKind {
     LaterWrites,
     /// `keys` are deleted, as `edit` was asked to.
     DeletedKeys,
+    /// The present values of `keys`, over which `edit` was asked to put others.
+    OverwrittenKeys,
 }
 
 impl Loss {

@@ -7,12 +7,15 @@ use etcdfsck_check::cluster::describe_coverage;
 use etcdfsck_check::words::{count, shown_path};
 use etcdfsck_check::{Command, Diagnosis, LogOwner, Source};
 use etcdfsck_format::ids;
+use etcdfsck_format::request::{AuthChange, Request, Topic};
 use etcdfsck_model::cluster::Membership;
+use etcdfsck_model::log::Logged;
+use etcdfsck_model::replay::Cause;
 use etcdfsck_model::{Member, Survivors, Tie};
 
 use super::arrival::{Arrival, require_editable};
 use super::change::{Change, Edit};
-use super::follow::last_entry;
+use super::follow::{last_entry, name_losses};
 use super::saved::{BestLog, SavedEdit, Unconfirmed};
 use super::values;
 use crate::build::mark_after;
@@ -88,6 +91,7 @@ pub(super) fn settle<'a>(
     let members: BTreeSet<u64> = membership.members.keys().copied().collect();
     let is_alone = diagnosis.member.is_sole_voter() && members.len() == 1;
     if !is_alone {
+        require_no_other_plan(identity.member_id, &survivors, &members, copies)?;
         require_every_write(diagnosis, &survivors, copies)?;
     }
 
@@ -110,6 +114,8 @@ pub(super) fn settle<'a>(
     let mut change = Change::new(edit, puts, &latest.state)?;
     change.notes.splice(..0, notes);
     change.auth_revision = arrivals.iter().map(|arrival| arrival.state.auth.revision).max().unwrap_or(0);
+    let is_left_behind = !brought_along.contains(&identity.member_id);
+    let true_losses = is_left_behind.then(|| name_losses(&latest.state.keys, &change));
     let old_revision = latest.state.keys.revision();
     let (fingerprint, revision) = common_result(arrivals, &change)?;
 
@@ -138,7 +144,44 @@ pub(super) fn settle<'a>(
         fingerprint,
         revision,
         unconfirmed,
+        true_losses,
     })
+}
+
+/// Planned anew on each member in turn, an edit would give each a cluster ID of its own.
+fn require_no_other_plan(
+    own_id: u64,
+    survivors: &Survivors<'_>,
+    members: &BTreeSet<u64>,
+    copies: &Copies<'_>,
+) -> Result<(), Refusal> {
+    let best = survivors.members.iter().map(|member| last_entry(member)).max();
+    for other in copies.others.iter().filter(|other| other.log == LogOwner::OtherCluster) {
+        let (member, name) = (other.member(), other.name());
+        let is_fellow = member.id().is_some_and(|id| id != own_id && members.contains(&id));
+        if !is_fellow || !member.membership().members.contains_key(&own_id) {
+            continue;
+        }
+        if Some(last_entry(member)) > best {
+            let reason = format!(
+                "{name} has had a plan that this member has not, and has a new cluster ID. A second plan would split \
+                 the cluster."
+            );
+            return Err(Refusal::unsafe_for_cluster(reason)
+                .instead("Apply the file that was saved for it here too, with --plan FILE and no --from.")
+                .instead("If that file is lost, `etcdfsck undo` the plan there, and plan again from fresh copies.")
+                .instead("If that member is given up, leave its --from out."));
+        }
+        if !survivors.coverage().is_complete() {
+            let reason = format!("{name} is a member under another cluster ID: only one of the two has had a plan.");
+            return Err(Refusal::unsafe_for_cluster(reason)
+                .instead(
+                    "Apply the file that was saved then on each member, with --plan FILE. It says if that is done.",
+                )
+                .instead("For a further edit, give --from copies that were made since."));
+        }
+    }
+    Ok(())
 }
 
 /// The best log at hand must hold all that the cluster has acknowledged.
@@ -213,8 +256,24 @@ fn require_edited_leader(membership: &Membership, brought_along: &BTreeSet<u64>)
 fn unconfirmed(arrivals: &[Arrival<'_>]) -> Option<Unconfirmed> {
     let applied = arrivals.iter().map(|arrival| arrival.member.backend.records.consistent_index).max()?;
     let Arrival { member, state, .. } = arrivals.iter().max_by_key(|arrival| last_entry(arrival.member))?;
-    let refused: Vec<_> = state.refused.iter().copied().filter(|refused| refused.index > applied).collect();
+    let enabled_at = early_auth_switch(member).unwrap_or(0);
+    let mut refused = state.refused.clone();
+    refused.retain(|it| it.index > applied && (it.cause != Cause::Permission || it.index > enabled_at));
     Witnesses { member, rows: &member.backend.history, others: &[] }.loss(&refused, &state.keys).map(Unconfirmed::of)
+}
+
+/// Up to 3.4, a backend can have auth on by an entry past its consistent index. The replay then refuses that entry and
+/// those before it, whose outcome is stored all the same.
+fn early_auth_switch(member: &Member<'_>) -> Option<u64> {
+    let records = &member.backend.records;
+    if member.version.stores_term() || !records.auth.enabled {
+        return None;
+    }
+    let enables = |logged: &Logged<'_>| {
+        logged.request().is_ok_and(|envelope| matches!(envelope.request, Request::Auth(AuthChange::Enable)))
+    };
+    let later = member.log.entries_after(records.consistent_index, member.log.last_index());
+    later.filter(|logged| logged.topic == Topic::Auth && enables(logged)).map(|logged| logged.index).max()
 }
 
 /// The fingerprint and revision that every one of them has after the change.

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::arrival::{Arrival, fingerprint, require_editable};
+use super::change::{Change, Put};
 use super::saved::{SavedEdit, Unconfirmed};
 use crate::build::{Contents, Rebase};
 use crate::key_counts::KeyCounts;
@@ -75,7 +76,7 @@ pub(super) fn last_entry(member: &Member<'_>) -> EntryId {
 
 pub(super) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, saved: &'a SavedEdit, quota: u64) -> Result<Planned<'a>, Refusal> {
     let (member, change) = (&diagnosis.member, &saved.change);
-    let old_log = require_editable(diagnosis)?.log;
+    let old_log = require_editable(diagnosis).map_err(|refusal| advise_on_damage(refusal, diagnosis, saved))?.log;
     let mut plan = Plan { notes: change.notes.clone(), ..Plan::default() };
     let mut figures = Figures {
         fingerprint: saved.fingerprint.clone(),
@@ -120,6 +121,20 @@ pub(super) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, saved: &'a SavedEdit, quota
         ));
     }
     Ok(Planned { plan, figures: Some(figures) })
+}
+
+/// `repair` asks for a peer, and takes none that has had the plan.
+fn advise_on_damage(refusal: Refusal, diagnosis: &Diagnosis<'_>, saved: &SavedEdit) -> Refusal {
+    let is_unedited = diagnosis.member.log.identity.is_none_or(|identity| identity.cluster_id == saved.old_cluster_id);
+    if diagnosis.damage().is_none() || saved.new_cluster_id == saved.old_cluster_id || !is_unedited {
+        return refusal;
+    }
+    refusal
+        .instead(
+            "If that needs a peer, give --from one as it was before the edit, such as `old` in its undo record. Then \
+             apply this plan.",
+        )
+        .instead(ADD_ANEW)
 }
 
 fn is_done(member: &Member<'_>, log: &Rebase<'_>, saved: &SavedEdit) -> bool {
@@ -169,7 +184,7 @@ fn edit<'a>(mut arrival: Arrival<'a>, saved: &'a SavedEdit, quota: u64, plan: &m
     plan.steps = reconciled;
     describe_catching_up(member, saved, plan);
     plan.steps.extend(saved.change.steps.iter().cloned());
-    name_losses(&before, saved, plan);
+    plan.losses = name_losses(&before, &saved.change);
     if !plan.losses.is_empty() {
         plan.key_counts = Some(KeyCounts::of(&before, &state.keys, &plan.losses));
     }
@@ -224,32 +239,46 @@ fn describe_catching_up(member: &Member<'_>, saved: &SavedEdit, plan: &mut Plan<
 }
 
 /// `keys` are as they were before the change.
-fn name_losses(keys: &Keyspace<'_>, saved: &SavedEdit, plan: &mut Plan<'_>) {
-    let (change, doomed) = (&saved.change, saved.change.asked.doomed(keys));
-    if !doomed.is_empty() {
-        let way_back = if change.compacts {
-            "Their values then survive only in backups and in any undo record."
+pub(super) fn name_losses(keys: &Keyspace<'_>, change: &Change) -> Vec<Loss> {
+    let (doomed, mut losses) = (change.asked.doomed(keys), Vec::new());
+    let way_back = |command: &str| {
+        if change.compacts {
+            "The old values then survive only in backups and in any undo record.".to_owned()
         } else {
-            "`etcdfsck undelete` finds their values until the next compaction."
-        };
-        let message = format!("The edit deletes {} of {}. {way_back}", count(doomed.len(), "key"), keys.count());
+            format!("`etcdfsck {command}` finds the old values until the next compaction.")
+        }
+    };
+    let is_overwritten = |put: &&Put| {
+        keys.get(&put.key.0).is_some_and(|old| old.value != put.value) && !change.asked.deletes(&put.key.0)
+    };
+    let overwritten: Vec<_> = change.puts.iter().filter(is_overwritten).collect();
+    if !doomed.is_empty() {
+        let message =
+            format!("The edit deletes {} of {}. {}", count(doomed.len(), "key"), keys.count(), way_back("undelete"));
         let lost = doomed.into_iter().map(|key| LostKey::new(key, None));
-        plan.losses.push(Loss::new(LossKind::DeletedKeys, message).with_keys(lost));
+        losses.push(Loss::new(LossKind::DeletedKeys, message).with_keys(lost));
+    }
+    if !overwritten.is_empty() {
+        let message = format!("The edit overwrites {}. {}", count(overwritten.len(), "key"), way_back("history"));
+        let lost = overwritten.iter().map(|put| LostKey::new(&put.key.0, None));
+        losses.push(Loss::new(LossKind::OverwrittenKeys, message).with_keys(lost));
     }
     if change.compacts && !change.asked.compact {
         let message = "The old versions of all keys go too. NOSPACE is raised, and only a compaction frees room.";
-        plan.losses.push(Loss::new(LossKind::History, message));
+        losses.push(Loss::new(LossKind::History, message));
     }
+    losses
 }
 
 /// It keeps its log and its data, which is all that raft expects of a member that lags.
 fn leave_to_leader<'a>(member: &'a Member<'a>, mut log: Rebase<'a>, saved: &SavedEdit, plan: &mut Plan<'a>) {
+    plan.steps = saved.change.steps.iter().map(|step| format!("On the other members: {step}")).collect();
     plan.step(
         "Keep this member's data for now: it is too far behind for the plan to bring it along. Once it starts, the \
          leader sends it the edited backend.",
     );
     plan.note("If it stays at `too many requests` after that, the cluster is idle. Any write gets it going.");
-    name_losses(&member.served().keys, saved, plan);
+    plan.losses = saved.true_losses.clone().unwrap_or_else(|| name_losses(&member.served().keys, &saved.change));
     // No majority had these, and etcd would read them back as following the leader's snapshot.
     log.entries.retain(|entry| entry.index <= saved.best_log.last_index);
     log.identity.cluster_id = saved.new_cluster_id;

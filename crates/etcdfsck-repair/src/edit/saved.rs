@@ -31,6 +31,9 @@ pub(super) struct SavedEdit {
     pub fingerprint: String,
     pub revision: i64,
     pub unconfirmed: Option<Unconfirmed>,
+    /// While it is planned on a member that is not brought along, whose own keys do not show what the others lose.
+    #[serde(skip)]
+    pub true_losses: Option<Vec<Loss>>,
 }
 
 impl Sealed for SavedEdit {

@@ -139,7 +139,7 @@ fn measure(args: &Args, files: &Files) -> anyhow::Result<Report> {
         total: space.parts.total(),
         quota,
         quota_assumed: args.quota.given.is_none(),
-        flood: Flood::find(&served, files, args.wal_dir.as_deref()),
+        flood: Flood::find(&served, space.backend_size, files, args.wal_dir.as_deref()),
         nospace: served.alarms.iter().any(|alarm| alarm.kind == Alarm::NOSPACE),
         quota_left: i128::from(quota) - i128::from(space.backend_size),
         space,

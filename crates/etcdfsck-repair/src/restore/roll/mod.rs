@@ -39,7 +39,7 @@ pub(super) fn forward<'a>(
         if log.begun_anew_at().is_some_and(|index| index > start && index.is_multiple_of(MARK_STEP)) {
             return Err(refuse(
                 "There is a gap between the backup and the log: the member was changed outside its log after this \
-                 backup, as by `shrink`, `repair` or `member`. Use a newer backup.",
+                 backup, as by `shrink`, `edit`, `repair` or `member`. Use a newer backup.",
             ));
         }
         let next = log.entries(start..=u64::MAX).find(|logged| logged.index > start);

@@ -5,9 +5,9 @@ use std::fs;
 
 use anyhow::Context;
 use etcdfsck_testkit::fixtures::Fixture;
-use etcdfsck_testkit::{Alarm, Member, Result, Series, Served, files, for_each_case, scratch};
+use etcdfsck_testkit::{Alarm, Member, Result, Series, Served, files, for_each_case, scratch, wait_until};
 
-use super::{append_put, deleted_keys};
+use super::{append_put, deleted_keys, lost_keys, some_series};
 use crate::forge::{commit_alarm, commit_put};
 use crate::{etcdfsck, etcdfsck_json};
 
@@ -104,7 +104,13 @@ fn keys_are_put_back_from_a_backup() -> Result<()> {
     etcdfsck!("edit", data, "--put=/same", "--from", later).exits(1).says("cannot be trusted");
 
     let keys = ["/overwritten", "/deleted", "/expired", "/same"].map(|key| format!("--put={key}"));
-    let run = etcdfsck!("edit", data, keys[0], keys[1], keys[2], keys[3], "--from", backup, "--apply").exits(0);
+    let refused = etcdfsck_json!("edit", data, keys[0], keys[1], keys[3], "--from", backup, "--apply").exits(1).json();
+    assert_eq!(refused["refusal"], "needs-accept-loss");
+    assert_eq!(lost_keys(&refused, "overwritten-keys"), [Vec::from("/overwritten")].into());
+    // A key that is only created loses nothing.
+    etcdfsck!("edit", data, keys[1], "--from", backup).exits(0);
+    let run = etcdfsck!("edit", data, keys[0], keys[1], keys[2], keys[3], "--from", backup, "--apply", "--accept-loss")
+        .exits(0);
     assert!(!run.stdout.contains("good value"), "{run}");
     run.says("\"/expired\" was meant to expire").says("\"/same\" has this value already");
     let served = Served::read(member.start()?.client())?;
@@ -141,5 +147,41 @@ fn under_nospace_a_delete_compacts_and_no_watch_can_miss_it() -> Result<()> {
         let error = server.client().keys_at(of_the_delete).err().context("the revision can still be read")?;
         assert!(format!("{error:#}").contains("compacted"), "{error:#}");
         server.client().probe_write()
+    })
+}
+
+/// Up to 3.4 these entries are past the consistent index, and their outcome is in the backend.
+#[test]
+fn auth_that_was_switched_on_last_is_switched_off_without_loss() -> Result<()> {
+    for_each_case(&some_series(&[Series::V3_3, Series::V3_4], Series::V3_2), |&series| {
+        let root = scratch()?;
+        let member = Member::new(series, root.path().join("data"))?;
+        let server = member.start()?;
+        server.client().put("/kept", "x")?;
+        server.client().enable_auth()?;
+        server.stop()?;
+        etcdfsck!("edit", member.data_dir, "--disable-auth", "--apply").exits(0).says("Switch authentication off");
+        let server = member.start()?;
+        server.client().probe_write()?;
+        server.client().enable_auth()?.probe_write()
+    })
+}
+
+#[test]
+fn space_takes_no_history_for_a_flood() -> Result<()> {
+    for_each_case(&some_series(&[Series::V3_5], Series::V3_7), |&series| {
+        let root = scratch()?;
+        let mut member = Member::new(series, root.path().join("data"))?;
+        member.flags.push("--quota-backend-bytes=1048576".into());
+        let server = member.start()?;
+        server.client().put("/other", "x")?;
+        wait_until("etcd raises NOSPACE", || {
+            let _ = server.client().put("/app/settings", "x".repeat(50_000));
+            Ok(!server.client().alarms()?.is_empty())
+        })?;
+        server.stop()?;
+        let report = etcdfsck_json!("space", member.data_dir).exits(0).json();
+        assert!(report["nospace"] == true && report["flood"].is_null(), "{report}");
+        Ok(())
     })
 }

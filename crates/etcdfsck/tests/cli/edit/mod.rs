@@ -48,7 +48,11 @@ fn apply(dir: &Path, plan: &Path) -> Value {
 }
 
 fn deleted_keys(document: &Value) -> BTreeSet<Vec<u8>> {
-    let losses = document["losses"].as_array().into_iter().flatten().filter(|loss| loss["kind"] == "deleted-keys");
+    lost_keys(document, "deleted-keys")
+}
+
+fn lost_keys(document: &Value, kind: &str) -> BTreeSet<Vec<u8>> {
+    let losses = document["losses"].as_array().into_iter().flatten().filter(|loss| loss["kind"] == kind);
     losses.flat_map(|loss| loss["keys"].as_array().into_iter().flatten()).map(key_of).collect()
 }
 

@@ -7,7 +7,7 @@ use etcdfsck_testkit::damage::survey_backend;
 use etcdfsck_testkit::fixtures::{Fixture, testdata};
 use etcdfsck_testkit::{Result, Series, files};
 
-use super::{apply, plan_on};
+use super::{apply, deleted_keys, plan_on};
 use crate::forge::commit_put;
 use crate::{etcdfsck, etcdfsck_json};
 
@@ -53,7 +53,7 @@ fn a_corrupt_object_is_replaced_only_by_one_that_can_be_read() -> Result<()> {
     fs::write(&value, "apiVersion: v1\nkind: ConfigMap\n")?;
     etcdfsck!("edit", data, "--put", key, "--value-file", value, "--apply").exits(1).says("could not read");
     fs::write(&value, r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"web"}}"#)?;
-    etcdfsck!("edit", data, "--put", key, "--value-file", value, "--apply").exits(0);
+    etcdfsck!("edit", data, "--put", key, "--value-file", value, "--apply", "--accept-loss").exits(0);
     assert!(!is_reported());
     Ok(())
 }
@@ -124,15 +124,56 @@ fn a_member_that_no_log_reaches_is_left_to_the_leader_unless_it_could_elect_one(
     let (behind, [ahead, other]) = (&fixture.data_dir, &fixture.peers.as_ref().context("no peers")?.data_dirs);
     // This drops the entries that the first member lacks, as a purge would.
     for dir in [ahead, other] {
+        commit_put(dir, "/late", "x")?;
         etcdfsck!("member", "readdress", dir, "--rename=member-2=renamed", "--apply").exits(0);
     }
     let plan = fixture.beside("plan");
     plan_on(&[ahead, behind], &["--compact"], &plan).exits(1).says("cannot reach 2 voters");
-    let planned = plan_on(&[behind, ahead, other], &["--compact"], &plan).exits(0).json();
+    let planned = plan_on(&[behind, ahead, other], &["--delete=/late"], &plan).exits(0).says("Delete the key").json();
+    // It is the cluster's loss that is agreed to here, though this member never had the key.
+    assert_eq!(deleted_keys(&planned), [Vec::from("/late")].into());
     assert_eq!(planned["edit"]["waits_for_leader"], true);
     for (dir, waits) in [(behind, true), (ahead, false), (other, false)] {
         assert_eq!(apply(dir, &plan)["edit"]["waits_for_leader"], waits);
         etcdfsck!("check", dir).exits(0);
     }
+    Ok(())
+}
+
+#[test]
+fn an_edit_is_not_planned_anew_on_each_member() -> Result<()> {
+    let fixture = Fixture::one_of_three(Series::V3_5)?;
+    let (behind, [first, second]) = (&fixture.data_dir, &fixture.peers.as_ref().context("no peers")?.data_dirs);
+    let (plan, again) = (fixture.beside("plan"), fixture.beside("again"));
+    plan_on(&[first, second, behind], &["--compact", "--apply"], &plan).exits(0);
+    for dirs in [[second, first, behind], [behind, second, first]] {
+        let run = plan_on(&dirs, &["--compact", "--apply"], &again).exits(1).says("would split the cluster");
+        assert_eq!(run.json()["refusal"], "unsafe-for-cluster");
+    }
+    let run = plan_on(&[first, second, behind], &["--compact", "--apply"], &plan).exits(1).says("only one of the two");
+    assert!(!run.stdout.contains("solo") && !again.exists(), "{run}");
+
+    apply(second, &plan);
+    // A member that has missed one edit does not hold up the next.
+    plan_on(&[first, second, behind], &["--put=/a", "--value-file", "/dev/null"], &again).exits(0);
+    apply(behind, &plan);
+    etcdfsck!("compare", first, second, behind).exits(0).says("agree");
+    Ok(())
+}
+
+#[test]
+fn a_damaged_member_is_repaired_from_an_undo_record_and_takes_the_plan() -> Result<()> {
+    let fixture = Fixture::one_of_three(Series::V3_5)?;
+    let (behind, [edited, damaged]) = (&fixture.data_dir, &fixture.peers.as_ref().context("no peers")?.data_dirs);
+    let (plan, records) = (fixture.beside("plan"), fixture.beside("records"));
+    fs::remove_file(files::db(damaged))?;
+    plan_on(&[edited, behind], &["--compact", "--apply", &format!("--undo-dir={}", records.display())], &plan).exits(0);
+    apply(behind, &plan);
+
+    etcdfsck!("edit", damaged, "--plan", plan, "--apply").exits(1).says("`old` in its undo record");
+    let old = fs::read_dir(&records)?.next().context("no record")??.path().join("old");
+    etcdfsck!("repair", damaged, "--from", old, "--apply").exits(0);
+    apply(damaged, &plan);
+    etcdfsck!("compare", edited, behind, damaged).exits(0).says("agree");
     Ok(())
 }
