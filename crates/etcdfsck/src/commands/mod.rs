@@ -2,6 +2,7 @@
 
 mod audit;
 mod backup;
+mod bundle;
 mod check;
 mod compare;
 mod completions;
@@ -84,6 +85,8 @@ pub enum Command {
     History(history::Args),
     /// List deleted keys, and write their last values
     Undelete(undelete::Args),
+    /// Write an archive for a bug report, with the damage and without the values
+    Bundle(Box<bundle::Args>),
     /// Print the script with which a shell completes commands and flags
     Completions(completions::Args),
     /// Write a manual page for each command; for packaging
@@ -125,6 +128,7 @@ impl Command {
             Self::Get(args) => get::run(&args, out),
             Self::History(args) => history::run(&args, out),
             Self::Undelete(args) => undelete::run(&args, out),
+            Self::Bundle(args) => bundle::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
             Self::ManPages(args) => man_pages::run(&args),
             Self::Schemas(args) => schemas::run(&args),

@@ -19,6 +19,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut schemas = Schemas::new();
     schemas.document::<etcdfsck_check::audit::Audit>("audit");
     schemas.document::<fix::BackupDocument>("backup");
+    schemas.document::<etcdfsck_bundle::Bundle>("bundle");
     schemas.document::<check::Document>("check");
     schemas.document::<compare::Document>("compare");
     schemas.document::<completions::Document>("completions");
