@@ -13,6 +13,7 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use etcdfsck_source::FENCE;
+use etcdfsck_source::config::FlagKind;
 use foldhash::HashSet;
 
 use crate::replace::{Names, Replacer, Values};
@@ -52,7 +53,7 @@ impl<'a> Filter<'a> {
         while let Some(start) = rest.find(|letter: char| !letter.is_ascii_whitespace()) {
             copy.push_str(&rest[..start]);
             rest = &rest[start..];
-            let is_secret = announces_secret(&copy);
+            let is_secret = announces_secret(&text[..text.len() - rest.len()]);
             let length = if let Some(quoted) = rest.strip_prefix('"') {
                 let content = &quoted[..length_in_quotes(quoted)];
                 let shown = if is_secret { self.hide(content) } else { self.quoted(content, is_in_quotes) };
@@ -99,7 +100,7 @@ impl<'a> Filter<'a> {
             let word = piece.strip_suffix(PUNCTUATION).unwrap_or(piece);
             let Some(shown) = self.word_with_stops(word) else {
                 let start = chunk.len() - chunk.trim_start_matches(['(', '[', '{']).len();
-                let core = chunk[start..].trim_end_matches([')', ']', '}', ',', ':', '.']);
+                let core = chunk[start..].trim_end_matches([')', ']', '}', ',', ':', '.', '=']);
                 return [&chunk[..start], &self.hide(core), &chunk[start + core.len()..]].concat();
             };
             copy.extend([&shown, &piece[word.len()..]]);
@@ -198,7 +199,9 @@ impl<'a> Filter<'a> {
 }
 
 fn is_known_word(word: &str) -> bool {
-    VOCABULARY.contains(word.to_ascii_lowercase().as_str())
+    let lower = word.to_ascii_lowercase();
+    VOCABULARY.contains(lower.as_str())
+        || lower.strip_prefix("etcd_").is_some_and(|flag| FlagKind::of(&flag.replace('_', "-")).is_some())
 }
 
 /// A number, a time, a version, a size or a duration.

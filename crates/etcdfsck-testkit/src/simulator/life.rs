@@ -9,7 +9,7 @@ use std::str::FromStr;
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::history::{History, Step};
+use super::history::{Change, History, Step};
 use super::value::Value;
 use crate::Series;
 
@@ -109,7 +109,18 @@ impl Life {
         &self.notes.script
     }
 
-    pub(super) fn members(&self) -> usize {
+    /// Every value that was put, one after the other. They are text.
+    pub fn values(&self) -> String {
+        let mut values = Vec::new();
+        for change in self.history.steps.iter().flat_map(|step| &step.changes) {
+            if let Change::Put { value, .. } = change {
+                values.extend(value.bytes());
+            }
+        }
+        String::from_utf8_lossy(&values).into_owned()
+    }
+
+    pub fn members(&self) -> usize {
         self.notes.peer_ports.len()
     }
 

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod backups;
+mod bundle;
 mod check_damage;
 mod check_healthy;
 mod check_kubernetes;
