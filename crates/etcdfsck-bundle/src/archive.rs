@@ -1,9 +1,10 @@
 //! Packs a directory in the form that a file's name asks for.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
+use etcdfsck_source::is_bolt;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -37,7 +38,7 @@ impl Packing {
     pub fn pack(self, directory: &Path, name: &str, file: &File) -> io::Result<()> {
         let out = BufWriter::with_capacity(1 << 20, file);
         let mut out = match self {
-            Self::Tar => tar(directory, name, out)?,
+            Self::Tar => return plain_tar(directory, name, file),
             Self::Gzip => tar(directory, name, flate2::write::GzEncoder::new(out, Default::default()))?.finish()?,
             Self::Xz => tar(directory, name, liblzma::write::XzEncoder::new(out, 1))?.finish()?,
             Self::Zstd => {
@@ -59,6 +60,23 @@ fn tar<W: Write>(directory: &Path, name: &str, out: W) -> io::Result<W> {
     let mut tar = tar::Builder::new(out);
     tar.append_dir_all(name, directory)?;
     tar.into_inner()
+}
+
+/// A backend that begins exactly one page into the archive would pass for the archive's own second meta page.
+fn plain_tar(directory: &Path, name: &str, mut file: &File) -> io::Result<()> {
+    tar(directory, name, file)?;
+    let mut head = Vec::new();
+    file.rewind()?;
+    file.take(1 << 20).read_to_end(&mut head)?;
+    if is_bolt(&head) {
+        file.set_len(0)?;
+        file.rewind()?;
+        let mut shifted = tar::Builder::new(file);
+        shifted.append_dir(name, directory)?;
+        shifted.append_dir_all(name, directory)?;
+        shifted.finish()?;
+    }
+    Ok(())
 }
 
 fn add_to_zip(path: &Path, name: &str, zip: &mut ZipWriter<BufWriter<&File>>) -> io::Result<()> {

@@ -20,22 +20,20 @@ use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use etcdfsck_check::catalogue::backend::DB_ROW_DIFFERS;
 use etcdfsck_check::{Diagnosis, Options, Report};
-use etcdfsck_format::crc::differ_by_one_bit;
 use etcdfsck_model::log::Log;
 use etcdfsck_model::{Member, Version};
 use etcdfsck_source::config::Config;
 use etcdfsck_source::scratch::Scratch;
 use etcdfsck_source::{Files, Kind};
 pub use findings::{Difference, DifferenceKind};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::archive::Packing;
 use crate::copy::{Surveyed, create};
-use crate::replace::{Names, Replacer, SeenNames, Values};
+use crate::replace::{Names, Relations, Replacer, SeenNames, Values};
 use crate::text::Filter;
 
 /// The one directory in the archive.
@@ -123,7 +121,7 @@ pub fn write(request: Request<'_>, out: &Path) -> Result<Bundle, Error> {
     if let Some((config, _)) = &config {
         text::config::note_names(config, &mut seen);
     }
-    let values = Values::new(flipped_values(member, &diagnosis.report))?;
+    let values = Values::new(Relations::of(member, &diagnosis.report))?;
     let replacer = Replacer { names: Names::new(seen, hide_names), values };
     let filter = Filter::new(&replacer, known_ids(member));
     let copied = surveyed.write(&top, &replacer, &filter)?;
@@ -189,20 +187,6 @@ fn publish(top: &Path, packing: Packing, scratch: &Path, out: &Path) -> Result<u
         _ => Error::Write(failure.error),
     })?;
     Ok(file.metadata()?.len())
-}
-
-/// Each value of the backend that is one bit away from the value in its entry, and that value.
-fn flipped_values<'a>(member: &'a Member<'a>, report: &Report) -> HashMap<&'a [u8], &'a [u8]> {
-    let (history, mut flipped) = (&member.backend.history, HashMap::default());
-    for finding in report.findings.iter().filter(|finding| finding.code == &DB_ROW_DIFFERS) {
-        let (Some(index), Some(revision)) = (finding.evidence.raft_index, finding.evidence.revision) else { continue };
-        let puts = member.log.entry(index).map(|entry| entry.puts()).unwrap_or_default();
-        for row in history.positions_of(revision).map(|position| history.row(position)) {
-            let twin = puts.iter().find(|put| put.key == row.key && differ_by_one_bit(put.value, row.value));
-            flipped.extend(twin.map(|put| (row.value, put.value)));
-        }
-    }
-    flipped
 }
 
 /// The IDs that the files hold anyway.

@@ -1,11 +1,13 @@
 //! What takes the place of each piece. It always has the same length, so every offset stays.
 
 mod names;
+mod relations;
 mod values;
 
 use std::ops::Range;
 
 pub use names::{Names, SeenNames};
+pub use relations::Relations;
 pub use values::Values;
 
 use crate::survey::{Piece, Role};

@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use etcdfsck_kube::{Encoding, Provider, verify};
 use foldhash::{HashMap, HashSet};
 
-use super::UNKNOWN;
+use super::{Relations, UNKNOWN};
 
 const LETTERS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 const HASH_LETTERS: usize = 16;
@@ -27,8 +27,7 @@ const OTHER_OBJECT: &[u8] = b"k8s\0\x0a\x0c\x0a\x02v1\x12\x06Hidden";
 
 pub struct Values<'a> {
     key: hmac::Key,
-    /// Each value with a flipped bit, and what it was.
-    flipped: HashMap<&'a [u8], &'a [u8]>,
+    relations: Relations<'a>,
     short: Mutex<ShortValues>,
 }
 
@@ -46,13 +45,16 @@ struct Wrapping {
 }
 
 impl<'a> Values<'a> {
-    pub fn new(flipped: HashMap<&'a [u8], &'a [u8]>) -> io::Result<Self> {
+    pub fn new(relations: Relations<'a>) -> io::Result<Self> {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
-        Ok(Self { key: key.map_err(|_| io::Error::other("no random numbers"))?, flipped, short: Mutex::default() })
+        Ok(Self { key: key.map_err(|_| io::Error::other("no random numbers"))?, relations, short: Mutex::default() })
     }
 
     pub fn value(&self, value: &[u8]) -> Vec<u8> {
-        let Some(sound) = self.flipped.get(value) else { return self.wrapped(value, &Wrapping::of(value)) };
+        if let Some(extreme) = self.relations.operands.get(&value.as_ptr().addr()) {
+            return vec![*extreme; value.len()];
+        }
+        let Some(sound) = self.relations.flipped.get(value) else { return self.wrapped(value, &Wrapping::of(value)) };
         // The flip goes where it does the same harm.
         let mut copy = self.wrapped(sound, &Wrapping::of(sound));
         let flip = value.iter().zip(*sound).position(|(left, right)| left != right).unwrap_or(0);
@@ -214,7 +216,7 @@ mod tests {
     use super::*;
 
     fn values<'a>(flipped: &[(&'a [u8], &'a [u8])]) -> Values<'a> {
-        Values::new(flipped.iter().copied().collect()).unwrap()
+        Values::new(Relations { flipped: flipped.iter().copied().collect(), ..Relations::default() }).unwrap()
     }
 
     #[test]

@@ -24,6 +24,8 @@ const META: usize = 80;
 const MAGIC: u64 = 0xED0C_DAED;
 /// The separator in a row key and the high bytes of the sub-revision, which follow 8 bytes of revision.
 const SIGNATURE: &[u8] = b"_\0\0\0\0";
+/// So many bytes of structure show that the sector in which they lie belongs there.
+const PROOF: usize = 4;
 /// Each search for a flipped bit decodes an element some thousand times.
 const MOST_MENDED: usize = 1024;
 
@@ -258,9 +260,11 @@ impl<'a> Survey<'a> {
     fn unknown_record(&self, element: &Element, next: Option<&Element>) -> Option<Vec<Piece>> {
         let key = self.file.get(element.start..element.start + element.key_length)?;
         let has_right_size = next.map_or_else(|| self.ends_content(element.end), |next| next.start == element.end);
+        let mut before = self.outline.pieces.iter().rev().take(4);
+        let known = before.find(|piece| piece.role == Role::Structure && piece.range.len() >= PROOF)?;
         let is_name = key.iter().all(u8::is_ascii_graphic)
             && element.start == self.outline.end()
-            && !crosses_sector(&(element.start..element.start + key.len()));
+            && !crosses_sector(&(known.range.end - PROOF..element.start + key.len()));
         let piece = |range, role| Piece { range, role, is_doubtful: false };
         (has_right_size && is_name)
             .then(|| vec![piece(0..key.len(), Role::Key), piece(key.len()..element.end - element.start, Role::Value)])
@@ -278,7 +282,8 @@ impl<'a> Survey<'a> {
         let name = element.start..element.start + element.key_length;
         let page = name.end + SLOT..element.end;
         let role = if is_bucket_name(&self.file[name.clone()]) { Role::Structure } else { Role::Key };
-        let is_doubtful = element.start != self.outline.end() || crosses_sector(&name) || name.len() > 2 * SLOT;
+        let is_doubtful =
+            element.start != self.outline.end() || name.len() > 2 * SLOT || crosses_sector(&(name.start..page.start));
         self.outline.push(Piece { range: name.clone(), role, is_doubtful });
         self.outline.add_range(name.end..page.start, Role::Structure);
 
@@ -295,7 +300,8 @@ impl<'a> Survey<'a> {
     fn add_element(&mut self, place: Range<usize>, pieces: Vec<Piece>, next: Option<&Element>) {
         for mut piece in pieces {
             piece.range = place.start + piece.range.start..place.start + piece.range.end;
-            if matches!(piece.role, Role::Key | Role::Host) && crosses_sector(&piece.range) {
+            let with_lead = piece.range.start.saturating_sub(PROOF)..piece.range.end;
+            if matches!(piece.role, Role::Key | Role::Host) && crosses_sector(&with_lead) {
                 // What follows a name vouches for its last sector. Nothing vouches for one in its middle.
                 let is_followed = piece.range.end < place.end
                     || self.ends_content(place.end)
@@ -341,6 +347,8 @@ impl<'a> Survey<'a> {
     }
 
     fn unlisted_row(&mut self, start: usize, limit: usize) {
+        let boundary = (start + 1).next_multiple_of(self.geometry.page_size);
+        let limit = if self.page_begins_in(boundary..boundary + 1) { limit.min(boundary) } else { limit };
         let rest = &self.file[start..limit];
         let key_length = Revision::ENCODED + usize::from(rest.get(Revision::ENCODED) == Some(&b't'));
         let Some((row_key, message)) = rest.split_at_checked(key_length) else { return };

@@ -79,7 +79,8 @@ pub(super) fn is_revision(key: &[u8], flipped_bits: u32) -> bool {
         _ => return false,
     };
     let zeros = [key[0], key[1], key[8] ^ b'_', key[9], key[10], key[11], key[12], key[13], mark];
-    zeros.into_iter().map(u8::count_ones).sum::<u32>() <= flipped_bits
+    // Padding, and then the header of page 95, would pass for revision 0.
+    key[..8] != [0; 8] && zeros.into_iter().map(u8::count_ones).sum::<u32>() <= flipped_bits
 }
 
 fn is_all_structure(key: &[u8], value: &[u8]) -> bool {
@@ -87,7 +88,9 @@ fn is_all_structure(key: &[u8], value: &[u8]) -> bool {
         name::CONSISTENT_INDEX | name::TERM | name::AUTH_REVISION => {
             value.try_into().is_ok_and(|number| is_small(u64::from_be_bytes(number)))
         }
-        name::SCHEDULED_COMPACTION | name::FINISHED_COMPACTION => is_revision(value, 0),
+        name::SCHEDULED_COMPACTION | name::FINISHED_COMPACTION => {
+            is_revision(value, 0) || value == Revision::default().encode()
+        }
         name::STORAGE_VERSION | name::CLUSTER_VERSION => is_version(value),
         name::AUTH_ENABLED => value.len() == 1,
         _ if value.is_empty() => exactly::<Alarm>(key).is_some_and(|alarm| (1..=2).contains(&alarm.kind)),

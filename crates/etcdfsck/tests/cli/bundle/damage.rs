@@ -25,7 +25,7 @@ fn check_finds_the_same_errors_after_every_kind_of_damage() -> Result<()> {
         let made =
             Made::of(&scene.data_dir, &room.path().join("b"), if hides_names { &["--hide-names"] } else { &[] })?;
         let (expected, found) = (errors(&scene.data_dir), errors(&made.archive));
-        ensure!(expected == found && made.says_all_was_kept(), "{expected}\n{found}\n{}", made.document);
+        ensure!(expected == found && made.says_all_was_kept(), "{}", made.document["not_kept"]);
 
         let bytes = all_bytes(&made.top)?;
         let values = scene.recorded.iter().flat_map(|fixture| &fixture.served.keys).map(|key| &key.value);

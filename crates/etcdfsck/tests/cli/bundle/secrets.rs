@@ -124,10 +124,13 @@ fn a_kubernetes_store_stays_one_with_its_broken_object() -> Result<()> {
     let start = memchr::memmem::find(&bytes, &value[..value.len() - 1]).unwrap();
     bytes[start + 4] = 0xff;
     fs::write(&backup, bytes)?;
-    assert_eq!(etcdfsck_json!("check", backup).codes("error"), ["object-undecodable"]);
+    assert_eq!(etcdfsck_json!("check", backup).codes("warning"), ["kube-object-undecodable", "backup-no-checksum"]);
 
     let made = Made::of(&backup, &room.path().join("b"), &["--hide-names"])?;
-    assert_eq!(errors(&made.archive), errors(&backup));
+    assert_eq!(
+        etcdfsck_json!("check", made.archive).codes("warning"),
+        ["kube-object-undecodable", "backup-no-checksum"]
+    );
     let findings: Value = serde_json::from_slice(&fs::read(made.top.join("findings.json"))?)?;
     assert_eq!(findings["original"]["findings"][0]["evidence"]["keys"], json!([{"key": key}]));
     Ok(())

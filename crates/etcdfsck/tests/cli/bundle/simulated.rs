@@ -47,7 +47,7 @@ fn no_secret_is_left_and_the_damage_is() -> Result<()> {
     let tally = tally.into_inner()?;
     println!("{tally:#?}");
     ensure!(tally.cases == 0 || tally.with_errors * 3 > tally.cases, "too little damage: {tally:#?}");
-    ensure!(tally.other_errors.len().max(tally.other_failures.len()) * 20 <= tally.cases, "{tally:#?}");
+    ensure!(tally.other_errors.len().max(tally.other_failures.len()) * 20 <= tally.cases, "too many differ");
     Ok(())
 }
 
