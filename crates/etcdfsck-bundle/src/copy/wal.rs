@@ -57,8 +57,9 @@ impl<'a> Segment<'a> {
             let fault = faults.get(&offset);
             let mended = fault.and_then(|fault| fault.mended.as_deref());
             let written = mended.unwrap_or(bytes.get(offset..).unwrap_or_default());
-            let frame = Frame::decode(written).ok().filter(|frame| is_as_etcd_frames_it(frame, written));
+            let frame = Frame::decode(written).ok();
             next = fault.map_or(frame.map(|frame| offset + frame.size), |fault| fault.resumes);
+            let frame = frame.filter(|frame| is_as_etcd_frames_it(frame, written));
             // The end of a torn frame may be the place of later ones.
             let Some(frame) = frame.filter(|frame| next.is_none_or(|next| offset + frame.size <= next)) else {
                 before = None;

@@ -26,7 +26,7 @@ const MAGIC: u64 = 0xED0C_DAED;
 const SIGNATURE: &[u8] = b"_\0\0\0\0";
 /// So many bytes of structure show that the sector in which they lie belongs there.
 const PROOF: usize = 4;
-/// Each search for a flipped bit decodes an element some thousand times.
+/// Each search for a flipped bit decodes an element some thousand times. This many pages of them are searched.
 const MOST_MENDED: usize = 1024;
 
 /// From `data_end` on, the file is zeros.
@@ -230,7 +230,7 @@ impl<'a> Survey<'a> {
             }
             let mut pieces = record::outline(bytes, element.key_length);
             if pieces.is_none() && is_in_use && self.mends_left > 0 {
-                self.mends_left -= 1;
+                self.mends_left = self.mends_left.saturating_sub(1 + bytes.len() / self.geometry.page_size);
                 pieces = record::outline_mended(bytes, element.key_length);
             }
             let Some(pieces) = pieces.or_else(|| self.unknown_record(element, next)) else { continue };

@@ -12,27 +12,9 @@ const LONGEST_LINE: u64 = 1 << 20;
 /// The fields in which journald, Docker and collectors put etcd's line.
 const WRAPPERS: [&str; 3] = ["MESSAGE", "log", "message"];
 /// The fields that etcd or a collector fills with words of its own. Any other may hold anything.
-const PROSE: [&str; 19] = [
-    "level",
-    "ts",
-    "time",
-    "logger",
-    "caller",
-    "msg",
-    "error",
-    "stacktrace",
-    "stream",
-    "alarm",
-    "reason",
-    "detail",
-    "prefix",
-    "request",
-    "response",
-    "steps",
-    "go-version",
-    "go-os",
-    "go-arch",
-];
+const PROSE: &str = "level ts time logger caller msg error stacktrace stream alarm reason detail prefix request response \
+    steps go-version go-os go-arch cluster-version signal suffix traffic quota-name variable-name initial-cluster \
+    local-member-attributes PRIORITY __REALTIME_TIMESTAMP";
 const MAX_DEPTH: usize = 4;
 
 /// Returns the number of lines.
@@ -96,7 +78,7 @@ impl Filter<'_> {
             Value::Array(items) => items.iter().map(|item| self.field(name, item, depth + 1)).collect(),
             Value::Object(fields) => self.fields(fields, depth + 1).into(),
             Value::String(text) if WRAPPERS.contains(&name) => self.line(text.trim_end(), depth + 1).into(),
-            Value::String(text) if PROSE.contains(&name) => self.sentence(text).into(),
+            Value::String(text) if PROSE.split(' ').any(|prose| prose == name) => self.sentence(text).into(),
             Value::String(text) => self.text_field(name, text).into(),
         }
     }
@@ -105,8 +87,8 @@ impl Filter<'_> {
         let is_id = self.is_id(text) || (name.ends_with("-id") && text.len() <= 16 && is_hexadecimal(text));
         let is_choice =
             ["state", "mode", "type", "status"].iter().any(|end| name.ends_with(end)) && is_known_word(text);
-        let is_measure =
-            is_quantity(text.trim_end_matches([' ', 'k', 'M', 'G', 'B'])) && !matches!(name, "key" | "user-name");
+        // Digits alone may be a password.
+        let is_measure = is_quantity(text.trim_end_matches([' ', 'k', 'M', 'G', 'B'])) && text.parse::<u128>().is_err();
         match self.name(text) {
             Some(known) => known,
             None if is_id || is_choice || is_measure => text.to_owned(),

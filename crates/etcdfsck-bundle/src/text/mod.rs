@@ -26,7 +26,7 @@ static VOCABULARY: LazyLock<HashSet<&str>> =
 const FILE_WORDS: &str = "backup broken ca client cluster conf config crt data db default etc etcd fixtures key \
     kubernetes lib lost+found manifests member part peer pem pki proxy server snap snapshot tmp var wal yaml";
 /// Between these lie the words of a chunk of text without spaces.
-const PUNCTUATION: [char; 13] = [',', ';', '(', ')', '[', ']', '{', '}', '<', '>', '=', '|', '`'];
+const PUNCTUATION: [char; 14] = [',', ';', '?', '(', ')', '[', ']', '{', '}', '<', '>', '=', '|', '`'];
 /// How etcd's description of a request or a response begins, which it puts in quotes.
 const DESCRIPTIONS: [&str; 5] = ["key:", "header:", "compare:", "size:", "range_response_count:"];
 const GO_PACKAGES: [&str; 7] =
@@ -118,14 +118,19 @@ impl<'a> Filter<'a> {
     fn word(&self, word: &str) -> Option<String> {
         // The arguments in a stack trace may be bytes of a value.
         if word.len() > 6 && word.strip_prefix("0x").is_some_and(is_hexadecimal) {
-            return Some("0x?".into());
+            return Some("0x_".into());
         }
         if let Some(shown) = self.name(word).or_else(|| self.place(word)) {
             return Some(shown);
         }
         let is_plain = |part: &str| part.is_empty() || is_known_word(part) || is_quantity(part) || self.is_id(part);
-        let is_harmless = is_quantity(word) || is_etcd_file(word) || word.split([':', '/']).all(is_plain);
-        is_harmless.then(|| word.to_owned())
+        // Such as `go1.22.3`, and the `raft2024/01/02` with which raft begins a line.
+        let number = word.strip_prefix("go").or(word.strip_prefix("raft")).unwrap_or(word);
+        if is_quantity(number) || is_etcd_file(word) || word.split([':', '/']).all(is_plain) {
+            return Some(word.to_owned());
+        }
+        let (label, name) = word.split_once(':').filter(|(label, _)| is_known_word(label))?;
+        Some(format!("{label}:{}", self.name(name).or_else(|| self.place(name))?))
     }
 
     /// A key, user, member or host that the bundle has. A very short one is more likely another word.
@@ -140,7 +145,7 @@ impl<'a> Filter<'a> {
         if let Some(url) = self.url(text).or_else(|| go_source(text)) {
             return Some(url);
         }
-        if text.starts_with('/') {
+        if text.starts_with('/') || text.split('/').skip(1).any(|part| part == "member") {
             return Some(self.path(text));
         }
         let port = text.rfind(':').filter(|colon| text[colon + 1..].parse::<u16>().is_ok());
@@ -244,7 +249,9 @@ fn announces_secret(text: &str) -> bool {
 
 fn is_secret_label(label: &str) -> bool {
     let lower = label.to_ascii_lowercase();
-    label.starts_with("ETCD_") || ["token", "password", "secret", "value", "val"].iter().any(|end| lower.ends_with(end))
+    label.starts_with("ETCD_")
+        || lower == "val"
+        || ["token", "password", "secret", "value"].iter().any(|end| lower.ends_with(end))
 }
 
 /// Up to a space or a quote, or to the end of a label that announces a secret.
