@@ -163,10 +163,10 @@ mod tests {
             });
         }
         let chosen = solve(&drafts, &Values::new(Default::default()).unwrap(), &mut { u64::MAX });
-        for position in 1..states.len() {
+        for (position, state) in states.iter().enumerate().skip(1) {
             let (draft, choice) = (&drafts[position], chosen[position]);
             let data = draft.parts(choice).concat();
-            assert_eq!(HardState::decode(&data), Ok(states[position]));
+            assert_eq!(HardState::decode(&data), Ok(*state));
             assert_eq!(crc::update(chosen[position - 1].crc, &data), choice.crc);
             assert_eq!(encoded_len_varint(choice.crc.into()), encoded_len_varint(draft.old_crc.into()));
             assert_ne!(choice.crc, draft.old_crc);

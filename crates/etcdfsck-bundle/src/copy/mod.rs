@@ -58,8 +58,11 @@ impl<'a> Surveyed<'a> {
         let layout = Layout { files: self.files, root: top.join(directory_for(self.files.kind)), filter };
         make_directory(&layout.root)?;
         if self.files.kind == Kind::DataDir {
+            make_directory(&layout.root.join("member"))?;
             for (original, copy) in [(&self.files.wal_dir, "member/wal"), (&self.files.snap_dir, "member/snap")] {
-                make_directory(&layout.root.join(if original.is_dir() { copy } else { "member" }))?;
+                if original.is_dir() {
+                    make_directory(&layout.root.join(copy))?;
+                }
             }
         }
         for (blob, backend) in &self.backends {

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use etcdfsck_format::crc::{self, differ_by_one_bit};
 use etcdfsck_format::wal::{Frame, LENGTH_WORD, Length, Record};
-use etcdfsck_model::log::{Fault, Scan};
+use etcdfsck_model::log::{Cause, Fault, Scan};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
@@ -152,7 +152,8 @@ impl<'a> Writer<'a> {
             run.append(&mut frame);
         }
         file.write_all_at(&run, start as u64)?;
-        write_unknown(blob.bytes(), start + run.len()..blob.data_end(), file)
+        write_unknown(blob.bytes(), start + run.len()..blob.data_end(), file)?;
+        mark_short_records(segment.scan, file)
     }
 
     fn draft(&self, found: &Found<'_>) -> Draft {
@@ -220,6 +221,19 @@ fn write_unknown(bytes: &[u8], mut range: Range<usize>, file: &File) -> io::Resu
             blot(window, &mut copy);
             file.write_all_at(&copy, start as u64)?;
         }
+    }
+    Ok(())
+}
+
+/// etcd takes a record that ends inside a field for a torn write, and cuts the log there. Any other garbage stops it.
+fn mark_short_records(scan: &Scan<'_>, file: &File) -> io::Result<()> {
+    const ENDLESS_FIELD: &[u8] = b"\x1a\xff\xff\xff\x7f";
+    for (offset, fault) in
+        scan.faults().filter(|(_, fault)| fault.cause == Cause::ShortRecord && fault.mended.is_none())
+    {
+        let start = offset + LENGTH_WORD;
+        let room = fault.resumes.unwrap_or(scan.segment.blob.len()).saturating_sub(start);
+        file.write_all_at(&ENDLESS_FIELD[..ENDLESS_FIELD.len().min(room)], start as u64)?;
     }
     Ok(())
 }

@@ -229,7 +229,9 @@ impl<'a> Survey<'a> {
                 continue;
             }
             let mut pieces = record::outline(bytes, element.key_length);
-            if pieces.is_none() && is_in_use && self.mends_left > 0 {
+            // Where the flip is in the table, a second one in the element would only make up for it.
+            let is_listed_right = next.is_none_or(|next| next.start == element.end);
+            if pieces.is_none() && is_in_use && is_listed_right && self.mends_left > 0 {
                 self.mends_left = self.mends_left.saturating_sub(1 + bytes.len() / self.geometry.page_size);
                 pieces = record::outline_mended(bytes, element.key_length);
             }

@@ -80,7 +80,7 @@ pub(super) fn is_revision(key: &[u8], flipped_bits: u32) -> bool {
     };
     let zeros = [key[0], key[1], key[8] ^ b'_', key[9], key[10], key[11], key[12], key[13], mark];
     // Padding, and then the header of page 95, would pass for revision 0.
-    key[..8] != [0; 8] && zeros.into_iter().map(u8::count_ones).sum::<u32>() <= flipped_bits
+    (flipped_bits > 0 || key[..8] != [0; 8]) && zeros.into_iter().map(u8::count_ones).sum::<u32>() <= flipped_bits
 }
 
 fn is_all_structure(key: &[u8], value: &[u8]) -> bool {

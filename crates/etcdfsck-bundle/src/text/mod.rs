@@ -12,6 +12,7 @@ use std::ffi::OsStr;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use etcdfsck_check::words::escape;
 use etcdfsck_source::FENCE;
 use etcdfsck_source::config::FlagKind;
 use foldhash::HashSet;
@@ -137,7 +138,7 @@ impl<'a> Filter<'a> {
     fn name(&self, text: &str) -> Option<String> {
         let name = self.names.host(text.as_bytes()).or_else(|| self.names.key(text.as_bytes()));
         let is_ambiguous = text.len() < 4 && (is_known_word(text) || is_quantity(text));
-        name.filter(|_| !is_ambiguous).map(|name| etcdfsck_check::words::escape(name))
+        name.filter(|_| !is_ambiguous).map(escape)
     }
 
     /// A URL, an address, or a path.
@@ -166,7 +167,7 @@ impl<'a> Filter<'a> {
         if !self.names.are_hidden || Names::is_common_host(host) {
             return host.to_owned();
         }
-        self.names.host(host.as_bytes()).map_or_else(|| self.hide(host), etcdfsck_check::words::escape)
+        self.names.host(host.as_bytes()).map_or_else(|| self.hide(host), escape)
     }
 
     pub fn path(&self, path: &str) -> String {

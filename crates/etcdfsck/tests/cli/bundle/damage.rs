@@ -3,8 +3,9 @@
 use std::fs;
 
 use anyhow::ensure;
+use etcdfsck_format::wal::Frame;
 use etcdfsck_testkit::fixtures::{Fixture, testdata};
-use etcdfsck_testkit::{Result, Series, files, for_each_case, scratch, sweep_size};
+use etcdfsck_testkit::{Member, Result, Series, files, for_each_case, scratch, sweep_size};
 use serde_json::{Value, json};
 
 use super::{Made, all_bytes, errors, holds};
@@ -16,7 +17,8 @@ fn check_finds_the_same_errors_after_every_kind_of_damage() -> Result<()> {
     // Coprime to the number of cases for each recording, so that every kind of damage has its turn.
     let stride: usize = sweep_size("ETCDFSCK_BUNDLE_STRIDE", 11).try_into()?;
     let all = Case::all()?;
-    let cases = all.iter().enumerate().filter(|(position, case)| case.recording.is_none() || position % stride == 0);
+    let cases =
+        all.iter().enumerate().filter(|(position, case)| case.recording.is_none() || position.is_multiple_of(stride));
     for_each_case(&Vec::from_iter(cases), |(position, case)| {
         let scene = case.make()?;
         // A flipped bit in a key makes another key, and two hidden keys are no longer one bit apart.
@@ -120,5 +122,45 @@ fn it_says_what_it_could_not_keep() -> Result<()> {
     assert_eq!(findings["etcdfsck_bundle"], 1);
     assert_eq!(findings["original"]["findings"][0]["code"], "container-truncated");
     etcdfsck!("bundle", cut, "--out", fixture.beside("b.zip")).exits(0).says("Only the original has error[container-");
+    Ok(())
+}
+
+/// The one kind of garbage makes etcd stop, and the other makes it cut its log and run on.
+#[test]
+fn garbage_in_a_record_keeps_its_verdict() -> Result<()> {
+    for (garbage, verdict) in [(b"Z\xff\x7fZq81x", "wrong-data"), (b"oops-oop", "refuses")] {
+        let fixture = Fixture::whole_log(Series::V3_5)?;
+        let segment = files::segments(&fixture.data_dir)?.remove(0);
+        let (bytes, mut offset) = (files::read_written(&segment)?, 0);
+        for _ in 0..20 {
+            offset += Frame::decode(&bytes[offset..]).unwrap().size;
+        }
+        files::overwrite(&segment, offset as u64 + 8, garbage)?;
+        let made = Made::of(&fixture.data_dir, &fixture.beside("bundle"), &[])?;
+        assert_eq!(errors(&fixture.data_dir)["restart"], verdict);
+        assert_eq!(errors(&made.archive), errors(&fixture.data_dir));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_checksum_runs_on_across_segments_from_a_separate_wal_dir() -> Result<()> {
+    if !Series::V3_5.available() {
+        return Ok(());
+    }
+    let room = scratch()?;
+    let wal_dir = room.path().join("wal").display().to_string();
+    let member = Member::new(Series::V3_5, room.path().join("data"))?;
+    let server = member.start()?;
+    server.client().put("first", "in the first segment")?;
+    server.client().fill_segment()?;
+    let revision = server.client().put("second", "in the second segment")?;
+    server.stop()?;
+    assert_eq!(files::segments(&member.data_dir)?.len(), 2);
+    fs::rename(member.data_dir.join("member/wal"), &wal_dir)?;
+
+    let made = Made::of(&member.data_dir, &room.path().join("bundle"), &["--wal-dir", &wal_dir])?;
+    assert!(made.says_all_was_kept(), "{}", made.document);
+    assert_eq!(member.in_dir(made.data_dir()).start()?.client().revision()?, revision);
     Ok(())
 }
