@@ -69,7 +69,8 @@ impl Files {
 
 pub(crate) fn is_container_file(path: &Path) -> Result<bool, SourceError> {
     let head = Blob::open(path)?.head(1 << 16);
-    Ok(Format::of(&head).is_some() && !is_bolt(&head))
+    // A backend that begins one page into a tar file looks like that file's own second meta page.
+    Ok(Format::of(&head).is_some_and(|format| format == Format::Tar || !is_bolt(&head)))
 }
 
 /// Opens a file that may be a pipe. It does not wait for a writer: a pipe that has none reads as empty.

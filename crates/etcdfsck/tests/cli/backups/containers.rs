@@ -38,6 +38,20 @@ fn check_reads_every_container_whatever_its_name() -> Result<()> {
 }
 
 #[test]
+fn a_backend_one_page_into_a_tar_file_is_not_taken_for_the_file_itself() -> Result<()> {
+    let fixture = Fixture::whole_log(Series::V3_6)?;
+    let (tree, archive) = (fixture.beside("tree"), fixture.beside("archive.tar"));
+    // Seven directories and the file have a header of 512 bytes each.
+    fs::create_dir_all(tree.join("a/b/c/d/e/f/g"))?;
+    fs::copy(&fixture.backup, tree.join("a/b/c/d/e/f/g/backup.db"))?;
+    let bytes = super::pack::tar(&tree, "a");
+    assert_eq!(bytes[4096..4196], fs::read(&fixture.backup)?[..100]);
+    fs::write(&archive, bytes)?;
+    etcdfsck!("check", archive, "--fail-on", "warning").exits(0);
+    Ok(())
+}
+
+#[test]
 fn an_archive_must_hold_one_thing_to_check() -> Result<()> {
     let dir = scratch()?;
     let file = dir.path().join("archive.gz");
