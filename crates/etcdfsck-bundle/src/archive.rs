@@ -1,10 +1,9 @@
 //! Packs a directory in the form that a file's name asks for.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use etcdfsck_source::is_bolt;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
