@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use etcdfsck_kube::{Keyring, Prefixes, decode, to_yaml, verify};
+use etcdfsck_kube::{Keyring, Prefixes, Stamps, decode, to_yaml, verify};
 
 static KEYRING: LazyLock<Keyring> = LazyLock::new(|| {
     let keys = format!("{{keys: [{{name: k, secret: {}=}}]}}", "A".repeat(43));
@@ -17,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let _ = (prefixes.needs_lease(bytes), key.belongs_to("default"));
     }
     let _ = verify(bytes);
+    let _ = Stamps::of(b"/registry/secrets/default/a", bytes, &KEYRING).map(|stamps| stamps.changed());
     if let Ok(object) = decode(b"/registry/secrets/default/a", bytes, &KEYRING) {
         let _ = (object.is_generated(), object.creation_order());
         let _ = to_yaml(&object.to_manifest());

@@ -70,7 +70,13 @@ impl<'a> ObjectKey<'a> {
         self.namespace == Some(namespace) || (self.is_namespace() && self.name == namespace)
     }
 
-    fn is_namespace(&self) -> bool {
+    /// The key of the namespace that the object lies in, or is.
+    pub fn namespace_key(&self) -> Option<String> {
+        let name = if self.is_namespace() { self.name } else { self.namespace? };
+        Some(format!("{}/namespaces/{name}", self.prefix))
+    }
+
+    pub fn is_namespace(&self) -> bool {
         self.group.is_none() && self.namespace.is_none() && self.resource == "namespaces"
     }
 }

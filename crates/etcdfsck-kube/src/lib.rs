@@ -6,16 +6,20 @@
 mod cbor;
 mod encryption;
 mod key;
+mod kind;
 mod manifest;
 mod object;
 mod prefixes;
 mod protobuf;
 mod schema;
 mod served;
+mod stamps;
 mod value;
 
 pub use encryption::{ConfigError, DecryptError, Keyring};
 pub use key::ObjectKey;
+pub use kind::Kind;
 pub use object::{Coverage, DecodeError, Object, decode, to_yaml};
 pub use prefixes::Prefixes;
+pub use stamps::{Report, Stamps};
 pub use value::{Encoding, Encrypted, Malformed, Provider, verify};

@@ -65,7 +65,10 @@ impl Object {
                 ("" | "events.k8s.io", "Event") | ("coordination.k8s.io", "Lease") => true,
                 ("networking.k8s.io", "IPAddress") | ("", "RangeAllocation") => true,
                 ("", "ConfigMap") => self.name() == "kube-root-ca.crt",
-                ("", "Endpoints") => has("/metadata/labels/endpoints.kubernetes.io~1managed-by"),
+                // The one without a name is how an API server notes its own address.
+                ("", "Endpoints") => {
+                    self.name().is_empty() || has("/metadata/labels/endpoints.kubernetes.io~1managed-by")
+                }
                 _ => false,
             }
     }

@@ -14,10 +14,10 @@ const MAX_DEPTH: usize = 64;
 
 /// The wrapper that names an object's type: `runtime.Unknown`.
 pub(crate) struct Envelope<'a> {
-    api_version: &'a [u8],
-    kind: &'a [u8],
-    raw: &'a [u8],
-    holds_json: bool,
+    pub api_version: &'a [u8],
+    pub kind: &'a [u8],
+    pub raw: &'a [u8],
+    pub holds_json: bool,
 }
 
 impl<'a> Envelope<'a> {

@@ -1,5 +1,6 @@
 //! Why nothing is changed, and how to get further.
 
+use etcdfsck_check::moment::NoEvidence;
 use etcdfsck_check::{Advice, Command, Diagnosis, Finding, Source};
 use serde::Serialize;
 
@@ -28,6 +29,11 @@ impl Refusal {
 
     pub(crate) fn unrepairable(reason: impl Into<String>) -> Self {
         Self::new(RefusalKind::Unrepairable, reason)
+    }
+
+    /// A time was given that nothing places.
+    pub fn for_lack_of(evidence: &NoEvidence) -> Self {
+        Self::unrepairable(format!("The time is of no use, since {evidence}."))
     }
 
     pub(crate) fn unsafe_for_cluster(reason: impl Into<String>) -> Self {

@@ -14,6 +14,7 @@ mod render;
 mod schema;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod static_glibc;
+mod time;
 mod usage;
 
 use std::io::{ErrorKind, Write};

@@ -20,7 +20,7 @@ pub enum Format {
     Text,
     /// One document
     Json,
-    /// One object a line (keys, history, wal, undelete)
+    /// One object a line (keys, history, wal, undelete, export)
     Jsonl,
     /// A self-contained page without values (check, space, audit)
     Html,

@@ -25,6 +25,7 @@ use crate::Version;
 use crate::backend::Backend;
 use crate::cluster::Cluster;
 use crate::log::Log;
+use crate::replay::Origin;
 
 /// Also stands for a lone backend, backup, log or `.snap` file; the other parts are then empty.
 pub struct Member<'a> {
@@ -44,6 +45,7 @@ pub struct Member<'a> {
     assumed: Assumed,
     log_end: OnceLock<End>,
     admitted: OnceLock<BTreeSet<u64>>,
+    replay_origin: OnceLock<Origin>,
 }
 
 /// What the files cannot tell.
@@ -104,6 +106,7 @@ impl<'a> Member<'a> {
             assumed,
             log_end: OnceLock::new(),
             admitted: OnceLock::new(),
+            replay_origin: OnceLock::new(),
         };
         let certain = member.cluster_at(member.committed()).filter(|cluster| !cluster.membership.members.is_empty());
         member.cluster_is_certain = certain.is_some();
@@ -124,6 +127,7 @@ impl<'a> Member<'a> {
     }
 
     fn set_series(&mut self, newest: Version) {
+        self.replay_origin = OnceLock::new();
         self.version = self.assumed.version.filter(|named| named.series() == newest.series()).unwrap_or(newest);
     }
 

@@ -2,7 +2,7 @@
 
 use super::Member;
 use crate::backend::{Backend, RowFault, row_faults};
-use crate::replay::{Replay, State, StoredState};
+use crate::replay::{Origin, Replay, State, StoredState};
 
 impl Member<'_> {
     /// The last entry that a restart would apply: a sole voter commits its whole log.
@@ -54,7 +54,14 @@ impl Member<'_> {
 
     /// Compares the backend with the log.
     pub fn replay(&self) -> Replay<'_> {
-        Replay::run(&self.log, StoredState::of(&self.backend, self.version))
+        let replay = Replay::run(&self.log, StoredState::of(&self.backend, self.version));
+        self.replay_origin.get_or_init(|| replay.origin);
+        replay
+    }
+
+    /// Where that comparison begins.
+    pub(crate) fn replay_origin(&self) -> Origin {
+        self.replay_origin.get().copied().unwrap_or_else(|| self.replay().origin)
     }
 
     /// The backend's breaches of the rules between rows. `etcdctl migrate` copies each v2 key to the revision of its

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::{Api, Certainty, KeyVersion, Past, Source};
+use etcdfsck_format::request::{Operation, Request};
+
+use super::number::guard_of;
+use super::{Api, Certainty, KeyVersion, Past, Source, Span, Timeline};
 use crate::Member;
 use crate::replay::State;
 
@@ -39,23 +42,93 @@ struct Absence {
     index: u64,
 }
 
-/// The wanted keys that once existed and are known to be gone, in order.
+/// The wanted keys that once existed and are known to be gone, in order. `copies` are others of the same history.
 pub fn deleted_keys<'a>(
     member: &'a Member<'a>,
     present: Present<'_, 'a>,
+    copies: &[&'a Member<'a>],
     is_wanted: impl Fn(Api, &[u8]) -> bool,
 ) -> impl Iterator<Item = DeletedKey<'a>> {
     let is_live = |api, key: &[u8]| match api {
         Api::V3 => present.state.keys.get(key).is_some(),
         Api::V2 => member.cluster.store.nodes.contains_key(&format!("/1{}", String::from_utf8_lossy(key))),
     };
-    let past = Past::of(member, |api, key| is_wanted(api, key) && !is_live(api, key));
+    let is_sought = |api, key: &[u8]| is_wanted(api, key) && !is_live(api, key);
+    let mut past = Past::of(member, is_sought).0;
+    for (number, copy) in copies.iter().enumerate() {
+        for (key, versions) in Past::of(copy, |api, key| api == Api::V3 && is_sought(api, key)).0 {
+            let own = past.entry(key).or_default();
+            for version in versions {
+                add_from_copy(own, version, number, present.state.keys.revision());
+            }
+        }
+    }
     let absence =
         Absence { proves_v3: present.has_all_keys, proves_v2: member.cluster_is_certain, index: present.state.index };
-    past.0.into_iter().filter_map(move |((api, key), versions)| DeletedKey::of(api, key, &versions, absence))
+    let is_followed: Vec<bool> = copies.iter().map(|copy| has_all_since(member, copy)).collect();
+    past.into_iter().filter_map(move |((api, key), versions)| {
+        let mut gone = DeletedKey::of(api, key, &versions, absence)?;
+        let is_unbroken = |source: &Source| matches!(source, Source::Copy(number) if is_followed[*number]);
+        let is_certain = versions.iter().all(|version| version.certainty != Certainty::Unknown);
+        let guard = gone.guard_of_deletion(member);
+        if let Some(last) = &mut gone.last_value {
+            let was_deleted_itself = guard.is_some() && guard == last.version.revision.map(|revision| revision.main);
+            last.may_be_outdated &= !(was_deleted_itself || is_certain && last.version.sources.iter().any(is_unbroken));
+        }
+        Some(gone)
+    })
+}
+
+/// Puts it before any version of unknown revision: those are in the log, which has all that follows them too.
+fn add_from_copy<'a>(versions: &mut Vec<KeyVersion<'a>>, version: KeyVersion<'a>, number: usize, newest: i64) {
+    let main = |version: &KeyVersion<'_>| version.revision.map(|revision| revision.main);
+    // What a copy has beyond the member is not deleted, but yet to come.
+    let Some(revision) = main(&version).filter(|revision| *revision <= newest) else { return };
+    let is_stray = version.sources.iter().all(|source| matches!(source, Source::FreedPage(_)));
+    if version.certainty == Certainty::Unknown || !version.is_committed || is_stray {
+        return;
+    }
+    let before = versions.iter().rposition(|own| main(own).is_some_and(|own| own <= revision));
+    match before.map(|position| &mut versions[position]) {
+        Some(own) if main(own) == Some(revision) => {
+            let has_a_copy = own.sources.iter().any(|source| matches!(source, Source::Copy(_)));
+            own.sources.extend((own.value == version.value && !has_a_copy).then_some(Source::Copy(number)));
+        }
+        _ => {
+            let position = before.map_or(0, |position| position + 1);
+            versions.insert(position, KeyVersion { sources: vec![Source::Copy(number)], ..version });
+        }
+    }
+}
+
+/// Whether `member` has every write that came after the end of `copy`.
+fn has_all_since(member: &Member<'_>, copy: &Member<'_>) -> bool {
+    let (records, served) = (&member.backend.records, copy.served());
+    let is_in_backend = member.backend.is_whole() && served.keys.revision() >= records.compacted();
+    let has_one_count = !member.log.is_born_from_restore() && served.index <= records.consistent_index;
+    is_in_backend || (has_one_count && member.log.reach_from(served.index) >= member.committed())
 }
 
 impl<'a> DeletedKey<'a> {
+    /// When it was deleted. Without a trace of that, it was some time after its last value.
+    pub fn span(&self, timeline: &Timeline) -> Span {
+        match (&self.deletion, &self.last_value) {
+            _ if self.api == Api::V2 => Span::default(),
+            (Some(deletion), _) => timeline.span_of_version(deletion),
+            (None, Some(last)) => Span { latest: None, ..timeline.span_of_version(&last.version) },
+            (None, None) => Span::default(),
+        }
+    }
+
+    /// The revision of the value that was deleted, where the request names it, as those of Kubernetes do.
+    fn guard_of_deletion(&self, member: &Member<'_>) -> Option<i64> {
+        let logged = member.log.entry(self.deletion.as_ref()?.log_index()?)?;
+        let request = logged.request().ok()?.request;
+        let Request::Txn(txn) = &request else { return None };
+        let only_reads_otherwise = txn.failure.iter().all(|operation| matches!(operation, Operation::Get(_)));
+        guard_of(&request, &self.key).filter(|_| only_reads_otherwise)
+    }
+
     /// For a key that is not live. None unless it is known to have existed, and to be gone.
     fn of(api: Api, key: Cow<'a, [u8]>, versions: &[KeyVersion<'a>], absence: Absence) -> Option<Self> {
         let last = versions.iter().rfind(|version| version.certainty != Certainty::Unknown)?;
@@ -88,8 +161,8 @@ impl<'a> LastValue<'a> {
                 continue;
             }
             // The backend and the log keep all that follows a version of theirs. The others are mere samples.
-            let is_sample =
-                version.sources.iter().all(|source| matches!(source, Source::FreedPage(_) | Source::Snapshot(_)));
+            let is_sample = (version.sources.iter())
+                .all(|source| matches!(source, Source::FreedPage(_) | Source::Snapshot(_) | Source::Copy(_)));
             return Some(Self { version: version.clone(), may_be_outdated: is_sample || has_doubtful_successor });
         }
         None

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::infer::Inference;
+use super::number::{Inferred, guard_of, number};
 use super::v2::{V2Change, V2Follower};
 use crate::Member;
 use crate::log::{Event, Fault, Logged, Scan};
@@ -47,6 +48,18 @@ pub struct Step<'s, 'a> {
     pub was_ignored: bool,
 }
 
+impl Step<'_, '_> {
+    /// The revision that it made, if that is known.
+    pub fn revision(&self) -> Option<i64> {
+        self.effect.rows.first().map(|row| row.revision.main).filter(|revision| *revision != 0)
+    }
+
+    /// The `mod_revision` that a guard which held shows `key` to have had before. 0 if the key was not there.
+    pub(super) fn guard_of(&self, key: &[u8]) -> Option<i64> {
+        guard_of(&self.envelope.request, key).filter(|_| self.effect.succeeded == Some(true))
+    }
+}
+
 pub enum Item<'s, 'a> {
     Entry(Step<'s, 'a>),
     Snapshot { scan: &'a Scan<'a>, offset: usize, mark: &'a SnapshotMark },
@@ -61,7 +74,7 @@ pub struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     pub fn of(member: &'a Member<'a>) -> Self {
-        let origin = Some(member.replay().origin);
+        let origin = Some(member.replay_origin());
         Self { member, origin: origin.filter(|origin| *origin == Origin::Beginning || member.backend.meta.is_some()) }
     }
 
@@ -71,6 +84,21 @@ impl<'a> Journal<'a> {
             Origin::Beginning => Some((0, 1)),
             Origin::Anchor { index, revision } => Some((index, revision)),
         }
+    }
+
+    /// Visits the entries that a restart would leave applied.
+    pub(super) fn walk_applied(&self, visit: &mut dyn FnMut(&Step<'_, 'a>)) {
+        let last = self.member.last_to_apply();
+        self.walk(&mut |item| match item {
+            Item::Entry(step) if step.logged.index <= last && step.standing != Standing::Overwritten => visit(&step),
+            _ => {}
+        });
+    }
+
+    /// The unbroken stretch of entries that leads into the exact replay.
+    pub(super) fn anchored_run(&self) -> Option<RangeInclusive<u64>> {
+        let (index, _) = self.anchor()?;
+        self.member.log.runs().into_iter().find(|run| (run.start() - 1..=*run.end()).contains(&index))
     }
 
     pub fn walk(&self, visit: &mut dyn FnMut(Item<'_, 'a>)) {
@@ -128,17 +156,17 @@ impl<'a> Walk<'_, 'a> {
 
     fn infer(&mut self, indexes: RangeInclusive<u64>, final_revision: Option<i64>) {
         let mut inference = Inference::new(self.member, indexes.clone(), final_revision);
+        let mut entries = Vec::new();
         for logged in self.member.log.entries(indexes) {
-            match logged.request() {
-                Ok(envelope) => {
-                    let (effect, certainty) = inference.apply(&logged, &envelope.request);
-                    self.show(&logged, &envelope, &effect, certainty);
-                }
-                Err(_) => {
-                    let effect = Effect { refusal: Some(Refusal::Undecodable), ..Effect::default() };
-                    self.show(&logged, &Envelope::default(), &effect, Certainty::Unknown);
-                }
-            }
+            let (effect, certainty) = match logged.request() {
+                Ok(envelope) => inference.apply(&logged, &envelope.request),
+                Err(_) => (Effect { refusal: Some(Refusal::Undecodable), ..Effect::default() }, Certainty::Unknown),
+            };
+            entries.push(Inferred { logged, effect, certainty });
+        }
+        number(&mut entries, &self.member.backend.history, final_revision);
+        for Inferred { logged, effect, certainty } in &entries {
+            self.show(logged, &logged.request().unwrap_or_default(), effect, *certainty);
         }
     }
 

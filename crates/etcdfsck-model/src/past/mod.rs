@@ -1,11 +1,17 @@
-//! What happened before: each log entry with its effect, and every version of a key that survives anywhere.
+//! What happened before, and when: each log entry with its effect, and every version of a key that survives anywhere.
 
+mod clocks;
 mod deleted;
+mod earlier;
 mod infer;
 mod journal;
+mod number;
+mod timeline;
 mod v2;
 mod versions;
 
 pub use deleted::{DeletedKey, LastValue, Present, deleted_keys};
+pub use earlier::{Earlier, OutOfReach};
 pub use journal::{Certainty, Item, Journal, Standing, Step};
-pub use versions::{Api, KeyVersion, Past, Source};
+pub use timeline::{Deletion, Located, Span, Timeline, Unlocated};
+pub use versions::{Api, KeyVersion, Past, Source, known_keys};

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use etcdfsck_format::mvcc::{Revision, Row};
+use etcdfsck_format::request::{Operation, Topic};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Certainty, Item, Journal, Standing, Step};
+use super::{Certainty, Journal, Standing, Step};
 use crate::Member;
-use crate::backend::carve_leaves;
+use crate::backend::{StoredRow, carve_leaves};
 use crate::cluster::{Cluster, V2Node};
 
 /// The two keyspaces have nothing to do with each other.
@@ -32,6 +33,8 @@ pub enum Source {
     Snapshot(u64),
     /// One of Gardener's deltas.
     Delta,
+    /// Another copy of the store, by its place among those given.
+    Copy(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -70,24 +73,14 @@ impl<'a> Past<'a> {
                 if version.log_index().is_some() { found.logged.push(version) } else { found.stored.push(version) }
             }
         };
-        let backend = &member.backend;
-        for stored in backend.history.rows() {
+        for stored in member.backend.history.rows() {
             add(Api::V3, stored.key().into(), &|| KeyVersion::of_row(&stored.row(), Source::Backend));
         }
         for row in member.delta_rows() {
             add(Api::V3, row.key.into(), &|| KeyVersion::of_row(&row, Source::Delta));
         }
-        // Above the compaction point the tree has every row that is part of this history, unless it is damaged.
-        let (compacted, holes) = (backend.records.compacted(), backend.holes());
-        let may_be_gone = |at: Revision| at.main <= compacted || holes.iter().any(|hole| hole.contains(&at));
-        for leaf in carve_leaves(backend.file, backend.geometry(), &backend.used) {
-            for stored in
-                leaf.rows.iter().filter(|stored| may_be_gone(stored.revision()) && backend.is_readable(stored.stored()))
-            {
-                add(Api::V3, stored.key().into(), &|| {
-                    KeyVersion::of_row(&stored.row(), Source::FreedPage(leaf.position))
-                });
-            }
+        for (page, stored) in freed_rows(member) {
+            add(Api::V3, stored.key().into(), &|| KeyVersion::of_row(&stored.row(), Source::FreedPage(page)));
         }
         for cluster in member.snapshots().filter_map(|snapshot| Cluster::from_snapshot(&snapshot)) {
             for (key, node) in cluster.store.keys() {
@@ -96,19 +89,15 @@ impl<'a> Past<'a> {
                 });
             }
         }
-        let (journal, last) = (Journal::of(member), member.last_to_apply());
-        journal.walk(&mut |item| {
-            let Item::Entry(step) = item else { return };
-            if step.logged.index > last {
-                return;
-            }
+        let journal = Journal::of(member);
+        journal.walk_applied(&mut |step| {
             let source = Source::Log(step.logged.index);
             for row in &step.effect.rows {
-                add(Api::V3, row.key.into(), &|| KeyVersion::of_row(row, source).written_by(&step));
+                add(Api::V3, row.key.into(), &|| KeyVersion::of_row(row, source).written_by(step));
             }
             for (key, node) in step.v2_changes {
                 add(Api::V2, key.as_bytes().to_vec().into(), &|| {
-                    let version = KeyVersion::of_node(node.as_ref(), source).written_by(&step);
+                    let version = KeyVersion::of_node(node.as_ref(), source).written_by(step);
                     KeyVersion { revision: version.revision.filter(|_| step.certainty == Certainty::Exact), ..version }
                 });
             }
@@ -118,6 +107,35 @@ impl<'a> Past<'a> {
             .map(|((api, key), found)| ((api, key), found.merge(journal.anchor().filter(|_| api == Api::V3))));
         Self(merged.collect())
     }
+}
+
+/// The rows of this history on pages that the tree no longer reaches, each with its page.
+pub(super) fn freed_rows<'a>(member: &'a Member<'a>) -> Vec<(u64, StoredRow<'a>)> {
+    let backend = &member.backend;
+    // Above the compaction point the tree has every row that is part of this history, unless it is damaged.
+    let (compacted, holes) = (backend.records.compacted(), backend.holes());
+    let may_be_gone = |at: Revision| at.main <= compacted || holes.iter().any(|hole| hole.contains(&at));
+    let mut rows = Vec::new();
+    for leaf in carve_leaves(backend.file, backend.geometry(), &backend.used) {
+        let genuine = leaf.rows.iter().filter(|row| may_be_gone(row.revision()) && backend.is_readable(row.stored()));
+        rows.extend(genuine.map(|row| (leaf.position, *row)));
+    }
+    rows
+}
+
+/// Every v3 key of which there is a trace, in no order and with repeats.
+pub fn known_keys<'a>(member: &'a Member<'a>) -> Vec<&'a [u8]> {
+    let mut keys: Vec<_> = member.backend.history.rows().iter().map(StoredRow::key).collect();
+    keys.extend(member.delta_rows().iter().map(|row| row.key));
+    keys.extend(freed_rows(member).iter().map(|(_, row)| row.key()));
+    for logged in member.log.entries(1..=u64::MAX).filter(|logged| logged.topic == Topic::Keys) {
+        logged.request().unwrap_or_default().request.for_each_operation(|operation| match operation {
+            Operation::Put(put) => keys.push(put.key),
+            Operation::Delete(delete) if delete.range.end.is_empty() => keys.push(delete.range.key),
+            _ => {}
+        });
+    }
+    keys
 }
 
 impl<'a> KeyVersion<'a> {
@@ -178,15 +196,17 @@ impl<'a> Found<'a> {
         let mut merged = Vec::with_capacity(stored.len().max(logged.len()));
         for mut version in logged.into_iter().rev() {
             let before_anchor = anchor.filter(|(index, _)| version.log_index() <= Some(*index));
-            let ceiling = version.revision.or(before_anchor.map(|(_, main)| Revision { main, sub: i64::MAX }));
-            while let Some(newer) = stored.pop_if(|row| ceiling.is_some() && row.revision > ceiling) {
+            // An inferred delete does not know its place among the keys of its revision.
+            let main = |version: &KeyVersion<'_>| version.revision.map(|revision| revision.main);
+            let ceiling = main(&version).or(before_anchor.map(|(_, main)| main));
+            while let Some(newer) = stored.pop_if(|row| ceiling.is_some() && main(row) > ceiling) {
                 merged.push(newer);
             }
             let mut candidates = stored
                 .iter()
                 .enumerate()
                 .rev()
-                .take_while(|(_, row)| version.revision.is_none_or(|own| row.revision == Some(own)));
+                .take_while(|(_, row)| main(&version).is_none_or(|own| main(row) == Some(own)));
             // An entry without a revision is matched only to the newest row left: an older one may be a coincidence.
             let twin = if version.revision.is_some() {
                 candidates.find(|(_, row)| row.value == version.value)

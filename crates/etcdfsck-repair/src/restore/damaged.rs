@@ -22,8 +22,8 @@ pub(super) fn salvage<'a>(
     account: &mut Plan<'_>,
 ) -> Result<Salvaged<'a>> {
     const ANOTHER: &str = "Use another backup. `etcdfsck audit` names the best one in a store.";
-    if order.replay.is_some() || order.revision.is_some() {
-        let reason = format!("{damage} It can be salvaged only as a whole, without --replay or --rev.");
+    if order.replay.is_some() || order.revision.is_some() || order.time.is_some() {
+        let reason = format!("{damage} It can be salvaged only as a whole, without --replay, --rev or --at.");
         return Err(refuse(reason));
     }
     let evidence = Evidence::gather(backup, &[], arena);

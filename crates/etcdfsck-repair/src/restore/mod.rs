@@ -2,6 +2,7 @@
 
 mod damaged;
 mod founding;
+mod moment;
 mod roll;
 mod source;
 mod volume;
@@ -11,17 +12,20 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use etcdfsck_check::Diagnosis;
+use etcdfsck_check::moment::{Resolved, namespaces_being_deleted};
 use etcdfsck_check::words::count;
+use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_format::raft::{HardState, Identity};
 use etcdfsck_format::schema::Lease;
 use etcdfsck_model::Member;
-use etcdfsck_model::backend::Arena;
+use etcdfsck_model::backend::{Arena, Backend};
 use etcdfsck_model::cluster::{Cluster, Membership};
 use etcdfsck_model::replay::{Keyspace, State};
 use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_source::Files;
 
 pub use self::founding::{Founding, Names};
+pub use self::roll::roll_for_reading;
 use self::source::Source;
 pub(crate) use self::source::verify as verify_source;
 pub use self::volume::OnVolume;
@@ -48,6 +52,8 @@ pub struct Order<'a> {
     /// A data directory or WAL directory whose log goes on from the backup.
     pub replay: Option<&'a Path>,
     pub revision: Option<i64>,
+    /// Instead of `revision`. It accepts nothing that naming a revision does.
+    pub time: Option<&'a jiff::ZonedDateTime>,
     /// In seconds, for leases that keys name but that the backup does not hold.
     pub lease_ttl: i64,
     /// Whether a damaged backup may be salvaged, and a replay may refuse what no backend confirms.
@@ -68,6 +74,8 @@ pub struct Restored {
     pub outcome: Outcome,
     /// Of the new member. For a volume that takes the backup, so it is `None` after a refusal.
     pub identity: Option<Identity>,
+    /// What the time of the order came to; `None` after a refusal.
+    pub at: Option<Resolved>,
 }
 
 struct Written {
@@ -79,41 +87,63 @@ struct Written {
 /// Verifies, builds, checks the result and only then lets it appear. After an error nothing is left.
 pub fn restore(order: &Order<'_>, target: Target<'_>) -> Result<Restored> {
     let mut identity = if let Target::New { founding, .. } = &target { Some(founding.identity) } else { None };
-    let (mut account, mut applied) = (Plan::default(), None);
-    let made = write(order, target, &mut account).map(|written| {
+    let (mut account, mut applied, mut at) = (Plan::default(), None, None);
+    let made = write(order, target, &mut account, &mut at).map(|written| {
         (identity, applied) = (Some(written.identity), Some(written.applied));
         written.made
     });
     let outcome = Outcome::of_new("restore", order.backup, order.out, &mut account, made)?;
-    Ok(Restored { outcome: Outcome { applied, ..outcome }, identity })
+    let at = at.filter(|_| outcome.refusal.is_none());
+    Ok(Restored { outcome: Outcome { applied, ..outcome }, identity, at })
 }
 
-/// The steps and notes go into `account`.
-fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>) -> Result<Written> {
-    let source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
+/// The steps and notes go into `account`, and what a time comes to into `at`.
+fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>, at: &mut Option<Resolved>) -> Result<Written> {
+    let mut source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
     if source.newest.is_some() && order.replay.is_some() {
         return Err(Error::unusable(order.backup, "deltas have no place in a log; name a full snapshot with --replay"));
     }
     let old_files = order.replay.map(|path| require_log(Files::open(path, None)?)).transpose()?;
-    let (backup, old) = (Member::read(&source.files), old_files.as_ref().map(Diagnosis::of));
-    let arena = Arena::default();
+    let old = old_files.as_ref().map(Diagnosis::of);
+    *at = order.time.map(|time| moment::resolve(order, time, &mut source, old.as_ref())).transpose()?;
+    let revision = order.revision.or(at.as_ref().map(|at| at.revision));
+    let (backup, arena, blank) = (Member::read(&source.files), Arena::default(), Backend::empty(&[]));
     let salvaged =
         source.damage.as_ref().map(|damage| damaged::salvage(order, &backup, damage, &arena, account)).transpose()?;
     let mut plan = Plan { steps: source.steps.clone(), ..Plan::default() };
+    plan.steps.extend(at.as_ref().map(|at| format!("{at}.")));
 
     let mut state = salvaged.as_ref().map_or_else(|| backup.served(), |salvaged| salvaged.state(backup.version));
     let dangling = missing_leases(&state);
     state.keys.apply_deltas(&source.changes);
     if let Some(old) = &old {
-        roll::forward(&mut state, &backup, old, order.revision, &mut plan)?;
+        if let Some(doubt) = roll::forward(&mut state, &backup, old, revision, &mut plan)? {
+            // Naming the revision is how the operator accepts this.
+            if order.revision.is_none() {
+                let advice = format!("To replay it all the same, use --rev {}.", state.keys.revision());
+                return Err(Error::Refused(
+                    Refusal::unrepairable(doubt).instead("Use a newer backup.").instead(advice),
+                ));
+            }
+            plan.note(doubt);
+        }
         account.losses.append(&mut plan.losses);
         require_consent(order, account)?;
-    } else if order.revision.is_none() {
+    } else if revision.is_none() {
         plan.notes.extend(uncommitted_note(&backup));
     }
-    if let Some(revision) = order.revision.filter(|revision| *revision != state.keys.revision()) {
-        state.keys = rewind(&backup, &state.keys, revision)?;
+    if let Some(revision) = revision.filter(|revision| *revision != state.keys.revision()) {
+        let logger = old.as_ref().map_or(&backup, |old| &old.member);
+        state.keys = match relive(logger, &blank, &state.keys, revision) {
+            Some(keys) => keys,
+            None => rewind(&backup, &state.keys, revision)?,
+        };
         plan.step(format!("Went back to revision {revision}. Leases, users and alarms are those of the backup."));
+    }
+    if revision.is_some() {
+        let (keys, prefixes) = (&state.keys, state.keys.kubernetes_prefixes());
+        let namespaces = keys.live_where(|key| prefixes.parse(key).is_some_and(|key| key.is_namespace()));
+        plan.notes.extend(namespaces_being_deleted(namespaces, keys, &prefixes));
     }
     revive_leases(&mut state, &dangling, order.lease_ttl, &mut plan);
 
@@ -176,6 +206,33 @@ fn require_log(files: Files) -> Result<Files> {
     Ok(files)
 }
 
+/// The keys at a revision that is compacted in `keys`, made again from a log that goes back to the cluster's birth.
+///
+/// A purged log tells most of them too, but a restore must have all.
+fn relive<'a>(
+    logger: &'a Member<'a>,
+    blank: &'a Backend<'a>,
+    keys: &Keyspace<'a>,
+    revision: i64,
+) -> Option<Keyspace<'a>> {
+    if revision >= keys.compacted() || !logger.has_log_from_birth() {
+        return None;
+    }
+    let (mut state, mut earlier) = (State::of(blank, logger.version), None);
+    state.act_as_writer_of(&logger.log);
+    for logged in logger.log.entries_after(0, logger.last_to_apply()) {
+        if state.keys.revision() == revision && earlier.is_none() {
+            earlier = Some(state.keys.clone());
+        }
+        if state.keys.revision() >= keys.revision() {
+            break;
+        }
+        state.apply(&logged);
+    }
+    // Only the way on to the present shows that each entry did here what it did then.
+    earlier.filter(|_| state.keys.range(KeyRange::ALL).eq(keys.range(KeyRange::ALL)))
+}
+
 /// The keys at an earlier revision, from the history that the backup holds.
 fn rewind<'a>(backup: &'a Member<'a>, keys: &Keyspace<'a>, revision: i64) -> Result<Keyspace<'a>> {
     let (newest, oldest) = (keys.revision(), keys.compacted());
@@ -184,7 +241,8 @@ fn rewind<'a>(backup: &'a Member<'a>, keys: &Keyspace<'a>, revision: i64) -> Res
     }
     if revision < oldest {
         return Err(refuse(format!(
-            "Revision {revision} is compacted: the backup goes back to {oldest}. Use an older one."
+            "Revision {revision} is compacted: the backup goes back to {oldest}. Use an older one, with --replay if it \
+             ends before that revision."
         )));
     }
     let mut earlier = Keyspace::new(&backup.backend.history, revision.min(backup.backend.revision()), oldest);

@@ -25,6 +25,6 @@ pub(super) fn refuse(reason: impl Into<String>) -> Error {
 
 /// Less can be restored than was asked for. Naming the revision is how the operator accepts that.
 pub(super) fn stops_short(reason: String, reached: i64) -> Error {
-    let advice = format!("To restore as far as it goes, without what came after, use --rev {reached}.");
+    let advice = format!("To get as far as it goes, without what came after, use --rev {reached}.");
     Error::Refused(Refusal::unrepairable(reason).instead(advice))
 }

@@ -5,9 +5,10 @@ use std::io::{self, IsTerminal, Write};
 
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::json::named;
+use etcdfsck_check::moment::Resolved;
+use etcdfsck_check::names::Selection;
 use etcdfsck_check::view::{View, join};
 use etcdfsck_check::words::{defuse_json, quote};
-use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_model::backend::Arena;
 use etcdfsck_model::past::Api;
 use schemars::JsonSchema;
@@ -18,8 +19,10 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 use super::keys::Listed;
 use crate::commands::Exit;
 use crate::look::listing::{remark, report_missing};
+use crate::look::objects::{NamespaceFlag, suggest};
+use crate::look::reading::{Moment, Store};
 use crate::look::values::DecodeFlags;
-use crate::look::{At, KeyFlags, Subject};
+use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
@@ -28,7 +31,7 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// The whole key
+    /// The whole key, or a Kubernetes object as KIND/NAME
     #[arg(value_name = "KEY")]
     name: OsString,
 
@@ -36,7 +39,10 @@ pub struct Args {
     key: KeyFlags,
 
     #[command(flatten)]
-    at: At,
+    namespace: NamespaceFlag,
+
+    #[command(flatten)]
+    moment: Moment,
 
     #[command(flatten)]
     decode: DecodeFlags,
@@ -62,6 +68,9 @@ pub struct Found<'a> {
     listed: &'a Listed<'a>,
     /// The revision that was read.
     revision: i64,
+    /// What `--at` came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<&'a Resolved>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     missing: &'a [String],
 }
@@ -77,7 +86,7 @@ fn without_object(found: &mut schemars::Schema) {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "get.not_found")]
 pub struct NotFound<'a> {
-    /// The key does not exist, or `--rev` is out of reach.
+    /// The key does not exist, or the moment is out of reach.
     #[schemars(extend("const" = false))]
     found: bool,
     #[serde(flatten)]
@@ -95,35 +104,47 @@ pub struct KubernetesObject<'a>(&'a Value);
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
+    let (given, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
     let files = args.subject.open()?;
-    let diagnosis = with_progress(|| Diagnosis::of(&files));
-    let member = &diagnosis.member;
+    let log = args.moment.open_log(&files)?;
+    let (diagnosis, old) = with_progress(|| (Diagnosis::of(&files), log.as_ref().map(Diagnosis::of)));
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);
-    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &key, end: &[] });
-    let reader = reader.with_prefixes(view.state.keys.kubernetes_prefixes());
-    let revision = match view.revision(args.at.rev) {
-        Ok(revision) => revision,
-        Err(why) => return not_found(out, &key, &why, &view.missing(0..=args.at.rev)),
+    let store = Store { diagnosis: &diagnosis, salvaged: salvaged.as_ref(), old: old.as_ref() };
+    let names = store.names();
+    let key = args.namespace.key(&names, &given)?;
+    let (selection, reader) = (Selection::single(&key), reader.with_prefixes(names.prefixes.clone()));
+    let reading = match store.read(out, &args.moment, &selection, reader.keyring())? {
+        Ok(reading) => reading,
+        Err(why) => {
+            let damage = View::of(&diagnosis, salvaged.as_ref(), selection.range()).missing(0..=i64::MAX);
+            return not_found(out, &key, &why, &damage);
+        }
     };
-    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
-    let row = view.state.keys.get_at(&key, revision).filter(|_| with_v3);
-    let node = || member.cluster.store.keys().find(|(name, _)| with_v2 && name.as_bytes() == key);
+    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.moment.is_now());
+    let row = reading.rows(&selection).next().filter(|_| with_v3);
+    let node = || diagnosis.member.cluster.store.keys().find(|(name, _)| with_v2 && name.as_bytes() == key);
     let (listed, mut missing) = if let Some(row) = row {
-        (Listed::of_row(&row, &reader), view.missing(row.mod_revision..=revision))
+        (Listed::of_row(&row, &reader), reading.missing(row.mod_revision))
     } else if let Some((name, node)) = node() {
-        (Listed::of_node(name, node, &reader), view.missing_v2())
+        (Listed::of_node(name, node, &reader), reading.view.missing_v2())
     } else {
-        let why = format!("there is no key {}; `etcdfsck history` shows whether there was one", quote(&key));
-        return not_found(out, &key, &why, &join([view.missing(0..=revision), view.missing_v2()]));
+        let missing = join([reading.missing(0), Vec::from_iter(reading.missing_events()), reading.view.missing_v2()]);
+        let why = match (args.moment.is_now(), reading.revision) {
+            (true, _) => format!("there is no key {}; `etcdfsck history` shows whether there was one", quote(&key)),
+            (false, revision) => format!("no value of {} was found for revision {revision}", quote(&key)),
+        };
+        let exit = not_found(out, &key, &why, &missing)?;
+        suggest(out, &names, &given, args.namespace.namespace.as_deref())?;
+        return Ok(exit);
     };
+    let (revision, at) = (reading.revision, reading.at.as_ref());
     let shown = &listed.shown;
     missing.extend(shown.undecoded.clone());
     match (out.format, &shown.object, shown.value) {
         (Format::Json, Some(object), _) => write_as_kubectl(out, &Document::Object(KubernetesObject(object)))?,
         (Format::Json, ..) => {
-            out.json(&Document::Found(Found { found: true, listed: &listed, revision, missing: &missing }))?
+            out.json(&Document::Found(Found { found: true, listed: &listed, revision, at, missing: &missing }))?
         }
         (_, None, Some(named::Value(value))) if !args.decode.decode && !io::stdout().is_terminal() => {
             out.write_all(value)?

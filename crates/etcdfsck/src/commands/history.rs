@@ -6,36 +6,50 @@ use std::io::{self, Write};
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::named;
+use etcdfsck_check::moment::{Period, Resolved, When};
 use etcdfsck_check::view::{View, join, missing_from_log};
-use etcdfsck_check::words::{escape, quote};
+use etcdfsck_check::words::{defuse, escape, quote};
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_model::backend::Arena;
-use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Source};
+use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Timeline};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
 use crate::look::fields::{Change, Place, lease_id};
 use crate::look::listing::{Listing, remark};
-use crate::look::values::{DecodeFlags, Shown};
-use crate::look::{KeyFlags, Subject};
+use crate::look::objects::{NamespaceFlag, suggest};
+use crate::look::reading::Store;
+use crate::look::times::{At, PeriodFlags, TimeColumn};
+use crate::look::values::{DecodeFlags, Reader, Shown, field_manager};
+use crate::look::{KeyFlags, Subject, changes};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
+#[command(mut_arg("rev", |rev| rev.help("Leave out the versions after this revision")))]
 pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// The whole key
+    /// The whole key, or a Kubernetes object as KIND/NAME
     #[arg(value_name = "KEY")]
     name: OsString,
 
     #[command(flatten)]
     key: KeyFlags,
 
-    /// Leave out the versions after this revision
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
-    rev: Option<i64>,
+    #[command(flatten)]
+    namespace: NamespaceFlag,
+
+    #[command(flatten)]
+    at: At,
+
+    #[command(flatten)]
+    period: PeriodFlags,
+
+    /// Show what each version changed; this reveals values
+    #[arg(long, conflicts_with = "values")]
+    diff: bool,
 
     /// Also show the values
     #[arg(long)]
@@ -50,6 +64,11 @@ pub struct Args {
 pub struct Summary<'a> {
     #[serde(flatten)]
     key: named::Key<'a>,
+    /// What `--at` came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<Resolved>,
+    #[serde(flatten)]
+    period: Period,
 }
 
 /// One version of the key.
@@ -62,6 +81,15 @@ pub struct Listed<'a> {
     operation: Change,
     /// Null where no trace says.
     revision: Option<i64>,
+    /// When it was written; only in a Kubernetes store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<When>,
+    /// The Kubernetes field manager that wrote it, where the object tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    manager: Option<String>,
+    /// Present if this write marked the object for deletion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    begins_deletion: Option<bool>,
     /// Bytes of the value; null for a delete.
     size: Option<usize>,
     /// The lease that the key is attached to.
@@ -74,78 +102,116 @@ pub struct Listed<'a> {
     certainty: Certainty,
     /// False if only a restart commits it.
     committed: bool,
+    /// With `--diff`, a unified diff from the version before. Absent for a delete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<String>,
     #[serde(flatten)]
     shown: Shown<'a>,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
-    let (key, reader) = (args.key.bytes(&args.name)?, args.decode.reader(args.values)?);
+    args.period.validate()?;
+    let (given, reader) = (args.key.bytes(&args.name)?, args.decode.reader(args.values)?);
     let files = args.subject.open()?;
     let diagnosis = with_progress(|| Diagnosis::of(&files));
-    let member = &diagnosis.member;
-    let reader = reader.with_prefixes(member.backend.history.kubernetes_prefixes());
-    let past = Past::of(member, |api, other| other == key && args.key.includes(api));
-    if !past.0.is_empty() && out.format == Format::Text {
-        writeln!(out, "{:>10}  {:9} {:>8}  FOUND IN", "REVISION", "CHANGE", "BYTES")?;
-    }
-    let mut listing = Listing::begin(out, "versions")?;
+    let (member, arena) = (&diagnosis.member, Arena::default());
+    let salvaged = diagnosis.salvage(&arena);
+    let names = Store { diagnosis: &diagnosis, salvaged: salvaged.as_ref(), old: None }.names();
+    let (key, reader) = (args.namespace.key(&names, &given)?, reader.with_prefixes(names.prefixes.clone()));
+    let (past, timeline) = with_progress(|| {
+        let past = Past::of(member, |api, other| other == key && args.key.includes(api));
+        (past, Timeline::of(member, None, reader.keyring()))
+    });
+    let (asked, period) = match (args.at.resolve(out, || &timeline)?, args.period.resolve(out, &timeline)?) {
+        (Ok(asked), Ok(period)) => (asked, period),
+        (Err(why), _) | (_, Err(why)) => {
+            let summary = Summary { key: named::Key(&key), at: None, period: Period::default() };
+            return Ok(Listing::begin(out, "versions")?.finish(&summary, &[why])?);
+        }
+    };
+
+    let (column, mut listing) = (TimeColumn::of(&timeline), Listing::begin(out, "versions")?);
     for ((api, _), versions) in &past.0 {
-        let is_later = |version: &KeyVersion<'_>| {
-            version.revision.zip(args.rev).is_some_and(|(at, last)| last > 0 && at.main > last)
-        };
+        let is_later =
+            |version: &KeyVersion<'_>| version.revision.is_some_and(|at| (1..at.main).contains(&asked.revision));
+        let mut previous = None;
         for version in versions.iter().take_while(|version| !is_later(version)) {
-            let revision = version.revision.map(|revision| revision.main);
-            let listed = Listed {
-                api: *api,
-                operation: if version.value.is_some() { Change::Put } else { Change::Delete },
-                revision,
-                size: version.value.as_ref().map(|value| value.len()),
-                lease: lease_id(version.lease),
-                user: (!version.user.is_empty()).then_some(named::Requester(version.user)),
-                sources: version.sources.iter().map(Place::of).collect(),
-                certainty: version.certainty,
-                committed: version.is_committed,
-                shown: version.value.as_ref().map(|value| reader.show(&key, value, revision)).unwrap_or_default(),
-            };
-            listing.push(&listed, |out| write_text(out, *api, version, &listed))?;
+            let span = if *api == Api::V3 { timeline.span_of_version(version) } else { Default::default() };
+            if period.may_hold(span) {
+                let mut listed = Listed::new(*api, &key, version, previous, &reader);
+                listed.time = When::of(span);
+                let mut starts = timeline.deletions(&key).iter().filter(|deletion| deletion.is_start);
+                listed.begins_deletion = starts.any(|start| Some(start.revision) == listed.revision).then_some(true);
+                if args.diff && version.value.is_some() {
+                    listed.diff = Some(changes::between(&reader, &key, previous, version.value.as_deref()));
+                    listed.shown = Shown::default();
+                }
+                let is_first = listing.len() == 0;
+                listing.push(&listed, |out| listed.write_text(out, &column, is_first))?;
+            }
+            if version.certainty != Certainty::Unknown {
+                previous = version.value.as_deref();
+            }
         }
     }
     let is_empty = listing.len() == 0;
-    if is_empty {
+    if past.0.is_empty() {
         remark(listing.out, &format!("no trace of the key {} is left", quote(&key)))?;
+        suggest(listing.out, &names, &given, args.namespace.namespace.as_deref())?;
+    } else if is_empty {
+        remark(listing.out, &format!("no version of {} from then is left", quote(&key)))?;
     }
-    let arena = Arena::default();
-    let salvaged = diagnosis.salvage(&arena);
-    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &key, end: &[] });
+    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange::single(&key));
     let missing = join([view.missing(0..=i64::MAX), missing_from_log(member)]);
-    let exit = listing.finish(&Summary { key: named::Key(&key) }, &missing)?;
+    let exit = listing.finish(&Summary { key: named::Key(&key), at: asked.at, period }, &missing)?;
     Ok(if is_empty { Exit::Problem } else { exit })
 }
 
-fn write_text(out: &mut Output, api: Api, version: &KeyVersion<'_>, listed: &Listed<'_>) -> io::Result<()> {
-    let revision = version.revision.map_or("?".into(), |revision| revision.main.to_string());
-    let change = format!("{}{}", if api == Api::V2 { "v2 " } else { "" }, listed.operation);
-    let size = listed.size.map_or("-".into(), |size| size.to_string());
-    let remarks = [
-        listed.lease.as_ref().map(|lease| format!("lease {lease}")),
-        listed.user.map(|named::Requester(user)| format!("by {}", escape(user))),
-        (version.certainty == Certainty::Inferred).then(|| "inferred".into()),
-        (version.certainty == Certainty::Unknown).then(|| "may not have taken effect".into()),
-        (!version.is_committed).then(|| "a restart commits it".into()),
-    ];
-    let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
-    writeln!(out, "{revision:>10}  {change:9} {size:>8}  {}{remarks}", sources_text(&version.sources))?;
-    listed.shown.write_below(out)
-}
+impl<'a> Listed<'a> {
+    fn new(api: Api, key: &[u8], version: &'a KeyVersion<'_>, previous: Option<&[u8]>, reader: &Reader) -> Self {
+        let (revision, value) = (version.revision.map(|revision| revision.main), version.value.as_deref());
+        Self {
+            api,
+            operation: if value.is_some() { Change::Put } else { Change::Delete },
+            revision,
+            time: None,
+            manager: value.and_then(|value| field_manager(key, value, previous, reader.keyring())),
+            begins_deletion: None,
+            size: value.map(<[u8]>::len),
+            lease: lease_id(version.lease),
+            user: (!version.user.is_empty()).then_some(named::Requester(version.user)),
+            sources: version.sources.iter().map(|source| Place::of(source, &[])).collect(),
+            certainty: version.certainty,
+            committed: version.is_committed,
+            diff: None,
+            shown: value.map(|value| reader.show(key, value, revision)).unwrap_or_default(),
+        }
+    }
 
-pub(super) fn sources_text(sources: &[Source]) -> String {
-    let name = |source: &Source| match source {
-        Source::Backend => "backend".into(),
-        Source::Delta => "delta".into(),
-        Source::Log(index) => format!("log entry {index}"),
-        Source::FreedPage(page) => format!("freed page {page}"),
-        Source::Snapshot(index) => format!("snapshot {index}"),
-    };
-    sources.iter().map(name).collect::<Vec<String>>().join(", ")
+    fn write_text(&self, out: &mut Output, column: &TimeColumn, is_first: bool) -> io::Result<()> {
+        if is_first {
+            writeln!(out, "{:>10}  {}{:9} {:>8}  FOUND IN", "REVISION", column.heading(), "CHANGE", "BYTES")?;
+        }
+        let revision = self.revision.map_or("?".into(), |revision| revision.to_string());
+        let change = format!("{}{}", if self.api == Api::V2 { "v2 " } else { "" }, self.operation);
+        let size = self.size.map_or("-".into(), |size| size.to_string());
+        let remarks = [
+            self.begins_deletion.map(|_| "its deletion begins".into()),
+            self.manager.as_ref().map(|manager| format!("manager {}", defuse(manager))),
+            self.lease.as_ref().map(|lease| format!("lease {lease}")),
+            self.user.map(|named::Requester(user)| format!("by {}", escape(user))),
+            (self.certainty == Certainty::Inferred).then(|| "inferred".into()),
+            (self.certainty == Certainty::Unknown).then(|| "may not have taken effect".into()),
+            (!self.committed).then(|| "a restart commits it".into()),
+        ];
+        let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
+        let sources = self.sources.iter().map(Place::to_string).collect::<Vec<_>>().join(", ");
+        writeln!(out, "{revision:>10}  {}{change:9} {size:>8}  {sources}{remarks}", column.cell(self.time))?;
+        match self.diff.as_deref() {
+            Some("") => writeln!(out, "    # nothing that is shown has changed"),
+            Some(diff) => diff.lines().try_for_each(|line| writeln!(out, "    {line}")),
+            None => self.shown.write_below(out),
+        }
+    }
 }

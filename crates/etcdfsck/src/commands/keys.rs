@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::named;
-use etcdfsck_check::view::{View, join};
+use etcdfsck_check::moment::Resolved;
+use etcdfsck_check::view::join;
 use etcdfsck_check::words::{count, escape};
-use etcdfsck_format::mvcc::{KeyRange, Row};
+use etcdfsck_format::mvcc::Row;
 use etcdfsck_model::backend::Arena;
 use etcdfsck_model::cluster::V2Node;
 use etcdfsck_model::past::Api;
@@ -18,8 +19,10 @@ use serde::Serialize;
 use crate::commands::Exit;
 use crate::look::fields::lease_id;
 use crate::look::listing::{Listing, remark};
+use crate::look::objects::{ObjectFlags, suggest};
+use crate::look::reading::{Moment, Store};
 use crate::look::values::{DecodeFlags, Reader, Shown};
-use crate::look::{At, KeyFlags, Subject};
+use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
@@ -27,7 +30,7 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// List only the keys that begin with this
+    /// List only the keys that begin with this, or one Kubernetes object as KIND/NAME
     #[arg(default_value = "", hide_default_value = true)]
     prefix: OsString,
 
@@ -35,7 +38,10 @@ pub struct Args {
     key: KeyFlags,
 
     #[command(flatten)]
-    at: At,
+    objects: ObjectFlags,
+
+    #[command(flatten)]
+    moment: Moment,
 
     /// Also show revisions, version, lease and size
     #[arg(long, short)]
@@ -58,6 +64,9 @@ pub struct Summary {
     /// How many are listed; absent likewise.
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
+    /// What `--at` came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<Resolved>,
 }
 
 /// One live key.
@@ -68,7 +77,7 @@ pub struct Listed<'a> {
     key: named::Key<'a>,
     /// The keyspace.
     api: Api,
-    /// For v2, the created index.
+    /// For v2, the created index. Behind a compaction this and the next two are 0 where the log does not tell.
     create_revision: i64,
     /// For v2, the modified index.
     pub mod_revision: i64,
@@ -135,22 +144,23 @@ impl<'a> Listed<'a> {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
-    let (prefix, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
+    let (given, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
     let files = args.subject.open()?;
-    let diagnosis = with_progress(|| Diagnosis::of(&files));
-    let member = &diagnosis.member;
-    let end = KeyRange::prefix_end(&prefix);
+    let log = args.moment.open_log(&files)?;
+    let (diagnosis, old) = with_progress(|| (Diagnosis::of(&files), log.as_ref().map(Diagnosis::of)));
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);
-    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &prefix, end: &end });
-    let reader = reader.with_prefixes(view.state.keys.kubernetes_prefixes());
-    let revision = match view.revision(args.at.rev) {
-        Ok(revision) => revision,
+    let store = Store { diagnosis: &diagnosis, salvaged: salvaged.as_ref(), old: old.as_ref() };
+    let names = store.names();
+    let selection = args.objects.select(&names, &given)?;
+    let reader = reader.with_prefixes(names.prefixes.clone());
+    let reading = match store.read(out, &args.moment, &selection, reader.keyring())? {
+        Ok(reading) => reading,
         Err(why) => return Ok(Listing::begin(out, "keys")?.finish(&Summary::default(), &[why])?),
     };
-    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.at.rev == 0);
-    let rows = view.state.keys.range_at(KeyRange { key: &prefix, end: &end }, revision).take_while(|_| with_v3);
-    let nodes = member.cluster.store.keys().filter(|(key, _)| with_v2 && key.as_bytes().starts_with(&prefix));
+    let (with_v3, with_v2) = (args.key.includes(Api::V3), args.key.includes(Api::V2) && args.moment.is_now());
+    let rows = reading.rows(&selection).take_while(|_| with_v3);
+    let nodes = diagnosis.member.cluster.store.keys().filter(|(key, _)| with_v2 && selection.contains(key.as_bytes()));
 
     if args.long && out.format == Format::Text {
         writeln!(out, "{:>10} {:>10} {:>8} {:>16} {:>8}  KEY", "CREATED", "MODIFIED", "VERSION", "LEASE", "BYTES")?;
@@ -170,14 +180,18 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             &format!("the last {} of the v2 API", count(v2_keys, "key") + if v2_keys == 1 { " is" } else { " are" }),
         )?;
     }
+    if listing.len() == 0 && args.objects.namespace.is_some() {
+        suggest(listing.out, &names, &given, args.objects.namespace.as_deref())?;
+    }
     let missing = join([
-        if with_v3 { view.missing(0..=revision) } else { Vec::new() },
-        if with_v2 { view.missing_v2() } else { Vec::new() },
+        if with_v3 { reading.missing(0) } else { Vec::new() },
+        Vec::from_iter(reading.missing_events()),
+        if with_v2 { reading.view.missing_v2() } else { Vec::new() },
         (undecoded > 0)
             .then(|| format!("{} could not be decoded in full", count(undecoded, "object")))
             .into_iter()
             .collect(),
     ]);
-    let summary = Summary { revision: Some(revision), count: Some(listing.len()) };
+    let summary = Summary { revision: Some(reading.revision), count: Some(listing.len()), at: reading.at.clone() };
     Ok(listing.finish(&summary, &missing)?)
 }

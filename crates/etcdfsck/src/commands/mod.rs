@@ -7,6 +7,7 @@ mod compare;
 mod completions;
 mod diff;
 mod explain;
+mod export;
 mod get;
 mod history;
 mod inspect;
@@ -84,6 +85,8 @@ pub enum Command {
     History(history::Args),
     /// List deleted keys, and write their last values
     Undelete(undelete::Args),
+    /// Write keys and Kubernetes objects as they are, or were at some time, ready to be put back
+    Export(export::Args),
     /// Print the script with which a shell completes commands and flags
     Completions(completions::Args),
     /// Write a manual page for each command; for packaging
@@ -125,6 +128,7 @@ impl Command {
             Self::Get(args) => get::run(&args, out),
             Self::History(args) => history::run(&args, out),
             Self::Undelete(args) => undelete::run(&args, out),
+            Self::Export(args) => export::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
             Self::ManPages(args) => man_pages::run(&args),
             Self::Schemas(args) => schemas::run(&args),

@@ -30,6 +30,10 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(0..))]
     rev: Option<i64>,
 
+    /// The same by the clock, for Kubernetes: 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
+    #[arg(long, value_name = "TIME", conflicts_with = "rev", value_parser = crate::time::parse)]
+    at: Option<jiff::ZonedDateTime>,
+
     /// The TTL of leases that keys name but the backup lacks, after deltas or going back with --rev
     #[arg(long, value_name = "SECONDS", default_value_t = UNKNOWN_LEASE_TTL, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
     lease_ttl: i64,
@@ -106,15 +110,17 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         replay: args.replay.as_deref(),
         // As everywhere in etcd, 0 means the newest.
         revision: args.rev.filter(|revision| *revision > 0),
+        time: args.at.as_ref(),
         lease_ttl: args.lease_ttl,
         accept_loss: args.accept_loss,
     };
-    let Restored { outcome, identity } = with_progress(|| restore(&order, target))?;
+    let Restored { outcome, identity, at } = with_progress(|| restore(&order, target))?;
     match out.format {
         Format::Json => out.json(&RestoreDocument {
             written: BackupDocument::new(&outcome),
             member_id: Hex(identity.map_or(0, |identity| identity.member_id)),
             cluster_id: Hex(identity.map_or(0, |identity| identity.cluster_id)),
+            at,
         })?,
         _ => render::fix::made(out, &outcome)?,
     }

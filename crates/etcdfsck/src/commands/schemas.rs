@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::{Exit, check, completions, explain, get, history, inspect, keys, space, undelete, wal};
+use super::{Exit, check, completions, explain, export, get, history, inspect, keys, space, undelete, wal};
 use crate::documents::{compare, fix, members};
 use crate::render::diff;
 use crate::schema::Schemas;
@@ -35,6 +35,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     for edit in ["promote", "readdress", "reconcile", "remove", "solo"] {
         schemas.document::<fix::PlanDocument>(&format!("member {edit}"));
     }
+    schemas.listing::<export::Exported, export::Summary>("export", "exported");
     schemas.listing::<history::Listed, history::Summary>("history", "versions");
     schemas.listing::<keys::Listed, keys::Summary>("keys", "keys");
     schemas.listing::<undelete::Deleted, undelete::Summary>("undelete", "deleted");

@@ -1,49 +1,61 @@
 //! `undelete`: the last values of deleted keys, from wherever they survive.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use etcdfsck_check::Diagnosis;
-use etcdfsck_check::Hex;
 use etcdfsck_check::json::{lossy_path, named};
+use etcdfsck_check::moment::{Period, When, in_words};
+use etcdfsck_check::names::Names;
 use etcdfsck_check::view::{View, join, missing_from_log};
-use etcdfsck_check::words::{count, defuse, escape, shell_path};
+use etcdfsck_check::words::{count, defuse, escape};
+use etcdfsck_check::{Diagnosis, Hex, Rows, Source};
 use etcdfsck_format::mvcc::KeyRange;
-use etcdfsck_kube::Prefixes;
+use etcdfsck_kube::{Keyring, Prefixes};
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::Arena;
-use etcdfsck_model::past::{Api, Certainty, DeletedKey, KeyVersion, LastValue, Present, deleted_keys};
+use etcdfsck_model::past::{
+    Api, Certainty, DeletedKey, Deletion, KeyVersion, LastValue, Present, Timeline, deleted_keys,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::history::sources_text;
 use crate::commands::Exit;
 use crate::look::export::{Export, Written};
 use crate::look::fields::{Place, lease_id};
 use crate::look::listing::{Listing, remark};
-use crate::look::values::EncryptionFlag;
+use crate::look::objects::{ObjectFlags, suggest};
+use crate::look::times::{PeriodFlags, TimeColumn};
+use crate::look::values::{EncryptionFlag, field_manager};
 use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
+use crate::time::local_zone;
 
-/// Keys without a manifest beyond this many are only counted.
-const FAILURES_NAMED: usize = 10;
+/// Text tells of the deletions of this many namespaces, the oldest first.
+const NAMESPACES_NAMED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// Only the keys that begin with this
+    /// Only the keys that begin with this, or one Kubernetes object as KIND/NAME
     #[arg(default_value = "", hide_default_value = true)]
     prefix: OsString,
 
     #[command(flatten)]
     key: KeyFlags,
 
-    /// Only this Kubernetes namespace and the objects in it
-    #[arg(long, short, value_name = "NAME")]
-    namespace: Option<String>,
+    #[command(flatten)]
+    objects: ObjectFlags,
+
+    #[command(flatten)]
+    period: PeriodFlags,
+
+    /// Also look in this backup or other member, for what only it still has; can be repeated
+    #[arg(long, value_name = "PATH")]
+    from: Vec<PathBuf>,
 
     /// Write values, manifests and a script that puts them back to this new directory; without it, only list
     #[arg(long, value_name = "DIR")]
@@ -54,7 +66,7 @@ pub struct Args {
 }
 
 /// Deleted keys whose last value survives, in order.
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Summary {
     /// How many are listed.
     count: u64,
@@ -63,6 +75,42 @@ pub struct Summary {
     /// With `--out`, the script that puts the values back.
     #[serde(serialize_with = "lossy_path")]
     script: Option<PathBuf>,
+    /// The namespaces concerned whose own deletion was asked for, oldest first; absent if there is none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    deleted_namespaces: Vec<DeletedNamespace>,
+    #[serde(flatten)]
+    period: Period,
+}
+
+/// The start of the deletion of a namespace, which comes before that of any key.
+#[derive(Serialize, JsonSchema)]
+struct DeletedNamespace {
+    /// The namespace.
+    name: String,
+    /// The write that made it `Terminating`; null if that is no longer there. The revision before is the last good one.
+    began_revision: Option<i64>,
+    /// When that was asked for, by the API server's clock.
+    #[schemars(extend("format" = "date-time"))]
+    began_time: String,
+    #[serde(skip)]
+    in_words: String,
+}
+
+impl DeletedNamespace {
+    fn new(key: &str, deletion: &Deletion) -> Self {
+        let name = key.rsplit('/').next().unwrap_or_default();
+        let (revision, time) = (deletion.revision, in_words(deletion.asked, &local_zone()));
+        let way_back = match deletion.is_start {
+            true => format!("{time}, with revision {revision}. To go back to before it, use --rev {}", revision - 1),
+            false => format!("{time}. To go back to before it, use --at {}", deletion.asked),
+        };
+        Self {
+            name: name.to_owned(),
+            began_revision: deletion.is_start.then_some(revision),
+            began_time: deletion.asked.to_string(),
+            in_words: format!("The deletion of the namespace {} began at {way_back}", defuse(name)),
+        }
+    }
 }
 
 /// One deleted key.
@@ -79,6 +127,15 @@ pub struct Deleted<'a> {
     deleted_revision: Option<i64>,
     /// The log entry of the delete; null likewise.
     deleted_index: Option<u64>,
+    /// When it was deleted; only in a Kubernetes store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted_time: Option<When>,
+    /// When the value was written, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<When>,
+    /// The Kubernetes field manager that last wrote it. Nothing stores who deleted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    manager: Option<String>,
     #[serde(flatten)]
     deleted_by: Option<named::DeletedBy<'a>>,
     /// Bytes of the value.
@@ -95,8 +152,16 @@ pub struct Deleted<'a> {
     written: Option<Written>,
 }
 
+/// What all listed keys are described with.
+struct Context<'a> {
+    timeline: &'a Timeline,
+    keyring: &'a Keyring,
+    /// The paths of the copies that are used.
+    copies: Vec<&'a Path>,
+}
+
 impl<'a> Deleted<'a> {
-    fn new(gone: &'a DeletedKey<'_>, last: &LastValue<'_>, written: Option<Written>) -> Self {
+    fn new(gone: &'a DeletedKey<'_>, last: &LastValue<'_>, written: Option<Written>, context: &Context<'_>) -> Self {
         let deletion = gone.deletion.as_ref();
         let user = deletion.map_or(&[][..], |deletion| deletion.user);
         Self {
@@ -105,103 +170,153 @@ impl<'a> Deleted<'a> {
             revision: last.version.revision.map(|revision| revision.main),
             deleted_revision: deletion.and_then(|deletion| deletion.revision).map(|revision| revision.main),
             deleted_index: deletion.and_then(KeyVersion::log_index),
+            deleted_time: When::of(gone.span(context.timeline)),
+            time: When::of(context.timeline.span_of_version(&last.version)).filter(|_| gone.api == Api::V3),
+            manager: field_manager(&gone.key, last.bytes(), None, context.keyring),
             deleted_by: (!user.is_empty()).then_some(named::DeletedBy(user)),
             size: last.bytes().len(),
             lease: lease_id(last.version.lease),
-            sources: last.version.sources.iter().map(Place::of).collect(),
+            sources: last.version.sources.iter().map(|source| Place::of(source, &context.copies)).collect(),
             certainty: last.version.certainty,
             may_be_outdated: last.may_be_outdated,
             written,
         }
     }
+
+    fn write_text(&self, out: &mut Output, column: &TimeColumn, is_first: bool) -> io::Result<()> {
+        if is_first {
+            writeln!(out, "{:>14}  {}{:>7}  {:20}  KEY", "DELETED AT", column.heading(), "BYTES", "VALUE FOUND IN")?;
+        }
+        let by_index = || self.deleted_index.map(|index| format!("entry {index}"));
+        let place = self.deleted_revision.map(|revision| format!("rev {revision}")).or_else(by_index);
+        let remarks = [
+            (self.api == Api::V2).then(|| "v2".into()),
+            self.manager.as_ref().map(|manager| format!("last written by {}", defuse(manager))),
+            (self.certainty == Certainty::Inferred).then(|| "inferred".into()),
+            self.may_be_outdated.then(|| "may be outdated".into()),
+        ];
+        let remarks: String = remarks.into_iter().flatten().map(|remark| format!("  ({remark})")).collect();
+        let (place, time) = (place.unwrap_or("?".into()), column.cell(self.deleted_time));
+        let source = self.sources.first().map(Place::to_string).unwrap_or_default();
+        writeln!(out, "{place:>14}  {time}{:>7}  {source:20}  {}{remarks}", self.size, escape(self.key.0))
+    }
 }
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
-    let (prefix, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
-    let files = args.subject.open()?;
-    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, &files, keyring)).transpose()?;
+    args.period.validate()?;
+    let (given, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
+    let (files, others) = (args.subject.open()?, args.subject.open_copies(&args.from)?);
+    let inputs = Vec::from_iter([&files].into_iter().chain(&others));
+    let mut export = args.out.as_ref().map(|directory| Export::plan(directory, &inputs, &keyring)).transpose()?;
     let diagnosis = with_progress(|| Diagnosis::of(&files));
-    let member = &diagnosis.member;
-    let end = KeyRange::prefix_end(&prefix);
-    let arena = Arena::default();
+    let (member, arena) = (&diagnosis.member, Arena::default());
     let salvaged = diagnosis.salvage(&arena);
-    let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange { key: &prefix, end: &end });
-    let present = Present { state: &view.state, has_all_keys: view.has_all_keys() };
-    let tells_objects_apart = args.namespace.is_some() || export.is_some();
-    let prefixes = if tells_objects_apart { kubernetes_prefixes(member, present) } else { Prefixes::default() };
-    let is_in_namespace = |key: &[u8]| {
-        args.namespace.as_ref().is_none_or(|name| prefixes.parse(key).is_some_and(|key| key.belongs_to(name)))
+    let (sources, timeline) =
+        with_progress(|| (Source::vet_all(member, &others), Timeline::of(member, None, &keyring)));
+    let (copies, unused) = usable(out, &sources)?;
+    let period = match args.period.resolve(out, &timeline)? {
+        Ok(period) => period,
+        Err(why) => return Ok(Listing::begin(out, "deleted")?.finish(&Summary::default(), &[why])?),
     };
-    let is_wanted = |api, key: &[u8]| key.starts_with(&prefix) && args.key.includes(api) && is_in_namespace(key);
 
-    let (mut listing, mut failures, mut valueless) = (Listing::begin(out, "deleted")?, Vec::new(), 0_u64);
-    for gone in deleted_keys(member, present, is_wanted) {
+    let whole = View::of(&diagnosis, salvaged.as_ref(), KeyRange::ALL);
+    let present = Present { state: &whole.state, has_all_keys: whole.has_all_keys() };
+    let mut prefixes = kubernetes_prefixes(member, present, export.is_some() || args.objects.is_given());
+    copies.iter().for_each(|copy| prefixes.add(copy.backend.history.kubernetes_prefixes()));
+    let names = Names::of([member].into_iter().chain(copies.iter().copied()), prefixes);
+    let (selection, prefixes) = (args.objects.select(&names, &given)?, &names.prefixes);
+    let is_wanted = |api, key: &[u8]| selection.contains(key) && args.key.includes(api);
+    let paths = copies.iter().map(|copy| copy.files.name.as_path()).collect();
+    let (context, column) =
+        (Context { timeline: &timeline, keyring: &keyring, copies: paths }, TimeColumn::of(&timeline));
+
+    // By key, each namespace that is concerned, with the revision of the oldest value that is listed in it.
+    let mut namespaces = BTreeMap::new();
+    for prefix in prefixes.iter() {
+        let key = |name| format!("{}/namespaces/{name}", String::from_utf8_lossy(prefix));
+        namespaces.extend(args.objects.namespace.as_ref().map(|name| (key(name), i64::MAX)));
+    }
+    let (mut listing, mut valueless) = (Listing::begin(out, "deleted")?, 0_u64);
+    for gone in deleted_keys(member, present, &copies, is_wanted).filter(|gone| period.may_hold(gone.span(&timeline))) {
         let Some(last) = &gone.last_value else {
             valueless += 1;
             continue;
         };
         let written =
-            export.as_mut().map(|export| export.add(gone.api, &gone.key, last.bytes(), &prefixes)).transpose()?;
-        if let Some(Written { no_manifest: Some(why), .. }) = &written {
-            failures.push(format!("no manifest for {}: {why}", escape(&gone.key)));
+            export.as_mut().map(|export| export.add(gone.api, &gone.key, last.bytes(), prefixes)).transpose()?;
+        let (deleted, is_first) = (Deleted::new(&gone, last, written, &context), listing.len() == 0);
+        listing.push(&deleted, |out| deleted.write_text(out, &column, is_first))?;
+        if let Some(namespace) = prefixes.parse(&gone.key).and_then(|key| key.namespace_key()) {
+            let oldest = namespaces.entry(namespace).or_insert(i64::MAX);
+            *oldest = deleted.revision.unwrap_or(0).min(*oldest);
         }
-        let deleted = Deleted::new(&gone, last, written);
-        let is_first = listing.len() == 0;
-        listing.push(&deleted, |out| write_text(out, &deleted, &last.version, is_first))?;
     }
 
-    let found = listing.len();
+    let (found, is_text) = (listing.len(), listing.out.format == Format::Text);
+    let deleted_namespaces = deleted_namespaces(&namespaces, &timeline);
+    for (position, namespace) in deleted_namespaces.iter().take(NAMESPACES_NAMED).enumerate().filter(|_| is_text) {
+        writeln!(listing.out, "{}{}", if position == 0 && found > 0 { "\n" } else { "" }, namespace.in_words)?;
+    }
     if valueless > 0 {
         remark(listing.out, &format!("of {} no value is left", count(valueless, "further deleted key")))?;
     }
-    let next = export.filter(|_| found > 0).map(Export::finish).transpose()?;
-    match &next {
+    let finished = export.filter(|_| found > 0).map(Export::finish).transpose()?;
+    match &finished {
         None if found == 0 => {
-            remark(listing.out, "no deleted value was found; an older backup may have it: `etcdfsck get BACKUP KEY`")?
+            remark(listing.out, "no deleted value was found; an older backup may have it: add --from BACKUP")?;
+            suggest(listing.out, &names, &given, args.objects.namespace.as_deref())?;
         }
-        _ if listing.out.format != Format::Text => {}
+        _ if !is_text => {}
         None => writeln!(listing.out, "\n{}. Add --out DIR to write the values.", count(found, "deleted key"))?,
-        Some((summary, script)) => {
-            writeln!(listing.out, "\n{}\nNext, read it and then run:  bash {}", defuse(summary), shell_path(script))?
-        }
+        Some(finished) => finished.write_text(listing.out)?,
     }
-    if let Some(further) = failures.len().checked_sub(FAILURES_NAMED + 1) {
-        failures.truncate(FAILURES_NAMED);
-        failures.push(format!("no manifest for {}", count(further + 1, "further object")));
-    }
-    let missing = join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(member), failures]);
-    let summary = Summary { count: found, without_value: valueless, script: next.map(|(_, script)| script) };
-    let exit = listing.finish(&summary, &missing)?;
+    let (script, failures) = finished.map(|finished| (finished.script, finished.missing)).unzip();
+    let view = View::of(&diagnosis, salvaged.as_ref(), selection.range());
+    let damage = join([view.missing(0..=i64::MAX), view.missing_v2(), missing_from_log(member)]);
+    let summary = Summary { count: found, without_value: valueless, script, deleted_namespaces, period };
+    let exit = listing.finish(&summary, &join([damage, unused, failures.unwrap_or_default()]))?;
     Ok(if found == 0 { Exit::Problem } else { exit })
 }
 
+/// The copies that may be looked in, and why the others, or parts of these, may not.
+fn usable<'a>(out: &mut Output, sources: &'a [Source<'a>]) -> io::Result<(Vec<&'a Member<'a>>, Vec<String>)> {
+    let (mut copies, mut missing) = (Vec::new(), Vec::new());
+    for source in sources {
+        let name = source.name();
+        if !source.is_of_use() || matches!(source.rows, Rows::OtherHistory | Rows::Damaged | Rows::Itself) {
+            let flaw = source.flaw().unwrap_or("cannot be tied to this member".into());
+            missing.push(format!("{name} is left out, since it {flaw}. `etcdfsck export` reads it by itself"));
+            continue;
+        }
+        if source.rows == Rows::Unproven && !source.is_peer() {
+            remark(out, &format!("{name} shares no row with this member, so it may be of another cluster"))?;
+        }
+        missing.extend(etcdfsck_check::view::hidden_rows(&source.diagnosis).map(|why| format!("in {name}, {why}")));
+        copies.push(source.member());
+    }
+    Ok((copies, missing))
+}
+
+/// The deletions that ended a namespace in which a listed value lay. One that came after them is another namespace.
+fn deleted_namespaces(namespaces: &BTreeMap<String, i64>, timeline: &Timeline) -> Vec<DeletedNamespace> {
+    let mut all = Vec::new();
+    for (key, oldest_value) in namespaces {
+        let concerns_it = |deletion: &&Deletion| deletion.recreated.is_none_or(|anew| anew > *oldest_value);
+        all.extend(timeline.deletions(key.as_bytes()).iter().filter(concerns_it).map(|deletion| (key, deletion)));
+    }
+    all.sort_by_key(|(_, deletion)| deletion.revision);
+    all.into_iter().map(|(key, deletion)| DeletedNamespace::new(key, deletion)).collect()
+}
+
 /// Where a whole cluster was deleted and compacted away, only its deleted namespaces tell its prefix.
-fn kubernetes_prefixes<'a>(member: &'a Member<'a>, present: Present<'_, 'a>) -> Prefixes {
+fn kubernetes_prefixes<'a>(member: &'a Member<'a>, present: Present<'_, 'a>, is_needed: bool) -> Prefixes {
     let keys = &present.state.keys;
     let mut prefixes = keys.kubernetes_prefixes();
-    if !prefixes.iter().any(|prefix| keys.has_cluster_under(prefix)) {
-        let deleted: Vec<_> = deleted_keys(member, present, |_, key| Prefixes::is_marker(key)).collect();
+    if is_needed && !prefixes.iter().any(|prefix| keys.has_cluster_under(prefix)) {
+        let deleted: Vec<_> = deleted_keys(member, present, &[], |_, key| Prefixes::is_marker(key)).collect();
         let markers = deleted.iter().filter_map(|gone| Some((&gone.key[..], gone.last_value.as_ref()?.bytes())));
         prefixes.add(Prefixes::find(markers));
     }
     prefixes
-}
-
-fn write_text(out: &mut Output, deleted: &Deleted<'_>, version: &KeyVersion<'_>, is_first: bool) -> io::Result<()> {
-    if is_first {
-        writeln!(out, "{:>14} {:>8}  {:20}  KEY", "DELETED AT", "BYTES", "VALUE FOUND IN")?;
-    }
-    let by_index = || deleted.deleted_index.map(|index| format!("entry {index}"));
-    let when =
-        deleted.deleted_revision.map(|revision| format!("rev {revision}")).or_else(by_index).unwrap_or("?".into());
-    let remarks = [
-        (deleted.api == Api::V2, "v2"),
-        (version.certainty == Certainty::Inferred, "inferred"),
-        (deleted.may_be_outdated, "may be outdated"),
-    ];
-    let remarks: String =
-        remarks.iter().filter(|(applies, _)| *applies).map(|(_, remark)| format!("  ({remark})")).collect();
-    let source = sources_text(version.sources.get(..1).unwrap_or_default());
-    writeln!(out, "{when:>14} {:>8}  {source:20}  {}{remarks}", deleted.size, escape(deleted.key.0))
 }

@@ -1,6 +1,7 @@
 //! `wal`: the log's entries in file order, each with what it did.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
@@ -8,11 +9,13 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, ensure};
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::json::named;
+use etcdfsck_check::moment::{Period, When};
 use etcdfsck_check::view::{is_torn_tail, join, missing_from_log};
 use etcdfsck_check::words::{count, defuse, escape, quote};
 use etcdfsck_format::raft::SnapshotMark;
+use etcdfsck_kube::{Keyring, Prefixes};
 use etcdfsck_model::log::{Cause, Fault, Scan};
-use etcdfsck_model::past::{Certainty, Item, Journal, Standing, Step};
+use etcdfsck_model::past::{Certainty, Item, Journal, Standing, Step, Timeline};
 use etcdfsck_source::Kind as PathKind;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -23,6 +26,8 @@ use crate::look::Place;
 use crate::look::fields::{Change, display_as_in_json};
 use crate::look::listing::{Listing, remark};
 use crate::look::request::{Description, Kind};
+use crate::look::times::{PeriodFlags, TimeColumn};
+use crate::look::values::field_manager;
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
@@ -37,6 +42,13 @@ pub struct Args {
     /// Only entries that name or change a key that begins with this
     #[arg(long)]
     prefix: Option<OsString>,
+
+    /// Only entries that change this Kubernetes namespace or an object in it
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+
+    #[command(flatten)]
+    period: PeriodFlags,
 
     /// Only these kinds of request; put and delete also select transactions that hold one
     #[arg(long, value_enum, value_delimiter = ',')]
@@ -67,6 +79,8 @@ pub struct Summary {
     commit_index: u64,
     /// The last entry that the backend has applied.
     consistent_index: u64,
+    #[serde(flatten)]
+    period: Period,
 }
 
 /// One record of the log, told apart by the field `record`.
@@ -96,6 +110,12 @@ pub struct Listed<'s> {
     offset: usize,
     /// What became of it.
     standing: Standing,
+    /// When it was logged; only in a Kubernetes store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<When>,
+    /// The Kubernetes field manager behind its write, where the object tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    manager: Option<String>,
     #[serde(flatten)]
     user: Option<named::Requester<'s>>,
     /// What `--kind` selects.
@@ -174,8 +194,32 @@ pub struct Damage<'s> {
     resumes: Option<usize>,
 }
 
+/// What tells when an entry was logged, and by whom.
+struct Background<'a> {
+    timeline: Timeline,
+    period: Period,
+    column: TimeColumn,
+    prefixes: Prefixes,
+    /// The last logged value of each key so far.
+    values: HashMap<&'a [u8], &'a [u8]>,
+}
+
+impl<'a> Background<'a> {
+    fn manager(&self, step: &Step<'_, 'a>) -> Option<String> {
+        let row = step.effect.rows.iter().find(|row| !row.tombstone).filter(|_| !self.timeline.is_empty())?;
+        field_manager(row.key, row.value, self.values.get(row.key).copied(), &Keyring::default())
+    }
+
+    fn follow(&mut self, step: &Step<'_, 'a>) {
+        if !self.timeline.is_empty() && step.certainty != Certainty::Unknown {
+            self.values.extend(step.effect.rows.iter().map(|row| (row.key, row.value)));
+        }
+    }
+}
+
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
+    args.period.validate()?;
     let files = args.place.open()?;
     ensure!(
         !files.segments.is_empty() || files.kind == PathKind::DataDir,
@@ -183,9 +227,24 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     );
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let member = &diagnosis.member;
-    let is_narrowed = args.prefix.is_some() || !args.kind.is_empty() || args.user.is_some();
+    let timeline = with_progress(|| Timeline::of(member, None, &Keyring::default()));
+    let summary = |count, period| {
+        let (commit_index, consistent_index) = (member.committed(), member.backend.records.consistent_index);
+        Summary { count, commit_index, consistent_index, period }
+    };
+    let period = match args.period.resolve(out, &timeline)? {
+        Ok(period) => period,
+        Err(why) => return Ok(Listing::begin(out, "entries")?.finish(&summary(0, Period::default()), &[why])?),
+    };
+    let (column, prefixes) = (TimeColumn::of(&timeline), member.backend.history.kubernetes_prefixes());
+    let mut background = Background { timeline, period, column, prefixes, values: HashMap::new() };
+    let is_narrowed = args.prefix.is_some()
+        || args.namespace.is_some()
+        || args.period.is_given()
+        || !args.kind.is_empty()
+        || args.user.is_some();
     if out.format == Format::Text {
-        writeln!(out, "{:>9} {:>4}  REQUEST  -> EFFECT", "INDEX", "TERM")?;
+        writeln!(out, "{:>9} {:>4}  {}REQUEST  -> EFFECT", "INDEX", "TERM", background.column.heading())?;
     }
     let mut listing = Listing::begin(out, "entries")?;
     let (mut result, mut entries, mut next_index, mut damaged) = (Ok(()), 0_u64, 0, 0_u64);
@@ -196,7 +255,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         result = match item {
             Item::Entry(step) => {
                 next_index = step.logged.index.saturating_add(1);
-                push_entry(args, &mut listing, &step).map(|is_shown| entries += u64::from(is_shown))
+                let is_shown = push_entry(args, &background, &mut listing, &step);
+                background.follow(&step);
+                is_shown.map(|is_shown| entries += u64::from(is_shown))
             }
             Item::Snapshot { scan, offset, mark }
                 if !is_narrowed && mark.index > 0 && args.index.contains(&mark.index) =>
@@ -217,20 +278,28 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     }
     let unreadable = (damaged > 0).then(|| format!("{} of the log cannot be read", count(damaged, "part")));
     let missing = join([missing_from_log(member), unreadable.into_iter().collect()]);
-    let summary = Summary {
-        count: entries,
-        commit_index: member.committed(),
-        consistent_index: member.backend.records.consistent_index,
-    };
-    let exit = listing.finish(&summary, &missing)?;
+    let exit = listing.finish(&summary(entries, background.period), &missing)?;
     Ok(if entries == 0 { Exit::Problem } else { exit })
 }
 
 /// Says whether the entry passed the filters.
-fn push_entry(args: &Args, listing: &mut Listing<'_>, step: &Step<'_, '_>) -> io::Result<bool> {
+fn push_entry<'a>(
+    args: &Args,
+    background: &Background<'a>,
+    listing: &mut Listing<'_>,
+    step: &Step<'_, 'a>,
+) -> io::Result<bool> {
     let (logged, user) = (&step.logged, step.envelope.user);
     if !args.index.contains(&logged.index) || args.user.as_ref().is_some_and(|wanted| wanted.as_encoded_bytes() != user)
     {
+        return Ok(false);
+    }
+    let span = background.timeline.span_of_entry(logged.index);
+    let is_in = |name: &String| {
+        let mut objects = step.effect.rows.iter().filter_map(|row| background.prefixes.parse(row.key));
+        objects.any(|object| object.belongs_to(name))
+    };
+    if !background.period.may_hold(span) || !args.namespace.as_ref().is_none_or(is_in) {
         return Ok(false);
     }
     let request = Description::of(&logged.entry(), &step.envelope.request, args.values);
@@ -250,12 +319,14 @@ fn push_entry(args: &Args, listing: &mut Listing<'_>, step: &Step<'_, '_>) -> io
         file: logged.scan.segment.blob.name(),
         offset: logged.offset,
         standing: step.standing,
+        time: When::of(span),
+        manager: background.manager(step),
         user: (!user.is_empty()).then_some(named::Requester(user)),
         kind: request.kind,
         request: &request,
         effect,
     };
-    listing.push(&Record::Entry(&listed), |out| write_text(out, &listed, step)).map(|()| true)
+    listing.push(&Record::Entry(&listed), |out| write_text(out, &listed, step, &background.column)).map(|()| true)
 }
 
 fn outcome<'s>(step: &Step<'s, '_>) -> Outcome<'s> {
@@ -272,13 +343,16 @@ fn outcome<'s>(step: &Step<'s, '_>) -> Outcome<'s> {
             .succeeded
             .filter(|_| step.effect.refusal.is_none())
             .map(|succeeded| if succeeded { Branch::Then } else { Branch::Else }),
-        revision: step.effect.rows.first().map(|row| row.revision.main).filter(|revision| *revision != 0),
+        revision: step.revision(),
         writes: rows.chain(nodes).collect(),
     }
 }
 
-fn write_text(out: &mut Output, listed: &Listed<'_>, step: &Step<'_, '_>) -> io::Result<()> {
-    write!(out, "{:>9} {:>4}  {}", listed.index, listed.term, listed.request)?;
+fn write_text(out: &mut Output, listed: &Listed<'_>, step: &Step<'_, '_>, column: &TimeColumn) -> io::Result<()> {
+    write!(out, "{:>9} {:>4}  {}{}", listed.index, listed.term, column.cell(listed.time), listed.request)?;
+    if let Some(manager) = &listed.manager {
+        write!(out, " (manager {})", defuse(manager))?;
+    }
     if let Some(named::Requester(user)) = listed.user {
         write!(out, " (by {})", escape(user))?;
     }

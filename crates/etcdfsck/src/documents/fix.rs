@@ -139,4 +139,7 @@ pub struct RestoreDocument<'a> {
     pub member_id: Hex,
     /// The new cluster; 0 likewise.
     pub cluster_id: Hex,
+    /// What `--at` came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<etcdfsck_check::moment::Resolved>,
 }

@@ -1,4 +1,4 @@
-//! The directory that `undelete --out` writes. File names are made up here, so no key can choose one.
+//! The directory that `export` and `undelete --out` write. File names are made up here, so no key can choose one.
 
 use std::fmt::Write as _;
 use std::fs::{DirBuilder, OpenOptions};
@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use etcdfsck_check::words::{count, shell_word};
+use etcdfsck_check::words::{count, defuse, escape, shell_path, shell_word};
 use etcdfsck_kube::{Keyring, Object, Prefixes};
 use etcdfsck_model::past::Api;
 use etcdfsck_source::{Files, Kind};
@@ -17,12 +17,15 @@ use serde::Serialize;
 use super::values::{decode, shortfall};
 use crate::failure::Failure;
 
+/// Objects without a manifest beyond this many are only counted.
+const FAILURES_NAMED: usize = 10;
+
 const SCRIPT: &str = "put-back.sh";
 const MANIFESTS: &str = "kubernetes";
 const GENERATED: &str = "kubernetes-generated";
 
 const PREAMBLE: &str = r#"#!/usr/bin/env bash
-# Puts back what `etcdfsck undelete` found. Delete the lines that you do not want.
+# Puts back what etcdfsck found. Delete the lines that you do not want.
 # etcdctl takes its endpoint and credentials from ETCDCTL_* variables, kubectl from its current context.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -39,15 +42,32 @@ put() {
 }
 "#;
 
-pub struct Export {
+pub struct Export<'k> {
     root: PathBuf,
-    keyring: Keyring,
+    keyring: &'k Keyring,
     values: u64,
     manifests: u64,
     generated: u64,
     /// Custom resource definitions, which must be established before their resources are applied.
     definitions: String,
     puts: String,
+    /// Of the objects that have no manifest: why, for the first few, and how many there are.
+    failures: Vec<String>,
+    failed: usize,
+}
+
+/// What was written in all.
+pub struct Finished {
+    summary: String,
+    pub script: PathBuf,
+    /// The objects that have no manifest.
+    pub missing: Vec<String>,
+}
+
+impl Finished {
+    pub fn write_text(&self, out: &mut impl Write) -> std::io::Result<()> {
+        writeln!(out, "\n{}\nNext, read it and then run:  bash {}", defuse(&self.summary), shell_path(&self.script))
+    }
 }
 
 /// The files written for one key, relative to the directory.
@@ -60,12 +80,12 @@ pub struct Written {
     manifest: Option<String>,
     /// Why a Kubernetes object has none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub no_manifest: Option<String>,
+    no_manifest: Option<String>,
 }
 
-impl Export {
+impl<'k> Export<'k> {
     /// Refuses an unfit place. Nothing is created before the first value.
-    pub fn plan(root: &Path, input: &Files, keyring: Keyring) -> anyhow::Result<Self> {
+    pub fn plan(root: &Path, inputs: &[&Files], keyring: &'k Keyring) -> anyhow::Result<Self> {
         let name = || root.display().to_string();
         let is_unused = !root.exists() || root.read_dir().with_context(name)?.next().is_none();
         ensure!(is_unused, Failure::unsuitable(root, "--out must be a new or empty directory"));
@@ -73,10 +93,11 @@ impl Export {
         let existing = absolute.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()).unwrap_or_default();
         let holds_it =
             |directory: &PathBuf| directory.canonicalize().is_ok_and(|directory| existing.starts_with(directory));
-        let is_inside = holds_it(&input.wal_dir) || (input.kind == Kind::DataDir && holds_it(&input.root));
+        let is_inside = (inputs.iter())
+            .any(|input| holds_it(&input.wal_dir) || (input.kind == Kind::DataDir && holds_it(&input.root)));
         ensure!(!is_inside, Failure::unsuitable(root, "--out must lie outside the directory that is read"));
-        let (definitions, puts) = Default::default();
-        Ok(Self { root: root.to_owned(), keyring, values: 0, manifests: 0, generated: 0, definitions, puts })
+        let (root, (definitions, puts, failures)) = (root.to_owned(), Default::default());
+        Ok(Self { root, keyring, values: 0, manifests: 0, generated: 0, definitions, puts, failures, failed: 0 })
     }
 
     pub fn add(&mut self, api: Api, key: &[u8], value: &[u8], prefixes: &Prefixes) -> anyhow::Result<Written> {
@@ -90,13 +111,18 @@ impl Export {
         self.write(&written.file, value)?;
         // JSON that merely looks like an object, under a key that no API server uses, is put back as it was.
         let is_object = prefixes.parse(key).is_some() || etcdfsck_kube::Encoding::of(value).is_distinctive();
-        match decode(key, value, &self.keyring, prefixes).filter(|_| is_object) {
+        match decode(key, value, self.keyring, prefixes).filter(|_| is_object) {
             Some(Ok(object)) if shortfall(&object).is_none() => {
                 written.manifest = Some(self.add_manifest(&object, &stem)?)
             }
             Some(Ok(object)) => written.no_manifest = shortfall(&object),
             Some(Err(error)) => written.no_manifest = Some(error.to_string()),
             None => {}
+        }
+        if let Some(why) = &written.no_manifest {
+            self.failed += 1;
+            self.failures
+                .extend((self.failed <= FAILURES_NAMED).then(|| format!("no manifest for {}: {why}", escape(key))));
         }
         // Writing under a running API server skips its validation, so that is left to the operator to choose.
         let off = if written.no_manifest.is_some() { "# " } else { "" };
@@ -132,11 +158,15 @@ impl Export {
         Ok(file)
     }
 
-    /// Writes the script. Gives a summary and the script's path.
-    pub fn finish(self) -> anyhow::Result<(String, PathBuf)> {
+    /// Writes the script.
+    pub fn finish(self) -> anyhow::Result<Finished> {
         let mut script = format!("{PREAMBLE}\n{}", self.definitions);
         let mut summary = format!("Wrote {} to {}", count(self.values, "value"), self.root.display());
         if self.manifests > 0 {
+            writeln!(
+                script,
+                "# An object that exists keeps fields that were added to it; `kubectl replace` removes them."
+            )?;
             writeln!(script, "# Only the server can apply an object of more than 256 KiB.")?;
             writeln!(script, "kubectl apply -f {MANIFESTS} || kubectl apply --server-side -f {MANIFESTS}")?;
             write!(summary, ", with {} in {MANIFESTS}/", count(self.manifests, "manifest"))?;
@@ -146,7 +176,10 @@ impl Export {
             write!(summary, "; {GENERATED}/ has {} that controllers make anew", count(self.generated, "object"))?;
         }
         self.write(SCRIPT, (script + &self.puts).as_bytes())?;
-        Ok((summary + ".", self.root.join(SCRIPT)))
+        let further = self.failed - self.failures.len();
+        let mut missing = self.failures;
+        missing.extend((further > 0).then(|| format!("no manifest for {}", count(further, "further object"))));
+        Ok(Finished { summary: summary + ".", script: self.root.join(SCRIPT), missing })
     }
 
     fn write(&self, relative: &str, content: &[u8]) -> anyhow::Result<()> {

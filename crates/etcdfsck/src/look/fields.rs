@@ -1,6 +1,10 @@
 //! Values that several Look commands print alike.
 
+use std::fmt;
+use std::path::Path;
+
 use etcdfsck_check::Hex;
+use etcdfsck_check::words::defuse;
 use etcdfsck_format::schema::{Alarm, Permission};
 use etcdfsck_model::past::Source;
 use schemars::JsonSchema;
@@ -83,6 +87,9 @@ pub struct Place {
     /// The freed page.
     #[serde(skip_serializing_if = "Option::is_none")]
     page: Option<u64>,
+    /// The copy that `--from` names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -93,16 +100,36 @@ enum PlaceKind {
     FreedPage,
     Snap,
     Delta,
+    Copy,
 }
 
 impl Place {
-    pub fn of(source: &Source) -> Self {
+    /// `copies` are the paths of those that were used.
+    pub fn of(source: &Source, copies: &[&Path]) -> Self {
+        let bare = |source| Self { source, index: None, page: None, path: None };
         match *source {
-            Source::Backend => Self { source: PlaceKind::Backend, index: None, page: None },
-            Source::Log(index) => Self { source: PlaceKind::Log, index: Some(index), page: None },
-            Source::FreedPage(page) => Self { source: PlaceKind::FreedPage, index: None, page: Some(page) },
-            Source::Delta => Self { source: PlaceKind::Delta, index: None, page: None },
-            Source::Snapshot(index) => Self { source: PlaceKind::Snap, index: Some(index), page: None },
+            Source::Backend => bare(PlaceKind::Backend),
+            Source::Log(index) => Self { index: Some(index), ..bare(PlaceKind::Log) },
+            Source::FreedPage(page) => Self { page: Some(page), ..bare(PlaceKind::FreedPage) },
+            Source::Delta => bare(PlaceKind::Delta),
+            Source::Snapshot(index) => Self { index: Some(index), ..bare(PlaceKind::Snap) },
+            Source::Copy(number) => {
+                Self { path: copies.get(number).map(|path| path.display().to_string()), ..bare(PlaceKind::Copy) }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let number = self.index.or(self.page).unwrap_or(0);
+        match self.source {
+            PlaceKind::Backend => write!(formatter, "backend"),
+            PlaceKind::Delta => write!(formatter, "delta"),
+            PlaceKind::Log => write!(formatter, "log entry {number}"),
+            PlaceKind::FreedPage => write!(formatter, "freed page {number}"),
+            PlaceKind::Snap => write!(formatter, "snapshot {number}"),
+            PlaceKind::Copy => write!(formatter, "{}", defuse(self.path.as_deref().unwrap_or_default())),
         }
     }
 }

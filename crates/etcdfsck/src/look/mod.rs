@@ -1,9 +1,14 @@
 //! What the Look commands share. They show what a member or backup holds, and what damage has hidden.
 
+pub mod changes;
+mod copies;
 pub mod export;
 pub mod fields;
 pub mod listing;
+pub mod objects;
+pub mod reading;
 pub mod request;
+pub mod times;
 pub mod values;
 
 use std::ffi::OsString;
@@ -50,14 +55,6 @@ impl Subject {
     pub fn open(&self) -> anyhow::Result<Files> {
         Input::new(&self.place.path, self.place.wal_dir.as_deref()).open(&self.live)
     }
-}
-
-/// The flag `--rev`, for which 0 is the current revision.
-#[derive(clap::Args)]
-pub struct At {
-    /// The keys as they were at this revision
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
-    pub rev: i64,
 }
 
 /// How the key or prefix on the command line is meant.

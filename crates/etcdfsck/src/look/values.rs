@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape};
-use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, Prefixes};
+use etcdfsck_kube::{Coverage, DecodeError, Encoding, Keyring, Malformed, Object, Prefixes, Stamps};
 use etcdfsck_source::open_pipe;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -79,6 +79,31 @@ impl Reader {
         Self { prefixes, ..self }
     }
 
+    pub fn keyring(&self) -> &Keyring {
+        &self.keyring
+    }
+
+    /// For comparing: an object as YAML, whatever the flags say, and any other value escaped.
+    pub fn as_text(&self, key: &[u8], value: &[u8]) -> String {
+        let shown = match decode(key, value, &self.keyring, &self.prefixes) {
+            None => Shown { value: Some(named::Value(value)), ..Shown::default() },
+            Some(Err(error)) => {
+                return format!("# {} not decoded: {}\n", count(value.len(), "byte"), defuse(&error.to_string()));
+            }
+            Some(Ok(mut object)) => {
+                if !self.managed_fields {
+                    object.hide_managed_fields();
+                }
+                Shown { undecoded: shortfall(&object), object: Some(object.json), value: None }
+            }
+        };
+        let mut text = Vec::new();
+        // Writing to memory cannot fail.
+        let _ = shown.write_text(&mut text, "");
+        text.extend(shown.undecoded.iter().flat_map(|why| format!("# not decoded: {}\n", defuse(why)).into_bytes()));
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
     pub fn show<'a>(&self, key: &[u8], value: &'a [u8], mod_revision: Option<i64>) -> Shown<'a> {
         let raw = Some(named::Value(value));
         if !self.decode {
@@ -90,7 +115,10 @@ impl Reader {
                 Shown { value: raw.filter(|_| self.raw), object: None, undecoded: Some(error.to_string()) }
             }
             Some(Ok(mut object)) => {
-                mod_revision.into_iter().for_each(|revision| object.set_revision(revision));
+                mod_revision
+                    .into_iter()
+                    .filter(|revision| *revision > 0)
+                    .for_each(|revision| object.set_revision(revision));
                 if !self.managed_fields {
                     object.hide_managed_fields();
                 }
@@ -98,6 +126,12 @@ impl Reader {
             }
         }
     }
+}
+
+/// The Kubernetes field manager that wrote `value`. The value before it, where known, tells that more surely.
+pub fn field_manager(key: &[u8], value: &[u8], previous: Option<&[u8]>, keyring: &Keyring) -> Option<String> {
+    let previous = previous.and_then(|previous| Stamps::of(key, previous, keyring));
+    Stamps::of(key, value, keyring)?.manager(previous.as_ref()).map(str::to_owned)
 }
 
 /// None for a value that is not meant to be a Kubernetes object.

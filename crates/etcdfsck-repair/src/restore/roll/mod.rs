@@ -20,13 +20,15 @@ use crate::unconfirmed::Witnesses;
 const ENOUGH_WRITES: usize = 4;
 
 /// Applies the old member's entries to `state`, the backup's, up to `revision` or the last that is committed.
+///
+/// Gives the reason, if there is one, why the two may be two histories although nothing shows that they are.
 pub(super) fn forward<'a>(
     state: &mut State<'a>,
     backup: &Member<'_>,
     diagnosis: &'a Diagnosis<'a>,
     revision: Option<i64>,
     plan: &mut Plan<'_>,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let old = &diagnosis.member;
     let (log, start, first_revision) = (&old.log, state.index, state.keys.revision());
     let is_tied = tie_to_log(backup, old)
@@ -88,17 +90,7 @@ pub(super) fn forward<'a>(
     }
     doubts.settle(state)?;
     let has_added = state.keys.revision() > first_revision;
-    if let Some(reason) = lack_of_proof(backup, old, is_tied)
-        && has_added
-        && !is_confirmed(state, old, first_revision)
-    {
-        // Naming the revision is how the operator accepts this.
-        if revision.is_none() {
-            let advice = format!("To replay it all the same, use --rev {}.", state.keys.revision());
-            return Err(Error::Refused(Refusal::unrepairable(reason).instead("Use a newer backup.").instead(advice)));
-        }
-        plan.note(reason);
-    }
+    let doubt = lack_of_proof(backup, old, is_tied).filter(|_| has_added && !is_confirmed(state, old, first_revision));
     let witnesses = Witnesses { member: old, rows: &old.backend.history, others: &[] };
     plan.losses.extend(witnesses.loss(&state.refused, &state.keys));
     if state.index > start {
@@ -111,7 +103,24 @@ pub(super) fn forward<'a>(
         let keys = count(old.cluster.store.keys().count(), "v2 key");
         plan.note(format!("The old directory has {keys}. No backup holds those, and they are not restored."));
     }
-    Ok(())
+    Ok(doubt)
+}
+
+/// As a restore with `--replay` does it, for a command that only reads. Gives what is in doubt about the result.
+pub fn roll_for_reading<'a>(
+    state: &mut State<'a>,
+    backup: &Member<'_>,
+    old: &'a Diagnosis<'a>,
+    revision: Option<i64>,
+) -> Result<Vec<String>, String> {
+    let mut plan = Plan::default();
+    match forward(state, backup, old, revision, &mut plan) {
+        Ok(doubt) => Ok(doubt.into_iter().chain(plan.losses.into_iter().map(|loss| loss.message)).collect()),
+        Err(Error::Refused(Refusal { reason, ways_on, .. })) => {
+            Err(ways_on.iter().fold(reason, |sentences, way_on| format!("{sentences} {way_on}")))
+        }
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// A backend does not name its cluster, and a restore can give the same IDs to a new history. So this compares content.

@@ -2,6 +2,7 @@
 
 use etcdfsck_check::Hex;
 use etcdfsck_check::json::named;
+use etcdfsck_check::moment::Resolved;
 use etcdfsck_source::Kind;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -47,6 +48,9 @@ pub struct Inspection<'a> {
     pub hashkv: Option<HashKv>,
     /// With the log applied.
     pub served_hashkv: Option<HashKv>,
+    /// What `--at` came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<Resolved>,
     /// The membership.
     pub members: Vec<ListedMember>,
     /// IDs that may never return.

@@ -70,6 +70,7 @@ pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a
         snapshot_status,
         hashkv,
         served_hashkv,
+        at: None,
         removed_members: membership.removed.iter().copied().map(Hex).collect(),
         members: ListedMember::all_of(&membership),
         leases: (state.leases.values())

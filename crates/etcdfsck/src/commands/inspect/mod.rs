@@ -8,13 +8,16 @@ mod text;
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::view::View;
 use etcdfsck_format::mvcc::KeyRange;
+use etcdfsck_kube::Keyring;
 use etcdfsck_model::backend::Arena;
+use etcdfsck_model::past::Timeline;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
+use crate::look::Subject;
 use crate::look::listing::report_missing;
-use crate::look::{At, Subject};
+use crate::look::times::At;
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
@@ -27,7 +30,7 @@ pub struct Args {
     at: At,
 
     /// Show this page of the backend, and what points at it
-    #[arg(long, value_name = "N", conflicts_with = "rev")]
+    #[arg(long, value_name = "N", conflicts_with_all = ["rev", "at"])]
     page: Option<u64>,
 }
 
@@ -50,7 +53,15 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);
     let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange::ALL);
-    let mut inspection = gather::inspect(&files.name, args.at.rev, member, &view);
+    let asked = args.at.resolve(out, || with_progress(|| Timeline::of(member, None, &Keyring::default())))?;
+    let mut inspection = gather::inspect(&files.name, asked.as_ref().map_or(0, |asked| asked.revision), member, &view);
+    match asked {
+        Ok(asked) => inspection.at = asked.at,
+        Err(why) => {
+            (inspection.hashkv, inspection.served_hashkv) = (None, None);
+            inspection.missing.push(why);
+        }
+    }
     if let Some(endpoint) = &files.endpoint {
         inspection.add_live(endpoint);
     }

@@ -17,7 +17,7 @@ use super::{bytes, items, text};
 use crate::run::{self, Run};
 use crate::{etcdfsck, etcdfsck_json};
 
-fn listed(run: &Run) -> Vec<KeyValue> {
+pub(super) fn listed(run: &Run) -> Vec<KeyValue> {
     let row = |item: &Value| KeyValue {
         key: bytes(item, "key"),
         value: bytes(item, "value"),
@@ -112,7 +112,8 @@ fn earlier_revisions_are_read_as_etcd_reads_them() -> Result<()> {
     assert_eq!(etcdfsck!("get", dir, "marker").exits(0).stdout, "new");
     assert_eq!(etcdfsck!("get", dir, "marker", "--rev", oldest.to_string()).exits(0).stdout, "old");
     assert_eq!(etcdfsck!("keys", dir, "mark").exits(0).stdout, "marker\n");
-    etcdfsck!("get", dir, "marker", "--rev", (oldest - 1).to_string()).exits(1).says("is compacted");
+    etcdfsck!("get", dir, "marker", "--rev", (oldest - 1).to_string()).exits(1).says("no value");
+    etcdfsck!("get", files::db(dir), "marker", "--rev", "2").exits(1).says("is compacted");
     etcdfsck!("keys", dir, "--rev", (newest + 1).to_string()).exits(1).says("yet to come");
     assert_eq!(etcdfsck_json!("get", dir, "mark").exits(1).json()["found"], false);
     Ok(())

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{items, text};
 use crate::{etcdfsck, etcdfsck_json};
 
-const DOOMED: &str = "deployments,services,configmaps,secrets,widgets,jobs,replicasets";
+pub(super) const DOOMED: &str = "deployments,services,configmaps,secrets,widgets,jobs,replicasets";
 
 /// Text that YAML readers take for something else unless it is quoted with care.
 #[rustfmt::skip]
@@ -20,7 +20,7 @@ const AWKWARD: [&str; 40] = [
     "two\n\n", "\n", "tab\t\nend ", "a\r\nb", "\u{1b}[2J\n\0", "a\u{85}b\n", "a\u{2028}b\n", "\u{feff}a", "\u{9b}\u{7f}", "é😀",
 ];
 
-fn encryption_config(secret: &str) -> String {
+pub(super) fn encryption_config(secret: &str) -> String {
     let resource = |resource: &str, provider: &str, length: usize| {
         let keys = json!({"keys": [{"name": "key1", "secret": encode(&secret[..length])}]});
         json!({"resources": [resource], "providers": [{provider: keys}, {"identity": {}}]})
@@ -62,7 +62,7 @@ fn definition() -> Value {
        "metadata": {"name": "gadgets.example.test"}, "spec": spec})
 }
 
-fn shop() -> Vec<Value> {
+pub(super) fn shop() -> Vec<Value> {
     let containers = json!([{"name": "web", "image": "example.test/web:1"}]);
     let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": containers}});
     let workload = json!({"spec": {"replicas": 3, "selector": {"matchLabels": {"app": "web"}}, "template": template}});
@@ -95,7 +95,7 @@ fn list(api: &ApiServer, resources: &str, flags: &[&str]) -> Result<Vec<Value>> 
 }
 
 /// The objects of the namespace by kind, without what a new object cannot share with an old one.
-fn content_of_shop(api: &ApiServer) -> Result<BTreeMap<String, Value>> {
+pub(super) fn content_of_shop(api: &ApiServer) -> Result<BTreeMap<String, Value>> {
     let mut content = BTreeMap::new();
     for item in list(api, DOOMED, &["--namespace=shop"])? {
         let mut item: Value = serde_json::from_str(&item.to_string().replace(text(&item["metadata"]["uid"]), "UID"))?;

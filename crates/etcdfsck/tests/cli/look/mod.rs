@@ -1,6 +1,9 @@
 //! The Look commands.
 
+mod clock;
+mod going_back;
 mod html;
+pub mod incident;
 mod inspect;
 mod keys;
 mod kubernetes;

@@ -23,7 +23,7 @@ fn forget_history(client: &Client) -> Result<()> {
     client.defragment()
 }
 
-fn put_back(client: &Client, out: &Path) -> Result<String> {
+pub(super) fn put_back(client: &Client, out: &Path) -> Result<String> {
     let etcdctl = client.series().program("etcdctl")?;
     let path = format!("{}:{}", etcdctl.parent().unwrap().display(), std::env::var("PATH")?);
     let mut bash = Command::new("bash");
@@ -87,7 +87,7 @@ fn any_key_comes_back_after_compaction_and_defragmentation() -> Result<()> {
 }
 
 /// A put or delete as Kubernetes sends it, which runs only if the key is at `revision`. Gives the store's revision.
-fn guarded(client: &Client, key: &str, revision: i64, value: Option<&str>) -> Result<i64> {
+pub(super) fn guarded(client: &Client, key: &str, revision: i64, value: Option<&str>) -> Result<i64> {
     let operation = match value {
         Some(value) => json!({"request_put": {"key": encode(key), "value": encode(value)}}),
         None => json!({"request_delete_range": {"key": encode(key)}}),

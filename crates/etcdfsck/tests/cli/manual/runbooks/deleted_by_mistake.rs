@@ -1,7 +1,10 @@
+use std::fs;
+
 use etcdfsck_testkit::{ApiServer, Result, Served, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Runbook, follow, quorum_lost};
+use crate::look::incident::next_second;
 use crate::manual::scene::{BACKUP, Scene};
 
 #[test]
@@ -34,13 +37,47 @@ fn objects_put_back(book: &Runbook) -> Result<()> {
     let read = || server.kubectl(&["get", "configmaps,secrets", "--namespace=shop", "-o=jsonpath={..data}"]);
     let before = read()?;
     assert!(before.contains("green"), "{before}");
-    server.kubectl(&["delete", "configmaps,secrets", "--namespace=shop", "--all"])?;
-    scene.client(1).compact(scene.client(1).revision()?)?;
+    scene.client(1).save_backup(&scene.path(1, BACKUP))?;
+    let copy_a_member = |scene: &mut Scene| {
+        scene.client(1).compact(scene.client(1).revision()?)?;
+        book.step(scene, "1")?.exits(0);
+        wait_until("the API server has reconnected", || Ok(read().is_ok_and(|now| now != before)))
+    };
 
-    book.step(scene, "1")?.exits(0);
-    wait_until("the API server has reconnected", || Ok(read().is_ok_and(|now| now != before)))?;
-    book.step(scene, "2")?.exits(0).says("/registry/secrets/shop/web");
+    let time = next_second()?;
+    scene.stand_in("14:00", time);
+    scene.stand_in("14:05", time);
+    server.apply(&[object("ConfigMap", json!({"colour": "red", "debug": "on"}))])?;
+    copy_a_member(scene)?;
+    book.step(scene, "7")?.exits(0).says("+  colour: red");
+    book.step(scene, "7.2")?.exits(0).says_quoted("is revision").says("configmap/web replaced");
+    assert_eq!(read()?, before);
+    book.step(scene, "Confirm.2")?.exits(0);
+
+    // No controller runs here, so the test does what the one for namespaces would.
+    server.kubectl(&["delete", "namespace/shop", "--wait=false"])?;
+    let terminating = scene.client(1).get("/registry/namespaces/shop")?.unwrap().mod_revision;
+    server.kubectl(&["delete", "configmaps,secrets", "--namespace=shop", "--all"])?;
+    let mut namespace: Value = serde_json::from_str(&server.kubectl(&["get", "namespace/shop", "--output=json"])?)?;
+    namespace["spec"] = json!({});
+    let file = scene.path(1, "/root/final.json");
+    fs::write(&file, namespace.to_string())?;
+    server.kubectl(&["replace", "--raw=/api/v1/namespaces/shop/finalize", "--filename", file.to_str().unwrap()])?;
+    copy_a_member(scene)?;
+    let listed = book.step(scene, "2")?.exits(0).says("/registry/secrets/shop/web");
+    let revision = listed.says_quoted("To go back to before it").after("use --rev ").to_owned();
+    assert_eq!(revision, (terminating - 1).to_string());
+    scene.stand_in("48210", revision);
+    book.step(scene, "2.3")?.exits(0).says("/registry/secrets/shop/web");
+    book.step(scene, "5.2")?.exits(0);
+    scene.run(1, "etcdfsck get /root/rewound.db ns/shop --decode")?.exits(0).says("phase: Active");
     book.step(scene, "3")?.exits(0);
+    book.step(scene, "4")?.exits(0).says("namespace/shop created").says("secret/web created");
+    assert_eq!(read()?, before);
+
+    fs::remove_dir_all(scene.path(1, "/root/rescued"))?;
+    server.kubectl(&["delete", "configmaps,secrets", "--namespace=shop", "--all"])?;
+    book.step(scene, "6")?.exits(0);
     book.step(scene, "4")?.exits(0).says("secret/web created");
     assert_eq!(read()?, before);
     Ok(())
