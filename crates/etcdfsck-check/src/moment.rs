@@ -11,7 +11,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::words::{count, defuse, duration};
+use crate::words::{defuse, duration};
 
 /// In seconds. Beyond this a time says too little to pick a revision by, or to be shown as one.
 const MOST_UNCERTAIN: i64 = 300;
@@ -74,10 +74,10 @@ impl fmt::Display for Resolved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let uncertainty = duration(self.uncertainty_seconds);
         write!(f, "{} is revision {}, with an uncertainty of {uncertainty}", self.in_words, self.revision)?;
-        match self.last_possible_revision - self.revision {
-            0 => Ok(()),
-            later => write!(f, " and {}", count(later, "later revision")),
+        if self.last_possible_revision > self.revision {
+            write!(f, " (up to revision {})", self.last_possible_revision)?;
         }
+        Ok(())
     }
 }
 

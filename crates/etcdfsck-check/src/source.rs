@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use etcdfsck_model::past::Journal;
 use etcdfsck_model::{Kinship, Member, Overlap, Tie};
 use etcdfsck_source::{Files, Kind};
 
@@ -132,6 +133,15 @@ impl<'a> Source<'a> {
         // A peer's own directory would be tied to the member, so one that is not stands in for no backend.
         let may_stand_in = self.rows == Rows::Unproven && self.log != LogOwner::Namesake;
         (self.rows == Rows::Related || may_stand_in) && self.member().backend_file.is_some()
+    }
+
+    /// As [`Self::rows`]. Where compaction has left the two no row in common, the target's log may still tell.
+    pub fn rows_by_the_log_of<'t>(&self, target: &'t Member<'t>) -> Rows {
+        if self.rows != Rows::Unproven {
+            return self.rows;
+        }
+        let kinship = Journal::of(target).overlap_with(&self.member().backend.history).kinship();
+        Facts { is_target: false, fails_checksum: false, has_wrong_rows: false, kinship }.judge()
     }
 
     pub fn is_peer(&self) -> bool {

@@ -33,7 +33,7 @@ impl Refusal {
 
     /// A time was given that nothing places.
     pub fn for_lack_of(evidence: &NoEvidence) -> Self {
-        Self::unrepairable(format!("The time is of no use, since {evidence}."))
+        Self::unrepairable(format!("For --at, {evidence}."))
     }
 
     pub(crate) fn unsafe_for_cluster(reason: impl Into<String>) -> Self {

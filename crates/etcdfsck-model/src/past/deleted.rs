@@ -56,10 +56,12 @@ pub fn deleted_keys<'a>(
     let is_sought = |api, key: &[u8]| is_wanted(api, key) && !is_live(api, key);
     let mut past = Past::of(member, is_sought).0;
     for (number, copy) in copies.iter().enumerate() {
-        for (key, versions) in Past::of(copy, |api, key| api == Api::V3 && is_sought(api, key)).0 {
+        for (key, mut versions) in Past::of(copy, |api, key| api == Api::V3 && is_sought(api, key)).0 {
             let own = past.entry(key).or_default();
-            for version in versions {
-                add_from_copy(own, version, number, present.state.keys.revision());
+            versions.retain(|version| is_settled(version, present.state.keys.revision()));
+            let last_put = versions.iter().rposition(|version| version.value.is_some()).unwrap_or(0);
+            for version in versions.drain(last_put..) {
+                add_from_copy(own, version, number);
             }
         }
     }
@@ -79,15 +81,18 @@ pub fn deleted_keys<'a>(
     })
 }
 
+/// Whether a version in a copy is surely part of the history up to `newest`. A later one is not deleted, but yet to come.
+fn is_settled(version: &KeyVersion<'_>, newest: i64) -> bool {
+    version.revision.is_some_and(|revision| revision.main <= newest)
+        && version.certainty != Certainty::Unknown
+        && version.is_committed
+        && version.sources.iter().any(|source| !matches!(source, Source::FreedPage(_)))
+}
+
 /// Puts it before any version of unknown revision: those are in the log, which has all that follows them too.
-fn add_from_copy<'a>(versions: &mut Vec<KeyVersion<'a>>, version: KeyVersion<'a>, number: usize, newest: i64) {
+fn add_from_copy<'a>(versions: &mut Vec<KeyVersion<'a>>, version: KeyVersion<'a>, number: usize) {
     let main = |version: &KeyVersion<'_>| version.revision.map(|revision| revision.main);
-    // What a copy has beyond the member is not deleted, but yet to come.
-    let Some(revision) = main(&version).filter(|revision| *revision <= newest) else { return };
-    let is_stray = version.sources.iter().all(|source| matches!(source, Source::FreedPage(_)));
-    if version.certainty == Certainty::Unknown || !version.is_committed || is_stray {
-        return;
-    }
+    let Some(revision) = main(&version) else { return };
     let before = versions.iter().rposition(|own| main(own).is_some_and(|own| own <= revision));
     match before.map(|position| &mut versions[position]) {
         Some(own) if main(own) == Some(revision) => {
@@ -104,9 +109,14 @@ fn add_from_copy<'a>(versions: &mut Vec<KeyVersion<'a>>, version: KeyVersion<'a>
 /// Whether `member` has every write that came after the end of `copy`.
 fn has_all_since(member: &Member<'_>, copy: &Member<'_>) -> bool {
     let (records, served) = (&member.backend.records, copy.served());
+    // Damage may hide the copy's own last writes of a key.
+    if !copy.backend.is_whole() {
+        return false;
+    }
     let is_in_backend = member.backend.is_whole() && served.keys.revision() >= records.compacted();
     let has_one_count = !member.log.is_born_from_restore() && served.index <= records.consistent_index;
-    is_in_backend || (has_one_count && member.log.reach_from(served.index) >= member.committed())
+    let last = member.committed().max(records.consistent_index);
+    is_in_backend || (has_one_count && served.index < last && member.log.reach_from(served.index) >= last)
 }
 
 impl<'a> DeletedKey<'a> {

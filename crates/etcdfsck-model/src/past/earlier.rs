@@ -21,7 +21,7 @@ pub struct Earlier<'a> {
     pub rows: Vec<Row<'a>>,
     /// Keys that were there, or may have been, and whose value is lost.
     pub lost: Vec<&'a [u8]>,
-    /// Keys among the rows that may have had another value, or none.
+    /// Keys whose last put or delete may have failed.
     pub doubtful: Vec<&'a [u8]>,
     /// Whether the start of the log is gone, so that the effects of its entries were inferred.
     pub is_inferred: bool,
@@ -110,6 +110,8 @@ impl<'a> Earlier<'a> {
                 } else if !last.row.tombstone {
                     earlier.rows.push(with_counts(before, after, survivor));
                     earlier.doubtful.extend((!last.is_confirmed()).then_some(key));
+                } else if !last.is_confirmed() && last.replaced.is_some() {
+                    earlier.doubtful.push(key);
                 }
             } else if let Some(row) = now.get_at(key, revision).filter(|_| !is_from_birth) {
                 earlier.rows.push(row);

@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::infer::Inference;
 use super::number::{Inferred, guard_of, number};
 use super::v2::{V2Change, V2Follower};
-use crate::Member;
+use crate::backend::History;
 use crate::log::{Event, Fault, Logged, Scan};
 use crate::replay::{Doubt, Effect, Origin, Refusal, Replay, StoredState};
+use crate::{Member, Overlap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -93,6 +94,20 @@ impl<'a> Journal<'a> {
             Item::Entry(step) if step.logged.index <= last && step.standing != Standing::Overwritten => visit(&step),
             _ => {}
         });
+    }
+
+    /// Compares the logged puts with the rows of a copy, which may be of revisions that the member has compacted.
+    pub fn overlap_with(&self, copy: &History<'_>) -> Overlap {
+        let mut overlap = Overlap::default();
+        self.walk_applied(&mut |step| {
+            let Some(revision) = step.revision() else { return };
+            for theirs in copy.positions_of(revision).map(|position| copy.row(position)).filter(|row| !row.tombstone) {
+                let is_logged = step.effect.rows.iter().any(|own| own.key == theirs.key && own.value == theirs.value);
+                overlap.equal += usize::from(is_logged);
+                overlap.differing += usize::from(!is_logged);
+            }
+        });
+        overlap
     }
 
     /// The unbroken stretch of entries that leads into the exact replay.

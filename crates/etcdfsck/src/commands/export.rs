@@ -119,7 +119,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let finished = (count > 0).then(|| export.finish()).transpose()?;
     match &finished {
         None => {
-            remark(listing.out, &format!("there is no such key at revision {revision}, so nothing was written"))?;
+            remark(listing.out, &format!("no such key was found for revision {revision}, so nothing was written"))?;
             suggest(listing.out, &names, &given, args.objects.namespace.as_deref())?;
         }
         Some(finished) if listing.out.format == Format::Text => finished.write_text(listing.out)?,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use etcdfsck_check::json::{lossy_path, named};
 use etcdfsck_check::moment::{Period, When, in_words};
 use etcdfsck_check::names::Names;
-use etcdfsck_check::view::{View, join, missing_from_log};
+use etcdfsck_check::view::{View, hidden_rows, join, missing_from_log};
 use etcdfsck_check::words::{count, defuse, escape};
 use etcdfsck_check::{Diagnosis, Hex, Rows, Source};
 use etcdfsck_format::mvcc::KeyRange;
@@ -214,7 +214,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let salvaged = diagnosis.salvage(&arena);
     let (sources, timeline) =
         with_progress(|| (Source::vet_all(member, &others), Timeline::of(member, None, &keyring)));
-    let (copies, unused) = usable(out, &sources)?;
+    let (copies, unused) = usable(out, member, &sources)?;
     let period = match args.period.resolve(out, &timeline)? {
         Ok(period) => period,
         Err(why) => return Ok(Listing::begin(out, "deleted")?.finish(&Summary::default(), &[why])?),
@@ -280,19 +280,23 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 /// The copies that may be looked in, and why the others, or parts of these, may not.
-fn usable<'a>(out: &mut Output, sources: &'a [Source<'a>]) -> io::Result<(Vec<&'a Member<'a>>, Vec<String>)> {
+fn usable<'a>(
+    out: &mut Output,
+    member: &'a Member<'a>,
+    sources: &'a [Source<'a>],
+) -> io::Result<(Vec<&'a Member<'a>>, Vec<String>)> {
     let (mut copies, mut missing) = (Vec::new(), Vec::new());
     for source in sources {
-        let name = source.name();
-        if !source.is_of_use() || matches!(source.rows, Rows::OtherHistory | Rows::Damaged | Rows::Itself) {
-            let flaw = source.flaw().unwrap_or("cannot be tied to this member".into());
+        let (name, rows) = (source.name(), source.rows_by_the_log_of(member));
+        if !matches!(rows, Rows::Related | Rows::Unproven) {
+            let flaw = source.flaw().unwrap_or("is of another history".into());
             missing.push(format!("{name} is left out, since it {flaw}. `etcdfsck export` reads it by itself"));
             continue;
         }
-        if source.rows == Rows::Unproven && !source.is_peer() {
+        if rows == Rows::Unproven && !source.is_peer() {
             remark(out, &format!("{name} shares no row with this member, so it may be of another cluster"))?;
         }
-        missing.extend(etcdfsck_check::view::hidden_rows(&source.diagnosis).map(|why| format!("in {name}, {why}")));
+        missing.extend(hidden_rows(&source.diagnosis).map(|why| format!("in {name}, {why}")));
         copies.push(source.member());
     }
     Ok((copies, missing))

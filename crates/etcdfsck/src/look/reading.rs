@@ -8,7 +8,7 @@ use etcdfsck_check::Diagnosis;
 use etcdfsck_check::moment::Resolved;
 use etcdfsck_check::names::{Names, Selection};
 use etcdfsck_check::rewind::Rewound;
-use etcdfsck_check::view::{View, join};
+use etcdfsck_check::view::{View, hidden_rows, join};
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_kube::{Keyring, Prefixes};
 use etcdfsck_model::past::Timeline;
@@ -114,7 +114,7 @@ impl<'a> Store<'a> {
             None => Rewound::to(member, &view.state.keys, revision, selection)?,
         };
         if let (Some(old), Some(doubts)) = (self.old, &mut doubts) {
-            doubts.extend(etcdfsck_check::view::hidden_rows(old));
+            doubts.extend(hidden_rows(old));
         }
         Ok(Reading { view, revision, at, rewound: Some(rewound), doubts })
     }

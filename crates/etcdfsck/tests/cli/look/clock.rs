@@ -119,7 +119,7 @@ fn a_time_is_a_revision_in_every_command_and_a_name_is_a_key() -> Result<()> {
     for (second, why) in [(-86_300, "begin after"), (-5, "begin after"), (2000, "Use --rev"), (4000, "end at")] {
         etcdfsck_json!("get", dir, "cm/settings", "-n", "shop", "--at", time(second)).exits(1).says(why);
     }
-    etcdfsck!("keys", path("late.db"), "--at", time(14)).exits(1).says("is compacted");
+    etcdfsck!("keys", path("late.db"), "--at", time(100)).exits(1).says("is compacted");
     etcdfsck!("keys", dir, "--at", time(100), "--rev", "5").exits(2);
 
     let (berlin, data) = ("CET-1CEST,M3.5.0,M10.5.0/3", dir.to_str().unwrap());

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use etcdfsck_testkit::{Client, KeyValue, Member, Result, Series, Workload, files, scratch, sweep_size};
+use etcdfsck_testkit::{Client, KeyValue, Member, Result, Series, Workload, encode, files, scratch, sweep_size};
 use fastrand::Rng;
+use serde_json::{Value, json};
 
 use super::keys::listed;
 use super::undelete::{guarded, put_back};
@@ -23,7 +24,14 @@ fn write_like_kubernetes(client: &Client, rng: &mut Rng, count: usize) -> Result
                 client.revoke(lease)?;
                 lease = client.grant(9000)?;
             }
-            1 | 2 => _ = client.put_leased(format!("/events/{}", rng.u64(..)), value, lease)?,
+            1 | 2 => {
+                let key = encode(format!("/events/{}", rng.u64(..)));
+                let put = json!({"request_put": {"key": key, "value": encode(value), "lease": lease.to_string()}});
+                client.call(
+                    "kv/txn",
+                    &json!({"compare": [{"key": key, "target": "MOD", "mod_revision": 0}], "success": [put]}),
+                )?;
+            }
             3..=5 if read > 0 => _ = guarded(client, &key, read, None)?,
             6..=8 => {
                 guarded(client, &key, read, Some(&value))?;
@@ -41,6 +49,8 @@ struct Tally {
     whole: usize,
     incomplete: usize,
     refused: usize,
+    /// Of these, the ones that lack or doubt more than the values that are older than the log.
+    needlessly_so: usize,
 }
 
 /// Lets `write` fill a member whose log does not begin with an empty store, as after a purge, and compacts all of it.
@@ -90,6 +100,9 @@ fn go_back(seed: u64, tally: &mut Tally, write: &mut dyn FnMut(&Client, usize) -
         let is_right = shown.iter().all(is_served);
         assert!(is_right || run.stderr.contains("nothing confirms"), "seed {seed}\n{run}");
         assert!(run.code == 1 || (is_right && shown.len() == served.len()), "seed {seed}\n{run}");
+        let (logged, older): (Vec<_>, Vec<_>) = served.iter().partition(|real| real.mod_revision > first);
+        let has_logged = logged.iter().all(|real| shown.iter().any(|row| row.key == real.key));
+        tally.needlessly_so += usize::from(!has_logged || (older.is_empty() && run.code == 1));
         match run.code {
             0 => tally.whole += 1,
             _ if run.json()["revision"].is_null() => tally.refused += 1,
@@ -116,7 +129,7 @@ fn without_the_start_of_the_log_an_answer_is_right_or_says_that_it_may_not_be() 
         go_back(seed, &mut mixed, &mut |client, count| workload.run(client, count))?;
     }
     println!("guarded: {guarded:?}; mixed: {mixed:?}");
-    assert!(guarded.whole > guarded.incomplete && guarded.refused * 10 < guarded.whole, "{guarded:?}");
+    assert!(guarded.whole > 0 && guarded.needlessly_so == 0, "{guarded:?}");
     Ok(())
 }
 
@@ -195,7 +208,7 @@ fn a_whole_log_or_a_backup_gives_any_revision_and_a_backup_gives_deleted_keys() 
     // What only a later copy has is not deleted.
     let run = etcdfsck_json!("undelete", path("early.db"), "--from", path("late.db"));
     let (deleted, alone) = (items(&run, "deleted"), items(&etcdfsck_json!("undelete", path("early.db")), "deleted"));
-    let keys = |items: &[serde_json::Value]| items.iter().map(|item| bytes(item, "key")).collect::<BTreeSet<_>>();
+    let keys = |items: &[Value]| items.iter().map(|item| bytes(item, "key")).collect::<BTreeSet<_>>();
     assert_eq!(keys(&deleted), keys(&alone));
     assert_eq!(files::fingerprint(&path("exported"))?.len(), served[1].1.len() + 3, "itself, values, the script");
     Ok(())
