@@ -33,7 +33,7 @@ pub(super) struct Reading {
 enum Verdict {
     Upheld,
     Outvoted,
-    /// Too few nodes have written on that side of it.
+    /// Too few nodes have written on that side of it to decide.
     Open,
 }
 
@@ -51,15 +51,14 @@ struct Votes {
 impl Votes {
     fn verdict(self) -> Verdict {
         let (pro, contra) = (self.agreeing + usize::from(self.is_of_a_node), self.contradicting);
-        let is_outvoted = match self.is_against_api_server {
-            _ if pro != contra && pro.max(contra) >= 2 => contra > pro,
-            Some(is_against) => is_against,
-            None => contra > 0,
-        };
-        match is_outvoted {
-            true => Verdict::Outvoted,
-            false if self.agreeing + self.contradicting < 2 => Verdict::Open,
-            false => Verdict::Upheld,
+        let has_majority = pro != contra && pro.max(contra) >= 2;
+        let is_outvoted = if has_majority { contra > pro } else { self.is_against_api_server.unwrap_or(contra > 0) };
+        if is_outvoted {
+            Verdict::Outvoted
+        } else if has_majority && self.agreeing + self.contradicting >= 2 {
+            Verdict::Upheld
+        } else {
+            Verdict::Open
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::{KeyRange, Row};
-use etcdfsck_format::request::Request;
+use etcdfsck_format::request::{Operation, Request};
 
 use super::number::deleted_ranges;
 use super::versions::freed_rows;
@@ -49,7 +49,11 @@ struct Change<'a> {
     replaced: Option<i64>,
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
+    fn unknown(index: u64, key: &'a [u8]) -> Self {
+        Self { index, row: Row::deletion(Default::default(), key), certainty: Certainty::Unknown, replaced: None }
+    }
+
     /// A write that fits into the count of revisions has surely taken place.
     fn is_confirmed(&self) -> bool {
         self.row.revision.main != 0
@@ -66,6 +70,8 @@ struct Survey<'a> {
     changes: BTreeMap<&'a [u8], Vec<Change<'a>>>,
     /// Each revision with the entry that made it.
     revisions: Vec<(i64, u64)>,
+    /// The writes since the last of those that inference takes to have failed. The count has yet to bear that out.
+    failed: Vec<Change<'a>>,
     blind_deletes: Vec<u64>,
     blind_expiries: Vec<u64>,
     granted: BTreeSet<i64>,
@@ -104,7 +110,9 @@ impl<'a> Earlier<'a> {
         for (key, changes) in &survey.changes {
             let (before, after) = changes.split_at(changes.partition_point(|change| change.index <= last_entry));
             let survivor = now.get_at(key, now.compacted());
-            if let Some(last) = before.last() {
+            if let Some(row) = survivor.filter(|row| row.mod_revision <= revision && !is_from_birth) {
+                earlier.rows.push(row);
+            } else if let Some(last) = before.last() {
                 if last.certainty == Certainty::Unknown {
                     earlier.lost.push(key);
                 } else if !last.row.tombstone {
@@ -149,12 +157,31 @@ impl<'a> Earlier<'a> {
 impl<'a> Survey<'a> {
     fn add(&mut self, step: &Step<'_, 'a>, range: KeyRange<'_>, is_wanted: &impl Fn(&[u8]) -> bool) {
         let (index, certainty, request) = (step.logged.index, step.certainty, &step.envelope.request);
-        self.revisions.extend(step.revision().map(|revision| (revision, index)));
+        if let Some(revision) = step.revision() {
+            if self.revisions.last().is_some_and(|(last, _)| *last == revision - 1) {
+                self.failed.clear();
+            }
+            self.doubt_failures();
+            self.revisions.push((revision, index));
+        }
         for row in step.effect.rows.iter().filter(|row| is_wanted(row.key)) {
             let change = Change { index, row: *row, certainty, replaced: step.guard_of(row.key) };
             self.changes.entry(row.key).or_default().push(change);
         }
-        if certainty == Certainty::Exact || step.effect.refusal.is_some() {
+        if certainty == Certainty::Exact {
+            return;
+        }
+        if step.effect.rows.is_empty() && (step.effect.refusal.is_some() || step.effect.succeeded == Some(false)) {
+            request.for_each_operation(|operation| {
+                let key = match operation {
+                    Operation::Put(put) => put.key,
+                    Operation::Delete(delete) if delete.range.end.is_empty() => delete.range.key,
+                    _ => return,
+                };
+                self.failed.extend(is_wanted(key).then(|| Change::unknown(index, key)));
+            });
+        }
+        if step.effect.refusal.is_some() {
             return;
         }
         self.is_inferred |= step.logged.topic.may_write_rows();
@@ -163,13 +190,14 @@ impl<'a> Survey<'a> {
             Request::LeaseRevoke(id) if !self.granted.contains(id) => self.blind_expiries.push(index),
             _ => {}
         }
+        // A put that keeps a value which is not known has no row, and yet it can change the lease.
+        for put in step.logged.puts().iter().filter(|put| put.ignore_value && is_wanted(put.key)) {
+            if step.effect.rows.iter().all(|row| row.key != put.key) {
+                self.changes.entry(put.key).or_default().push(Change::unknown(index, put.key));
+            }
+        }
         for deleted in deleted_ranges(request, step.effect) {
-            let doubt = |key| Change {
-                index,
-                row: Row::deletion(Default::default(), key),
-                certainty: Certainty::Unknown,
-                replaced: None,
-            };
+            let doubt = |key| Change::unknown(index, key);
             if deleted.end.is_empty() {
                 let is_unexplained = certainty == Certainty::Unknown || !self.changes.contains_key(deleted.key);
                 if is_unexplained && is_wanted(deleted.key) {
@@ -182,6 +210,13 @@ impl<'a> Survey<'a> {
                     covered.for_each(|(key, changes)| changes.push(doubt(key)));
                 }
             }
+        }
+    }
+
+    fn doubt_failures(&mut self) {
+        for change in self.failed.drain(..) {
+            let changes = self.changes.entry(change.row.key).or_default();
+            changes.insert(changes.partition_point(|other| other.index < change.index), change);
         }
     }
 

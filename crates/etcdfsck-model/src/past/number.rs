@@ -4,14 +4,14 @@
 //! compaction. Either can mislead where inference is wrong, so it counts only if the entries up to the next such *pin*
 //! can have made just the revisions in between.
 
-use etcdfsck_format::mvcc::{KeyRange, Revision};
+use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use etcdfsck_format::request::{Operand, Operation, Relation, Request, Topic};
 use foldhash::HashMap;
 
 use super::Certainty;
 use crate::backend::History;
 use crate::log::Logged;
-use crate::replay::Effect;
+use crate::replay::{Effect, Refusal};
 
 pub(super) struct Inferred<'a> {
     pub logged: Logged<'a>,
@@ -78,7 +78,20 @@ pub(super) fn number(entries: &mut [Inferred<'_>], history: &History<'_>, final_
     let mut last_puts: HashMap<&[u8], (usize, &[u8])> = HashMap::default();
     for (position, entry) in entries.iter().enumerate() {
         let request = entry.logged.request().unwrap_or_default().request;
-        writes.push(entry.writes(&request));
+        // A delete writes only if its key was there.
+        let was_surely_there = |row: &Row<'_>| {
+            let last_put = last_puts.get(row.key).map(|(earlier, _)| *earlier);
+            last_put.is_some_and(|earlier| writes[earlier] == Writes::Surely && !entries[earlier].has_a_lease())
+        };
+        let has_effect = entry.effect.rows.iter().any(|row| !row.tombstone || was_surely_there(row));
+        writes.push(match entry.writes(&request) {
+            Writes::Surely if entry.logged.topic == Topic::Keys && !has_effect => Writes::Maybe,
+            other => other,
+        });
+        // A put that keeps a value which is not known has no row here, and yet gives its key a new revision.
+        for put in entry.logged.puts().iter().filter(|put| put.ignore_value) {
+            last_puts.remove(put.key);
+        }
         for row in &entry.effect.rows {
             let guard = guard_of(&request, row.key).filter(|_| entry.effect.succeeded == Some(true));
             if let (Some((earlier, _)), Some(revision @ 1..)) = (last_puts.remove(row.key), guard) {
@@ -115,16 +128,23 @@ pub(super) fn number(entries: &mut [Inferred<'_>], history: &History<'_>, final_
 }
 
 impl<'a> Inferred<'a> {
+    fn has_a_lease(&self) -> bool {
+        self.effect.rows.iter().any(|row| row.lease != 0)
+    }
+
     fn writes(&self, request: &Request<'a>) -> Writes {
         let is_guarded = matches!(request, Request::Txn(txn) if !txn.compares.is_empty());
-        let keeps_a_value = || self.logged.puts().iter().any(|put| put.ignore_value);
+        let needs_its_key = || self.logged.puts().iter().any(|put| put.ignore_value || put.ignore_lease);
         match (self.certainty, &self.effect.rows[..]) {
             _ if !self.logged.topic.may_write_rows() => Writes::No,
             (Certainty::Unknown, _) => Writes::Maybe,
+            _ if needs_its_key() => Writes::Maybe,
+            // Which leases there were when the log began is a guess.
+            _ if self.effect.refusal == Some(Refusal::UnknownLease) => Writes::Maybe,
             _ if self.effect.refusal.is_some() => Writes::No,
             (_, [_, ..]) if is_guarded => Writes::Likely,
             (_, [_, ..]) => Writes::Surely,
-            _ if self.logged.topic == Topic::LeaseRevoke || keeps_a_value() => Writes::Maybe,
+            _ if self.logged.topic == Topic::LeaseRevoke => Writes::Maybe,
             _ if deleted_ranges(request, &self.effect).is_empty() => Writes::No,
             _ => Writes::Maybe,
         }

@@ -82,7 +82,10 @@ fn go_back(seed: u64, tally: &mut Tally, write: &mut dyn FnMut(&Client, usize) -
 
     let inferred = revisions_of_entries(&member.data_dir);
     for (index, revision) in &exact {
-        assert!(inferred.get(index).is_none_or(|own| own == revision), "seed {seed}, entry {index}");
+        assert!(
+            inferred.get(index).is_none_or(|own| own == revision),
+            "seed {seed}, entry {index} made revision {revision}"
+        );
     }
     for (revision, served) in served {
         let run = etcdfsck_json!("keys", member.data_dir, "--values", "--rev", revision.to_string());
