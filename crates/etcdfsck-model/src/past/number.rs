@@ -6,7 +6,7 @@
 
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use etcdfsck_format::request::{Operand, Operation, Relation, Request, Topic};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Certainty;
 use crate::backend::History;
@@ -23,7 +23,7 @@ pub(super) struct Inferred<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Writes {
     No,
-    /// Its outcome is unknown, or it deletes keys that the log has not mentioned.
+    /// Its outcome is unknown, or hangs on a key or lease that the log does not show.
     Maybe,
     /// Unless a guard was misjudged.
     Likely,
@@ -74,6 +74,7 @@ pub(super) fn deleted_ranges<'a>(request: &Request<'a>, effect: &Effect<'a>) -> 
 /// `final_revision` is the one after the last entry, if that is known. Rows whose revision stays unknown keep 0.
 pub(super) fn number(entries: &mut [Inferred<'_>], history: &History<'_>, final_revision: Option<i64>) {
     let (mut writes, mut pinned) = (Vec::with_capacity(entries.len() + 1), vec![None; entries.len()]);
+    let mut granted = HashSet::default();
     // By key: the entry that last put it, with the value.
     let mut last_puts: HashMap<&[u8], (usize, &[u8])> = HashMap::default();
     for (position, entry) in entries.iter().enumerate() {
@@ -84,7 +85,12 @@ pub(super) fn number(entries: &mut [Inferred<'_>], history: &History<'_>, final_
             last_put.is_some_and(|earlier| writes[earlier] == Writes::Surely && !entries[earlier].has_a_lease())
         };
         let has_effect = entry.effect.rows.iter().any(|row| !row.tombstone || was_surely_there(row));
+        if let Request::LeaseGrant(lease) = request {
+            granted.insert(lease.id);
+        }
+        let has_its_leases = entry.effect.rows.iter().all(|row| row.lease == 0 || granted.contains(&row.lease));
         writes.push(match entry.writes(&request) {
+            Writes::Surely | Writes::Likely if !has_its_leases => Writes::Maybe,
             Writes::Surely if entry.logged.topic == Topic::Keys && !has_effect => Writes::Maybe,
             other => other,
         });

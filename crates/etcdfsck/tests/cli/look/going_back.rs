@@ -49,7 +49,7 @@ struct Tally {
     whole: usize,
     incomplete: usize,
     refused: usize,
-    /// Of these, the ones that lack or doubt more than the values that are older than the log.
+    /// Of all three, the ones that lack or doubt more than the values that are older than the log.
     needlessly_so: usize,
 }
 
