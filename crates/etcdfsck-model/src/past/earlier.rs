@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::mvcc::{KeyRange, Row};
-use etcdfsck_format::request::{Operation, Request};
+use etcdfsck_format::request::{Operation, Request, Txn};
 
 use super::number::deleted_ranges;
 use super::versions::freed_rows;
@@ -173,12 +173,8 @@ impl<'a> Survey<'a> {
         }
         if step.effect.rows.is_empty() && (step.effect.refusal.is_some() || step.effect.succeeded == Some(false)) {
             request.for_each_operation(|operation| {
-                let key = match operation {
-                    Operation::Put(put) => put.key,
-                    Operation::Delete(delete) if delete.range.end.is_empty() => delete.range.key,
-                    _ => return,
-                };
-                self.failed.extend(is_wanted(key).then(|| Change::unknown(index, key)));
+                let key = written_key(operation).filter(|key| is_wanted(key));
+                self.failed.extend(key.map(|key| Change::unknown(index, key)));
             });
         }
         if step.effect.refusal.is_some() {
@@ -190,12 +186,14 @@ impl<'a> Survey<'a> {
             Request::LeaseRevoke(id) if !self.granted.contains(id) => self.blind_expiries.push(index),
             _ => {}
         }
-        // A put that keeps a value which is not known has no row, and yet it can change the lease.
-        for put in step.logged.puts().iter().filter(|put| put.ignore_value && is_wanted(put.key)) {
-            if step.effect.rows.iter().all(|row| row.key != put.key) {
-                self.changes.entry(put.key).or_default().push(Change::unknown(index, put.key));
+        // The count of revisions bears out neither the value that a put keeps, nor which of two branches wrote.
+        let is_choice = matches!(request, Request::Txn(txn) if writes_either_way(txn));
+        request.for_each_operation(|operation| {
+            let is_unproven = is_choice || matches!(operation, Operation::Put(put) if put.ignore_value);
+            if let Some(key) = written_key(operation).filter(|key| is_unproven && is_wanted(key)) {
+                self.changes.entry(key).or_default().push(Change::unknown(index, key));
             }
-        }
+        });
         for deleted in deleted_ranges(request, step.effect) {
             let doubt = |key| Change::unknown(index, key);
             if deleted.end.is_empty() {
@@ -230,6 +228,19 @@ impl<'a> Survey<'a> {
             (None, next) => Err(OutOfReach::TooOld(next.map(|(next, _)| next - 1).filter(|first| *first < compacted))),
         }
     }
+}
+
+fn written_key<'a>(operation: &Operation<'a>) -> Option<&'a [u8]> {
+    match operation {
+        Operation::Put(put) => Some(put.key),
+        Operation::Delete(delete) if delete.range.end.is_empty() => Some(delete.range.key),
+        _ => None,
+    }
+}
+
+fn writes_either_way(txn: &Txn<'_>) -> bool {
+    let writes = |branch: &[Operation<'_>]| branch.iter().any(|operation| !matches!(operation, Operation::Get(_)));
+    !txn.compares.is_empty() && writes(&txn.success) && writes(&txn.failure)
 }
 
 /// For a key of which nothing is known up to the revision. `first` is its first change after that.

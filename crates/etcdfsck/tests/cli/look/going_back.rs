@@ -100,8 +100,10 @@ fn go_back(seed: u64, tally: &mut Tally, write: &mut dyn FnMut(&Client, usize) -
                     && fits(row.version, real.version)
             })
         };
-        let is_right = shown.iter().all(is_served);
-        assert!(is_right || run.stderr.contains("nothing confirms"), "seed {seed}\n{run}");
+        let wrong: Vec<_> =
+            shown.iter().filter(|row| !is_served(row)).map(|row| row.key.escape_ascii().to_string()).collect();
+        let is_right = wrong.is_empty();
+        assert!(is_right || run.stderr.contains("nothing confirms"), "seed {seed}: {wrong:?}\n{run}");
         assert!(run.code == 1 || (is_right && shown.len() == served.len()), "seed {seed}\n{run}");
         let (logged, older): (Vec<_>, Vec<_>) = served.iter().partition(|real| real.mod_revision > first);
         let has_logged = logged.iter().all(|real| shown.iter().any(|row| row.key == real.key));
@@ -126,7 +128,8 @@ fn without_the_start_of_the_log_an_answer_is_right_or_says_that_it_may_not_be() 
         return Ok(());
     }
     let (mut guarded, mut mixed) = (Tally::default(), Tally::default());
-    for seed in 0..sweep_size("ETCDFSCK_GOING_BACK_SEEDS", 1) {
+    let first = sweep_size("ETCDFSCK_GOING_BACK_FIRST_SEED", 0);
+    for seed in first..first + sweep_size("ETCDFSCK_GOING_BACK_SEEDS", 1) {
         let (mut rng, mut workload) = (Rng::with_seed(seed), Workload::new(seed).with_keys(30));
         go_back(seed, &mut guarded, &mut |client, count| write_like_kubernetes(client, &mut rng, count))?;
         go_back(seed, &mut mixed, &mut |client, count| workload.run(client, count))?;
