@@ -6,6 +6,7 @@
 mod cbor;
 mod encryption;
 mod key;
+mod kind;
 mod manifest;
 mod object;
 mod prefixes;
@@ -13,10 +14,13 @@ mod protobuf;
 mod resources;
 mod schema;
 mod served;
+mod stamps;
 mod value;
 
 pub use encryption::{ConfigError, DecryptError, Keyring, Reading, Unreadable};
 pub use key::ObjectKey;
+pub use kind::Kind;
 pub use object::{Coverage, DecodeError, Object, decode, to_yaml};
 pub use prefixes::Prefixes;
+pub use stamps::{Report, Stamps};
 pub use value::{Encoding, Encrypted, Malformed, Provider, verify};

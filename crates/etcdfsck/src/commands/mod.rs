@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod edit;
 mod explain;
+mod export;
 mod get;
 mod history;
 mod inspect;
@@ -92,6 +93,8 @@ pub enum Command {
     History(history::Args),
     /// List deleted keys, and write their last values
     Undelete(undelete::Args),
+    /// Write keys and Kubernetes objects as they are, or were at some time, ready to be put back
+    Export(export::Args),
     /// Write an archive for a bug report, with the damage and without the values
     Bundle(Box<bundle::Args>),
     /// Print the script with which a shell completes commands and flags
@@ -136,6 +139,7 @@ impl Command {
             Self::Get(args) => get::run(&args, out),
             Self::History(args) => history::run(&args, out),
             Self::Undelete(args) => undelete::run(&args, out),
+            Self::Export(args) => export::run(&args, out),
             Self::Bundle(args) => bundle::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
             Self::ManPages(args) => man_pages::run(&args),
