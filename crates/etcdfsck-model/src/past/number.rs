@@ -88,7 +88,10 @@ pub(super) fn number(entries: &mut [Inferred<'_>], history: &History<'_>, final_
         if let Request::LeaseGrant(lease) = request {
             granted.insert(lease.id);
         }
-        let has_its_leases = entry.effect.rows.iter().all(|row| row.lease == 0 || granted.contains(&row.lease));
+        let has_its_leases = match request {
+            Request::LeaseRevoke(id) => granted.contains(&id),
+            _ => entry.effect.rows.iter().all(|row| row.lease == 0 || granted.contains(&row.lease)),
+        };
         writes.push(match entry.writes(&request) {
             Writes::Surely | Writes::Likely if !has_its_leases => Writes::Maybe,
             Writes::Surely if entry.logged.topic == Topic::Keys && !has_effect => Writes::Maybe,
