@@ -25,7 +25,7 @@ const OTHER_DATABASES: [(&[u8], &str); 2] =
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Outcome {
-    Checked(Checked),
+    Checked(Box<Checked>),
     /// What it is instead, to follow "It is". Whether that is damage depends on its name.
     Unrecognised(String),
     /// Recognisably another program's.
@@ -96,7 +96,8 @@ fn of_file(
             }
             Err(flaw) => findings.push(passes::container::delta_finding(&flaw)),
         }
-        return Ok(Outcome::Checked(Checked { kind: BackupKind::Delta, containers, summary, findings, traits: None }));
+        let checked = Checked { kind: BackupKind::Delta, containers, summary, findings, traits: None };
+        return Ok(Outcome::Checked(checked.into()));
     }
     if content.is_none() && stream.archive().is_none() {
         return Ok(describe(&stream));
@@ -148,7 +149,7 @@ fn of_files(opened: Result<Files, SourceError>, keyring: Option<&Keyring>) -> Ou
     }
     let containers = files.unpacked.as_ref().map(|unpacked| unpacked.layers.clone()).unwrap_or_default();
     let traits = summary.as_ref().map(|_| Traits::of(member, &member.served().keys));
-    Outcome::Checked(Checked { kind, containers, summary, findings, traits })
+    Outcome::Checked(Checked { kind, containers, summary, findings, traits }.into())
 }
 
 fn is_foreign(member: &Member<'_>) -> bool {

@@ -53,9 +53,9 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
-    let (old_live, old_files) = open(&args.old, args.wal_dir.as_deref(), || args.live.connection())?;
+    let (old_live, old_files) = open(&args.old, args.wal_dir.as_deref(), args.live.files, || args.live.connection())?;
     let (new_live, new_files) =
-        open(&args.new, args.dest_wal_dir.as_deref(), || args.destination.connection(&args.live))?;
+        open(&args.new, args.dest_wal_dir.as_deref(), args.live.files, || args.destination.connection(&args.live))?;
     let (old_diagnosis, new_diagnosis) = with_progress(|| {
         rayon::join(|| old_files.as_ref().map(Diagnosis::of), || new_files.as_ref().map(Diagnosis::of))
     });
@@ -74,13 +74,14 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 fn open(
     path: &Path,
     wal_dir: Option<&Path>,
+    flag: crate::live::LiveFlag,
     connection: impl FnOnce() -> anyhow::Result<Connection>,
 ) -> anyhow::Result<(Option<LiveSide>, Option<Files>)> {
     let input = Input::new(path, wal_dir);
     if let Some(live) = input.connect(connection)? {
         return Ok((Some(live), None));
     }
-    let files = with_progress(|| input.open_stored())?;
+    let files = with_progress(|| input.open_files(flag))?;
     let has_keys = matches!(files.kind, Kind::DataDir | Kind::Db | Kind::Backup);
     ensure!(has_keys, Failure::unsuitable(path, "holds no keyspace to compare"));
     Ok((None, Some(files)))

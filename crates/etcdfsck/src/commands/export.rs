@@ -84,7 +84,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (given, keyring) = (args.key.bytes(&args.prefix)?, args.encryption.keyring()?);
     let files = args.subject.open()?;
-    let log = args.moment.open_log(&files)?;
+    let log = args.moment.open_log(&files, &args.subject)?;
     let mut export = Export::plan(&args.out, &Vec::from_iter([&files].into_iter().chain(&log)), &keyring)?;
     let (diagnosis, old) = with_progress(|| (Diagnosis::of(&files), log.as_ref().map(Diagnosis::of)));
     let arena = Arena::default();

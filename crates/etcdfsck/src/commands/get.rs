@@ -106,7 +106,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let (given, reader) = (args.key.bytes(&args.name)?, args.decode.reader(!args.decode.decode)?);
     let files = args.subject.open()?;
-    let log = args.moment.open_log(&files)?;
+    let log = args.moment.open_log(&files, &args.subject)?;
     let (diagnosis, old) = with_progress(|| (Diagnosis::of(&files), log.as_ref().map(Diagnosis::of)));
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);

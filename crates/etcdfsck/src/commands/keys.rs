@@ -146,7 +146,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[Format::Jsonl])?;
     let (given, reader) = (args.key.bytes(&args.prefix)?, args.decode.reader(args.values)?);
     let files = args.subject.open()?;
-    let log = args.moment.open_log(&files)?;
+    let log = args.moment.open_log(&files, &args.subject)?;
     let (diagnosis, old) = with_progress(|| (Diagnosis::of(&files), log.as_ref().map(Diagnosis::of)));
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);

@@ -16,6 +16,7 @@ use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_repair::restore::roll_for_reading;
 use etcdfsck_source::Files;
 
+use super::Subject;
 use super::listing::remark;
 use super::times::{Asked, At};
 use crate::failure::Failure;
@@ -39,11 +40,11 @@ impl Moment {
     }
 
     /// What `--replay` names, to go on from `backup`.
-    pub fn open_log(&self, backup: &Files) -> anyhow::Result<Option<Files>> {
+    pub fn open_log(&self, backup: &Files, subject: &Subject) -> anyhow::Result<Option<Files>> {
         let Some(path) = &self.replay else { return Ok(None) };
         let not_a_chain = "deltas have no place in a log; name a full snapshot with --replay";
         anyhow::ensure!(backup.deltas.is_none(), Failure::unsuitable(&backup.name, not_a_chain));
-        let files = with_progress(|| Input::new(path, None).open_stored())?;
+        let files = with_progress(|| Input::new(path, None).open_files(subject.live.files))?;
         let no_log = "holds no log; if etcd ran with --wal-dir, name that directory";
         anyhow::ensure!(!files.segments.is_empty(), Failure::unsuitable(path, no_log));
         Ok(Some(files))

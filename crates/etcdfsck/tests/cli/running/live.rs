@@ -132,6 +132,9 @@ fn the_log_of_a_running_member_can_be_looked_at_and_replayed() -> Result<()> {
     assert!(etcdfsck_json!("space", dir, "--live").exits(0).json()["parts"]["log"].as_u64() >= Some(64_000_000));
     etcdfsck!("check", dir, "--live", "--etcd-version", "3.5").exits(1).says("version-too-old");
 
+    etcdfsck!("get", backup, "/app/01", "--replay", dir, "--live").exits(0).says("rewritten");
+    etcdfsck!("diff", backup, dir, "--live").exits(0);
+    etcdfsck!("bundle", dir, "--live", "--out", root.path().join("bug.tar.zst")).exits(0);
     etcdfsck!("restore", backup, "--replay", dir, "--out", restored).exits(2).says("--live");
     etcdfsck!("restore", backup, "--replay", dir, "--live", "--out", restored).exits(0);
     let copy = Member::new(SERIES, restored)?.start()?;
