@@ -12,6 +12,8 @@ use crate::Source;
 
 /// Each takes a download and a full check.
 const MOST_OPENED: usize = 40;
+/// Of files of any kind, in a folder that has other things too.
+const MOST_TRIED: usize = 200;
 /// The newest holds every old value that is still live, and a second settles who is right about one.
 const NEWEST_KEPT: usize = 2;
 
@@ -33,7 +35,7 @@ pub fn pick_backups(target: &Files, folder: &Path) -> Result<Picked, SourceError
     let end = member.log.last_index().max(member.known_index());
     let mut picked = Picked { copies: Vec::new(), listed: items.len(), opened: 0 };
     let mut has_earlier = false;
-    for item in items {
+    for item in items.into_iter().take(MOST_TRIED) {
         if picked.opened == MOST_OPENED || (has_earlier && picked.copies.len() >= NEWEST_KEPT) {
             break;
         }
@@ -68,6 +70,6 @@ fn in_order(mut items: Vec<Item>) -> Vec<Item> {
         *rank += 1;
         ranked.push((*rank, item));
     }
-    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.sort_by_key(|(rank, item)| (item.name.role != Role::Backup, *rank));
     ranked.into_iter().map(|(_, item)| item).collect()
 }

@@ -13,7 +13,7 @@ use crate::container::Unpacked;
 use crate::manager::Volume;
 use crate::scratch::Scratch;
 use crate::store::chain::{Chain, Deltas};
-use crate::{Blob, SourceError, live, nearby, packaged, running, store};
+use crate::{Blob, Host, SourceError, live, nearby, packaged, running, store};
 
 /// A directory in the WAL directory while files are being swapped. Every etcd takes it for a segment, and stops.
 pub const FENCE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinished.wal";
@@ -86,16 +86,6 @@ pub struct Files {
     pub is_running: bool,
     /// The other machine from which they were copied.
     pub host: Option<Host>,
-}
-
-/// Where the originals of a copy lie.
-pub struct Host {
-    /// As in its URL: `[USER@]HOST[:PORT]`.
-    pub login: String,
-    pub path: PathBuf,
-    pub wal_dir: Option<PathBuf>,
-    pub uses_sudo: bool,
-    pub copy: Unpacked,
 }
 
 /// What a running member says of itself.
@@ -379,14 +369,6 @@ impl Files {
         last_segment.is_some_and(running::is_write_locked)
             || self.db.as_ref().map(Blob::file).or(last_segment).is_some_and(running::is_flocked)
     }
-}
-
-/// How a command on another host names `path` of this one.
-pub fn url_from_other_hosts(path: &Path) -> PathBuf {
-    let mut url = OsString::from("ssh://");
-    url.push(nix::unistd::gethostname().unwrap_or_else(|_| "THIS-HOST".into()));
-    url.push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
-    url.into()
 }
 
 /// Whether these first bytes are a bbolt file's, even with both meta pages destroyed.

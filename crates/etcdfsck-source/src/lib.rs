@@ -11,6 +11,7 @@ pub mod store;
 mod blob;
 mod error;
 mod files;
+mod host;
 mod live;
 mod nearby;
 mod packaged;
@@ -20,6 +21,7 @@ mod running;
 
 pub use blob::{Blob, exit_on_bus_error};
 pub use error::SourceError;
-pub use files::{Endpoint, FENCE, Files, Host, Kind, Segment, is_bolt, url_from_other_hosts};
+pub use files::{Endpoint, FENCE, Files, Kind, Segment, is_bolt};
+pub use host::{Host, url_from_other_hosts};
 pub use nearby::Lookalike;
 pub use packaged::open_pipe;

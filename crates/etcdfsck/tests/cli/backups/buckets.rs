@@ -94,6 +94,24 @@ fn prefixes_hold_data_directories_and_names_with_colons() -> Result<()> {
 }
 
 #[test]
+fn repair_picks_its_backups_from_a_bucket() -> Result<()> {
+    if !programs::available("rclone") {
+        return Ok(());
+    }
+    let (fixture, store) = (Fixture::whole_log(Series::V3_6)?, Store::new()?);
+    let stranger = Fixture::one_of_three(Series::V3_5)?;
+    store.write("main/2026-03-01.db.gz", pack::gzip(&std::fs::read(&fixture.backup)?))?;
+    store.write("main/2026-03-02.db", std::fs::read(&stranger.backup)?)?;
+    let (_server, port) = serve(&store)?;
+    std::fs::remove_file(files::db(&fixture.data_dir))?;
+    let mut repair = client(&port.url());
+    let plan = Run::of(repair.arg("repair").arg(&fixture.data_dir).args(["--from", "s3://store/main", "-w", "json"]));
+    let sources = plan.exits(0).json()["sources"].take();
+    assert!(sources[0]["path"] == "s3://store/main/2026-03-01.db.gz" && sources[1].is_null(), "{sources}");
+    Ok(())
+}
+
+#[test]
 fn pages_are_followed_faults_retried_and_bad_objects_passed() -> Result<()> {
     let fixture = Fixture::whole_log(Series::V3_5)?;
     let objects = BTreeMap::from([
