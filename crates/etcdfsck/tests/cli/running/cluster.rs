@@ -169,7 +169,7 @@ fn a_member_that_breaks_off_half_way_gets_no_verdict() -> Result<()> {
     Ok(())
 }
 
-/// Flips one bit wherever `text` is in the backend of a stopped member.
+/// Flips one bit wherever `text` is in the backend of a member that is stopped or idle.
 fn flip_text(dir: &std::path::Path, text: &[u8], offset: usize) -> Result<()> {
     let db = files::db(dir);
     let bytes = std::fs::read(&db)?;
@@ -188,7 +188,6 @@ fn a_flipped_bit_outside_the_keys_is_found_too() -> Result<()> {
     secured.cluster.client(0).grant(1_000_000)?;
     secured.cluster.await_backends(secured.cluster.client(0).status()?.commit_index)?;
     let (dir, peer_url) = (secured.dir(1), secured.cluster.members[2].peer_url.clone());
-    let before = std::fs::read(files::db(&dir))?;
     let granted_ttl = [0x10, 0xc0, 0x84, 0x3d];
     for (text, offset, code) in [
         (b"/readable".as_slice(), 3, "member-diverged"),
@@ -199,7 +198,8 @@ fn a_flipped_bit_outside_the_keys_is_found_too() -> Result<()> {
         flip_text(&dir, text, offset)?;
         let run = secured.check_cluster(&["-w", "json"]).exits(1);
         assert_eq!(errors(&run), json!({"member-0": [], "member-1": [code], "member-2": []}), "{run}");
-        files::overwrite(&files::db(&dir), 0, &before)?;
+        let flipped = Vec::from_iter(text.iter().enumerate().map(|(at, byte)| byte ^ u8::from(at == offset)));
+        flip_text(&dir, &flipped, offset)?;
     }
 
     secured.cluster.stop(1)?;
