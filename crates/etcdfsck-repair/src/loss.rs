@@ -64,7 +64,7 @@ pub enum LossKind {
     LaterWrites,
     /// `keys` are deleted, as `edit` was asked to.
     DeletedKeys,
-    /// The present values of `keys`, over which `edit` was asked to put others.
+    /// The present values of `keys`, over which `edit` puts others before it compacts.
     OverwrittenKeys,
 }
 

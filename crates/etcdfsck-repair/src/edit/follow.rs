@@ -241,25 +241,23 @@ fn describe_catching_up(member: &Member<'_>, saved: &SavedEdit, plan: &mut Plan<
 /// `keys` are as they were before the change.
 pub(super) fn name_losses(keys: &Keyspace<'_>, change: &Change) -> Vec<Loss> {
     let (doomed, mut losses) = (change.asked.doomed(keys), Vec::new());
-    let way_back = |command: &str| {
-        if change.compacts {
-            "The old values then survive only in backups and in any undo record.".to_owned()
-        } else {
-            format!("`etcdfsck {command}` finds the old values until the next compaction.")
-        }
+    let way_back = if change.compacts {
+        "The old values then survive only in backups and in any undo record."
+    } else {
+        "`etcdfsck undelete` finds the old values until the next compaction."
     };
     let is_overwritten = |put: &&Put| {
         keys.get(&put.key.0).is_some_and(|old| old.value != put.value) && !change.asked.deletes(&put.key.0)
     };
     let overwritten: Vec<_> = change.puts.iter().filter(is_overwritten).collect();
     if !doomed.is_empty() {
-        let message =
-            format!("The edit deletes {} of {}. {}", count(doomed.len(), "key"), keys.count(), way_back("undelete"));
+        let message = format!("The edit deletes {} of {}. {way_back}", count(doomed.len(), "key"), keys.count());
         let lost = doomed.into_iter().map(|key| LostKey::new(key, None));
         losses.push(Loss::new(LossKind::DeletedKeys, message).with_keys(lost));
     }
-    if !overwritten.is_empty() {
-        let message = format!("The edit overwrites {}. {}", count(overwritten.len(), "key"), way_back("history"));
+    // Otherwise the old value stays in the history, as after any put.
+    if change.compacts && !overwritten.is_empty() {
+        let message = format!("The edit overwrites {}. {way_back}", count(overwritten.len(), "key"));
         let lost = overwritten.iter().map(|put| LostKey::new(&put.key.0, None));
         losses.push(Loss::new(LossKind::OverwrittenKeys, message).with_keys(lost));
     }

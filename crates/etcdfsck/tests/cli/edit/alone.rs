@@ -104,14 +104,15 @@ fn keys_are_put_back_from_a_backup() -> Result<()> {
     etcdfsck!("edit", data, "--put=/same", "--from", later).exits(1).says("cannot be trusted");
 
     let keys = ["/overwritten", "/deleted", "/expired", "/same"].map(|key| format!("--put={key}"));
-    let refused = etcdfsck_json!("edit", data, keys[0], keys[1], keys[3], "--from", backup, "--apply").exits(1).json();
+    let refused = etcdfsck_json!("edit", data, keys[0], keys[1], keys[3], "--from", backup, "--compact", "--apply")
+        .exits(1)
+        .json();
     assert_eq!(refused["refusal"], "needs-accept-loss");
     assert_eq!(lost_keys(&refused, "overwritten-keys"), [Vec::from("/overwritten")].into());
     // A key that is only created loses nothing.
-    etcdfsck!("edit", data, keys[1], "--from", backup).exits(0);
-    let run = etcdfsck!("edit", data, keys[0], keys[1], keys[2], keys[3], "--from", backup, "--apply", "--accept-loss")
-        .exits(0);
-    assert!(!run.stdout.contains("good value"), "{run}");
+    etcdfsck!("edit", data, keys[1], "--from", backup, "--compact").exits(0);
+    let run = etcdfsck!("edit", data, keys[0], keys[1], keys[2], keys[3], "--from", backup, "--apply").exits(0);
+    assert!(run.stdout.contains("/overwritten") && !run.stdout.contains("good value"), "{run}");
     run.says("\"/expired\" was meant to expire").says("\"/same\" has this value already");
     let served = Served::read(member.start()?.client())?;
     for (key, lease, version) in [("/overwritten", 0, 3), ("/deleted", lasting, 1), ("/expired", 0, 1), ("/same", 0, 1)]

@@ -53,7 +53,7 @@ fn a_corrupt_object_is_replaced_only_by_one_that_can_be_read() -> Result<()> {
     fs::write(&value, "apiVersion: v1\nkind: ConfigMap\n")?;
     etcdfsck!("edit", data, "--put", key, "--value-file", value, "--apply").exits(1).says("could not read");
     fs::write(&value, r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"web"}}"#)?;
-    etcdfsck!("edit", data, "--put", key, "--value-file", value, "--apply", "--accept-loss").exits(0);
+    etcdfsck!("edit", data, "--put", key, "--value-file", value, "--apply").exits(0);
     assert!(!is_reported());
     Ok(())
 }
