@@ -71,6 +71,13 @@ impl<'a> Fields<'a> {
         self.0
     }
 
+    /// As `next`, with the bytes that the field takes up, from its tag on.
+    pub fn next_with_bytes(&mut self) -> Option<(<Self as Iterator>::Item, &'a [u8])> {
+        let before = self.0;
+        let field = self.next()?;
+        Some((field, &before[..before.len() - self.0.len()]))
+    }
+
     /// Takes the next field if it is the bytes of this `number`, which must be under 16. Else gives none.
     #[inline(always)]
     pub(crate) fn bytes_if_next(&mut self, number: u8) -> Result<&'a [u8], Malformed> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use etcdfsck_format::bolt::{Geometry, Header, Metas, PageKind};
+use etcdfsck_format::bolt::{Geometry, Header, Metas, PageKind, has_trailer};
 use etcdfsck_format::schema::MemberRecord;
 use etcdfsck_format::snap::{self, Snapshot};
 use etcdfsck_format::wal::{Frame, Record, SegmentName};
@@ -349,7 +349,7 @@ impl Files {
         let is_own_name = blob.name() == "db" || blob.name().ends_with(".snap.db");
         let is_segment = Frame::decode(&head).is_ok_and(|frame| frame.record.kind == Record::CRC);
         if is_bolt(&head) || (!is_segment && is_own_name && root.ends_with("snap")) {
-            let kind = if is_own_name && blob.len() % 512 != 32 { Kind::Db } else { Kind::Backup };
+            let kind = if is_own_name && !has_trailer(blob.len()) { Kind::Db } else { Kind::Backup };
             Ok(Self { db: Some(blob), ..Self::new(kind, root) })
         } else if is_segment || segment_name(path).is_some() {
             let name = segment_name(path).unwrap_or(SegmentName { sequence: 0, first_index: 0 });

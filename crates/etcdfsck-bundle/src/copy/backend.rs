@@ -5,14 +5,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
+use etcdfsck_format::bolt::{TRAILER, has_trailer};
 use etcdfsck_source::Blob;
 use rayon::prelude::*;
 
 use super::{WINDOW, write_unless_zeros};
 use crate::replace::{Replacer, is_zeros};
 use crate::survey::{Piece, Role, pages};
-
-const SEAL: usize = 32;
 
 pub struct Backend<'a> {
     /// The file without a backup's SHA-256.
@@ -25,7 +24,7 @@ pub struct Backend<'a> {
 impl<'a> Backend<'a> {
     pub fn survey(blob: &'a Blob) -> Self {
         let file = blob.bytes();
-        let (body, seal) = file.split_at(file.len() - if file.len() % 512 == SEAL { SEAL } else { 0 });
+        let (body, seal) = file.split_at(file.len() - if has_trailer(file.len()) { TRAILER } else { 0 });
         let data_end = blob.data_end().min(body.len());
         let pieces = pages::outline(body, data_end);
         let data_end = data_end.max(pieces.last().map_or(0, |piece| piece.range.end));

@@ -63,15 +63,13 @@ impl Draft {
         if !self.may_reorder || !matches!(self.kind, Record::ENTRY | Record::STATE | Record::SNAPSHOT) {
             return whole;
         }
-        let (mut reader, mut rest, mut fields, mut seen) =
-            (Fields::new(&self.data), &self.data[..], Vec::new(), [false; 5]);
-        while let Some(field) = reader.next() {
+        let (mut reader, mut fields, mut seen) = (Fields::new(&self.data), Vec::new(), [false; 5]);
+        while let Some((field, bytes)) = reader.next_with_bytes() {
             match field.ok().and_then(|(number, _)| seen.get_mut(number as usize)) {
                 Some(seen) if !*seen => *seen = true,
                 _ => return whole,
             }
-            fields.push(&rest[..rest.len() - reader.rest().len()]);
-            rest = reader.rest();
+            fields.push(bytes);
         }
         fields
     }

@@ -121,10 +121,8 @@ impl<'a> Outline<'a> {
             EntryType::ConfChange => &CONF_CHANGE,
             EntryType::ConfChangeV2 => &CONF_CHANGE_V2,
         };
-        let (mut fields, mut rest) = (Fields::new(bytes), bytes);
-        while let Some(Ok((number, value))) = fields.next() {
-            let field = &rest[..rest.len() - fields.rest().len()];
-            rest = fields.rest();
+        let mut fields = Fields::new(bytes);
+        while let Some((Ok((number, value)), field)) = fields.next_with_bytes() {
             if let (4, Value::Bytes(data)) = (number, value) {
                 self.add(&field[..field.len() - data.len()], Role::Structure);
                 self.message(data, schema);

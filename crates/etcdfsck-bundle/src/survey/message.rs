@@ -38,10 +38,8 @@ impl<'a> Outline<'a> {
         if depth > MAX_DEPTH || Fields::new(bytes).any(|field| field.is_err()) {
             return;
         }
-        let (mut fields, mut rest, mut key) = (Fields::new(bytes), bytes, &[][..]);
-        while let Some(Ok((number, value))) = fields.next() {
-            let field = &rest[..rest.len() - fields.rest().len()];
-            rest = fields.rest();
+        let (mut fields, mut key) = (Fields::new(bytes), &[][..]);
+        while let Some((Ok((number, value)), field)) = fields.next_with_bytes() {
             let body = match value {
                 Value::Varint(_) if schema.numbers.contains(&number) => &[],
                 Value::Varint(_) => &field[field.iter().position(|byte| *byte < 0x80).map_or(0, |last| last + 1)..],

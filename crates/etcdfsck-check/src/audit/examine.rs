@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use etcdfsck_format::bolt;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_kube::Keyring;
 use etcdfsck_model::Member;
@@ -154,7 +155,7 @@ fn of_files(opened: Result<Files, SourceError>, keyring: Option<&Keyring>) -> Ou
 
 fn is_foreign(member: &Member<'_>) -> bool {
     let backend = &member.backend;
-    let has_trailer = backend.file.len() % 512 == 32;
+    let has_trailer = bolt::has_trailer(backend.file.len());
     member.files.kind != Kind::DataDir
         && !has_trailer
         && backend.page_faults.is_empty()

@@ -103,7 +103,7 @@ fn without_logs(members: [&Member<'_>; 2], [left, right]: [&State<'_>; 2]) -> Al
     let cluster = |member: &Member<'_>| {
         let running = member.files.endpoint.as_ref();
         let version = running.map_or(Some(member.version), |endpoint| endpoint.version.parse().ok());
-        let id = running.map(|endpoint| endpoint.cluster_id).or(member.log.identity.map(|own| own.cluster_id));
+        let id = member.identity().map(|identity| identity.cluster_id);
         id.filter(|_| version.is_some_and(Version::commits_index_with_data))
     };
     match members.map(cluster) {
@@ -129,7 +129,7 @@ fn arbitrate(survivors: &Survivors<'_>, sides: &[Vec<usize>; 2], difference: &Di
 
 /// One for each member, and for each backup, since that does not say whose it is. A copy of either adds none.
 fn votes(side: &[&Member<'_>]) -> usize {
-    let id = |member: &Member<'_>| member.id().or(member.files.endpoint.as_ref().map(|endpoint| endpoint.member_id));
+    let id = |member: &Member<'_>| member.identity().map(|identity| identity.member_id);
     let members: BTreeSet<_> = side.iter().filter_map(|member| id(member)).collect();
     let backups = side.iter().filter(|member| id(member).is_none()).filter_map(|member| member.backend_file);
     members.len() + backups.map(|blob| (blob.metadata().dev(), blob.metadata().ino())).collect::<BTreeSet<_>>().len()

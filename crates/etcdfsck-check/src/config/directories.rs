@@ -56,8 +56,8 @@ pub fn directories(config: &Config, data: Option<&Path>, wal: Option<&Path>) -> 
 impl Directories {
     fn find_data(&mut self, config: &Config) -> Result<(), Unlocated> {
         let written = config.data_dir_as_written();
-        let deciding = config.get("data-dir").or(config.get("name").filter(|_| config.lacks("data-dir")));
-        let is_known = deciding.map_or(config.lacks("data-dir"), Setting::is_known);
+        let deciding = config.data_dir_setting();
+        let is_known = config.knows_data_dir();
         let finding = |message| about(config, "data-dir", &DATA_DIR, message);
         match config.locate(&written) {
             Located::Container if is_known => self.findings.push(

@@ -3,14 +3,12 @@
 use std::thread::{Scope, ScopedJoinHandle};
 
 use aws_lc_rs::digest::{Context, Digest, SHA256};
-use etcdfsck_format::bolt::Metas;
+use etcdfsck_format::bolt::{Metas, TRAILER, has_trailer};
 use etcdfsck_source::{Files, Kind, progress};
 
 use crate::Finding;
 use crate::catalogue::backend as codes;
 use crate::words::size;
-
-const TRAILER: usize = 32;
 
 /// What the SHA-256 at the end of a backup says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +60,7 @@ fn check(file: &[u8]) -> (Seal, Option<Finding>) {
     if length < pages {
         let message = format!("The file has {} of the {} that its pages take", size(length), size(pages));
         (Seal::Cut, at_end(&codes::BACKUP_TRUNCATED, &message))
-    } else if let Some((body, stored)) = file.split_last_chunk().filter(|_| file.len() % 512 == TRAILER) {
+    } else if let Some((body, stored)) = file.split_last_chunk().filter(|_| has_trailer(file.len())) {
         compare(body, stored)
     } else if file.len().is_multiple_of(512) {
         (Seal::Absent, Some(Finding::new(&codes::BACKUP_NO_CHECKSUM, "The file ends without a SHA-256")))

@@ -8,6 +8,14 @@ pub use builder::Builder;
 pub use meta::{Meta, MetaError, Metas};
 pub use page::{BucketValue, Header, LeafElement, Page, PageError, PageKind};
 
+/// The length of the SHA-256 that a backup has after its pages.
+pub const TRAILER: usize = 32;
+
+/// etcd goes by the length alone.
+pub fn has_trailer(file_length: usize) -> bool {
+    file_length % 512 == TRAILER
+}
+
 /// How a file lays out its pages. bbolt stores raw memory, so both come from the machine that created it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {

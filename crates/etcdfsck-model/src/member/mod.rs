@@ -11,6 +11,7 @@ mod tie;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
+use etcdfsck_format::raft::Identity;
 use etcdfsck_format::schema::bucket;
 use etcdfsck_format::snap::{self, SnapError, Snapshot};
 use etcdfsck_source::{Blob, Files};
@@ -148,6 +149,14 @@ impl<'a> Member<'a> {
 
     pub fn id(&self) -> Option<u64> {
         self.log.identity.map(|identity| identity.member_id)
+    }
+
+    /// As an endpoint tells it, or else as the log does.
+    pub fn identity(&self) -> Option<Identity> {
+        match &self.files.endpoint {
+            Some(endpoint) => Some(Identity { member_id: endpoint.member_id, cluster_id: endpoint.cluster_id }),
+            None => self.log.identity,
+        }
     }
 
     /// The usable snapshots that the log does not contradict, newest first.

@@ -10,7 +10,7 @@ use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{Operation, Request, Txn};
 
 use super::number::deleted_ranges;
-use super::versions::freed_rows;
+use super::versions::{freed_rows, written_key};
 use super::{Certainty, Journal, Step};
 use crate::Member;
 use crate::replay::Keyspace;
@@ -227,14 +227,6 @@ impl<'a> Survey<'a> {
             (Some((made, _)), next) => Err(OutOfReach::Between(*made, next.map_or(compacted, |(next, _)| next - 1))),
             (None, next) => Err(OutOfReach::TooOld(next.map(|(next, _)| next - 1).filter(|first| *first < compacted))),
         }
-    }
-}
-
-fn written_key<'a>(operation: &Operation<'a>) -> Option<&'a [u8]> {
-    match operation {
-        Operation::Put(put) => Some(put.key),
-        Operation::Delete(delete) if delete.range.end.is_empty() => Some(delete.range.key),
-        _ => None,
     }
 }
 

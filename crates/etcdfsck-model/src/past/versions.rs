@@ -129,13 +129,19 @@ pub fn known_keys<'a>(member: &'a Member<'a>) -> Vec<&'a [u8]> {
     keys.extend(member.delta_rows().iter().map(|row| row.key));
     keys.extend(freed_rows(member).iter().map(|(_, row)| row.key()));
     for logged in member.log.entries(1..=u64::MAX).filter(|logged| logged.topic == Topic::Keys) {
-        logged.request().unwrap_or_default().request.for_each_operation(|operation| match operation {
-            Operation::Put(put) => keys.push(put.key),
-            Operation::Delete(delete) if delete.range.end.is_empty() => keys.push(delete.range.key),
-            _ => {}
-        });
+        let request = logged.request().unwrap_or_default().request;
+        request.for_each_operation(|operation| keys.extend(written_key(operation)));
     }
     keys
+}
+
+/// The key that an operation puts or deletes, if it names a single one.
+pub(super) fn written_key<'a>(operation: &Operation<'a>) -> Option<&'a [u8]> {
+    match operation {
+        Operation::Put(put) => Some(put.key),
+        Operation::Delete(delete) if delete.range.end.is_empty() => Some(delete.range.key),
+        _ => None,
+    }
 }
 
 impl<'a> KeyVersion<'a> {

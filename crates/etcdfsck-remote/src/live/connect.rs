@@ -40,12 +40,8 @@ impl Connection {
 }
 
 impl Endpoint {
-    pub fn connect(url: &str, connection: &Connection) -> Result<Self, LiveError> {
-        Self::connect_through(url, None, connection)
-    }
-
     /// A learner lets nobody log in, but accepts the token that a `voter` gives.
-    pub fn connect_through(url: &str, voter: Option<&str>, connection: &Connection) -> Result<Self, LiveError> {
+    pub fn connect(url: &str, voter: Option<&str>, connection: &Connection) -> Result<Self, LiveError> {
         let address = Address::parse(url, connection.has_tls_flags())?;
         let shows_certificate = address.uses_tls && connection.cert.is_some();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -263,11 +263,19 @@ impl Config {
         }
     }
 
-    /// The same on this machine, if that can be told.
+    /// The setting that decides it: the name, where no data directory is given.
+    pub fn data_dir_setting(&self) -> Option<&Setting> {
+        self.get("data-dir").or(self.get("name").filter(|_| self.lacks("data-dir")))
+    }
+
+    /// Whether it can be told before etcd starts.
+    pub fn knows_data_dir(&self) -> bool {
+        self.data_dir_setting().map_or(self.lacks("data-dir"), Setting::is_known)
+    }
+
+    /// The data directory on this machine, if that can be told.
     pub fn data_dir(&self) -> Option<PathBuf> {
-        let deciding = self.get("data-dir").or(self.get("name").filter(|_| self.lacks("data-dir")));
-        let is_known = deciding.map_or(self.lacks("data-dir"), Setting::is_known);
-        self.locate(&self.data_dir_as_written()).on_host().filter(|_| is_known)
+        self.locate(&self.data_dir_as_written()).on_host().filter(|_| self.knows_data_dir())
     }
 
     /// The file or directory on this machine that a setting names.

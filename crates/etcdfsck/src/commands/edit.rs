@@ -7,7 +7,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ArgGroup;
 use etcdfsck_check::words::size;
 use etcdfsck_check::{Diagnosis, Key};
@@ -19,7 +18,7 @@ use crate::documents::fix::OwnFields;
 use crate::failure::Failure;
 use crate::fix::{self, FixArgs};
 use crate::output::{Output, with_progress};
-use crate::{input, live};
+use crate::{input, live, look};
 
 #[derive(clap::Args)]
 #[command(group(
@@ -101,10 +100,7 @@ impl Args {
     fn keys(&self, flag: &str, given: &[OsString]) -> anyhow::Result<BTreeSet<Key>> {
         let mut keys = BTreeSet::new();
         for word in given {
-            let mut key = word.as_encoded_bytes().to_vec();
-            if self.key_base64 {
-                key = BASE64_STANDARD.decode(key).map_err(|error| Failure::usage(format!("--key-base64: {error}")))?;
-            }
+            let key = look::key_bytes(word, self.key_base64)?;
             // As a prefix it would match every key, and it is what an unset shell variable gives.
             ensure!(!key.is_empty(), Failure::usage(format!("{flag} is empty")));
             keys.insert(Key(key));

@@ -34,6 +34,6 @@ pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Ans
 }
 
 fn ask<'a>(url: &'a str, voter: Option<&str>, connection: &Connection) -> Result<Answer<'a>, LiveError> {
-    let endpoint = Endpoint::connect_through(url, voter, connection)?;
+    let endpoint = Endpoint::connect(url, voter, connection)?;
     Ok(Answer { url, status: endpoint.status()?, endpoint })
 }

@@ -1,7 +1,6 @@
 //! What the Look commands share. They show what a member or backup holds, and what damage has hidden.
 
 pub mod changes;
-mod copies;
 pub mod export;
 pub mod fields;
 pub mod listing;
@@ -11,7 +10,7 @@ pub mod request;
 pub mod times;
 pub mod values;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,7 +18,7 @@ use etcdfsck_model::past::Api;
 use etcdfsck_source::Files;
 
 use crate::failure::Failure;
-use crate::input::Input;
+use crate::input::{Input, Sources};
 use crate::live;
 use crate::output::with_progress;
 
@@ -55,6 +54,11 @@ impl Subject {
     pub fn open(&self) -> anyhow::Result<Files> {
         Input::new(&self.place.path, self.place.wal_dir.as_deref()).open(&self.live)
     }
+
+    /// An endpoint among them is reached with the same flags as the subject would be.
+    pub fn open_copies(&self, paths: &[PathBuf]) -> anyhow::Result<Vec<Files>> {
+        Sources::copies(paths, &self.live)
+    }
 }
 
 /// How the key or prefix on the command line is meant.
@@ -71,16 +75,21 @@ pub struct KeyFlags {
 
 impl KeyFlags {
     pub fn bytes(&self, argument: &OsString) -> anyhow::Result<Vec<u8>> {
-        let given = argument.as_encoded_bytes();
-        if !self.key_base64 {
-            return Ok(given.to_vec());
-        }
-        Ok(BASE64_STANDARD.decode(given).map_err(|error| Failure::usage(format!("--key-base64: {error}")))?)
+        key_bytes(argument, self.key_base64)
     }
 
     pub fn includes(&self, api: Api) -> bool {
         self.api.as_ref().is_none_or(|name| name == api_name(api))
     }
+}
+
+/// A key or prefix from the command line.
+pub fn key_bytes(argument: &OsStr, is_base64: bool) -> anyhow::Result<Vec<u8>> {
+    let given = argument.as_encoded_bytes();
+    if !is_base64 {
+        return Ok(given.to_vec());
+    }
+    Ok(BASE64_STANDARD.decode(given).map_err(|error| Failure::usage(format!("--key-base64: {error}")))?)
 }
 
 fn api_name(api: Api) -> &'static str {

@@ -12,7 +12,6 @@ use etcdfsck_check::cluster::{
 };
 use etcdfsck_check::words::{count, defuse, escape};
 use etcdfsck_check::{Advice, Diagnosis, Finding, Findings, Hex, Options};
-use etcdfsck_format::raft::Identity;
 use etcdfsck_model::cluster::Membership;
 use etcdfsck_model::{Member, Version};
 
@@ -89,21 +88,15 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
 }
 
 impl Listing<'_> {
-    fn identity(&self) -> Option<Identity> {
-        let endpoint = self.member.files.endpoint.as_ref();
-        let told = endpoint.map(|endpoint| Identity { member_id: endpoint.member_id, cluster_id: endpoint.cluster_id });
-        told.or(self.member.log.identity)
-    }
-
     fn fingerprint(&self) -> Option<String> {
-        self.identity().map(|identity| fingerprint(identity.cluster_id, &self.membership))
+        self.member.identity().map(|identity| fingerprint(identity.cluster_id, &self.membership))
     }
 
     fn document(&self) -> Document<'_> {
         Document {
             path: self.args.path.to_string_lossy().into_owned(),
-            member_id: self.identity().map(|identity| Hex(identity.member_id)),
-            cluster_id: self.identity().map(|identity| Hex(identity.cluster_id)),
+            member_id: self.member.identity().map(|identity| Hex(identity.member_id)),
+            cluster_id: self.member.identity().map(|identity| Hex(identity.cluster_id)),
             assumed_version: self.version.to_string(),
             fingerprint: self.fingerprint(),
             members: ListedMember::all_of(&self.membership),
@@ -121,7 +114,7 @@ impl Listing<'_> {
         if learners > 0 {
             write!(out, " and {}", count(learners, "learner"))?;
         }
-        match self.identity().zip(self.fingerprint()) {
+        match self.member.identity().zip(self.fingerprint()) {
             Some((identity, print)) => writeln!(out, " in cluster {:x}; fingerprint {print}", identity.cluster_id)?,
             None => writeln!(out)?,
         }
@@ -154,7 +147,7 @@ impl Listing<'_> {
             .collect();
         let row = |id: u64| {
             let name = names.get(&id).map_or("-", |name| name.as_str());
-            let name = if self.identity().is_some_and(|own| own.member_id == id) {
+            let name = if self.member.identity().is_some_and(|own| own.member_id == id) {
                 format!("{name} (this one)")
             } else {
                 name.to_owned()
