@@ -46,6 +46,8 @@ fn one_member_at_a_time(book: &Runbook) -> Result<()> {
     scene.assert_serves(all, &served)?;
 
     wait_until("the cluster is at 3.6", || Ok(scene.client(1).http_get("/version")?["etcdcluster"] == "3.6.0"))?;
+    // etcd answers from memory, and `--live` reads the files. A defragmentation commits the backend.
+    scene.client(1).defragment()?;
     book.step(scene, "Go back.2")?.exits(1).says_quoted("version-too-old");
     Ok(())
 }
