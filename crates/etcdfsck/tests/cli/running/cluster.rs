@@ -32,7 +32,7 @@ fn a_flipped_bit_that_no_log_knows_of_is_outvoted_and_repaired_from_the_others()
         assert!(sound["targets"].as_array().unwrap().iter().all(|it| it["coverage"]["verified"] == 301), "{sound}");
 
         let dir = secured.dir(victim);
-        flip_value(&dir, "/old/123")?;
+        flip_value(secured.cluster.client(victim), &dir, "/old/123")?;
         assert_eq!(etcdfsck_json!("check", dir, "--live").exits(0).target()["coverage"]["unverified"], 300);
         let run = secured.check_cluster(&["-w", "json"]).exits(1);
         let mut expected = json!({"member-0": [], "member-1": [], "member-2": []});
@@ -257,7 +257,7 @@ fn of_two_sources_that_differ_neither_is_taken_without_consent() -> Result<()> {
     secured.cluster.settle()?;
     let backup = secured.root.path().join("later.db");
     secured.cluster.client(2).save_backup(&backup)?;
-    flip_value(&secured.dir(1), "/old/123")?;
+    flip_value(secured.cluster.client(1), &secured.dir(1), "/old/123")?;
     secured.cluster.stop(0)?;
     let dirs = [0, 1, 2].map(|index| secured.dir(index));
     files::truncate(&files::db(&dirs[0]), 8192)?;

@@ -34,7 +34,7 @@ fn a_flipped_bit_is_found_if_its_write_is_in_the_log() -> Result<()> {
         client.put_all((0..100).map(|number| (format!("/app/{number:02}"), "a value ".repeat(30))))?;
         let sound = etcdfsck_json!("check", dir, "--live").exits(0).target();
         assert!(sound["backend"]["keys"].as_u64() >= Some(100) && sound["coverage"]["unverified"] == 0, "{sound}");
-        flip_value(&dir, "/app/05")?;
+        flip_value(client, &dir, "/app/05")?;
         client.put("/app/later", "etcd goes on")?;
         let run = etcdfsck_json!("check", dir, "--live").exits(1);
         assert!(

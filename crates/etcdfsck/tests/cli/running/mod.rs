@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
-use etcdfsck_testkit::damage::survey_backend;
+use etcdfsck_testkit::damage::{StoredRow, survey_backend};
 use etcdfsck_testkit::pki::{Authority, Identity, Profile};
-use etcdfsck_testkit::{Cluster, Member, Result, Series, files, scratch, wait_until};
+use etcdfsck_testkit::{Client, Cluster, Member, Result, Series, files, scratch, wait_until};
 use tempfile::TempDir;
 
 use crate::run::{Run, command};
@@ -108,13 +108,14 @@ fn old_value(number: usize) -> String {
     format!("old value number {number} ").repeat(10)
 }
 
-/// Flips a bit in the current value of `key`, in the file of a member that runs and is idle.
-pub fn flip_value(dir: &Path, key: &str) -> Result<()> {
-    let db = files::db(dir);
-    let row = || Ok(survey_backend(&db)?.rows.into_iter().rfind(|row| row.key == key.as_bytes()));
-    wait_until("the value is on disk", || Ok(row().is_ok_and(|row| row.is_some())))?;
-    let row: Result<_> = row();
-    files::flip_bit(&db, row?.context("no such row")?.value_bytes.start + 3, 1)
+/// Flips a bit in the current value of `key`, in the file of a member that runs and is idle. `client` is the member's.
+pub fn flip_value(client: &Client, dir: &Path, key: &str) -> Result<()> {
+    // A commit that is still to come would move the row to another page, and leave the flip behind.
+    let (db, revision) = (files::db(dir), client.revision()?);
+    let is_written = |rows: &[StoredRow]| rows.last().is_some_and(|last| last.revision >= revision);
+    wait_until("every write is on disk", || Ok(survey_backend(&db).is_ok_and(|it| is_written(&it.rows))))?;
+    let row = survey_backend(&db)?.rows.into_iter().rfind(|row| row.key == key.as_bytes());
+    files::flip_bit(&db, row.context("no such row")?.value_bytes.start + 3, 1)
 }
 
 fn text(path: &Path) -> &str {

@@ -12,7 +12,7 @@ fn every_branch() -> Result<()> {
 fn one_of_three(book: &Runbook) -> Result<()> {
     let scene = &mut Scene::new(3, &[])?;
     let served = scene.served()?;
-    flip_value(&scene.data_dir(1), "/app/orders/7")?;
+    flip_value(scene.client(1), &scene.data_dir(1), "/app/orders/7")?;
     scene.client(2).set_alarm(Alarm::Corrupt, true)?;
     book.step(scene, "1")?.exits(1).says_quoted("DIVERGED").says("/app/orders/7");
     book.step(scene, "2")?.exits(0);
@@ -31,8 +31,8 @@ fn one_of_three(book: &Runbook) -> Result<()> {
 fn two_of_three(book: &Runbook) -> Result<()> {
     let (scene, all) = (&mut Scene::new(3, &[])?, &[1, 2, 3]);
     let served = scene.served()?;
-    flip_value(&scene.data_dir(2), "/app/orders/7")?;
-    flip_value(&scene.data_dir(3), "/app/orders/9")?;
+    flip_value(scene.client(2), &scene.data_dir(2), "/app/orders/7")?;
+    flip_value(scene.client(3), &scene.data_dir(3), "/app/orders/9")?;
     book.step(scene, "1")?.exits(1).says("node-2, node-3");
     book.step_on_each(scene, all, "4")?;
     let printed = book.step(scene, "4.2")?.exits(1).says_quoted("The log supports");
