@@ -150,6 +150,7 @@ fn take_part(
 fn worse(earlier: Gate, later: Gate) -> Gate {
     match (earlier, later) {
         (Err(harm), Err(stop)) if harm.restart != Restart::Refuses && stop.restart == Restart::Refuses => Err(stop),
+        (Err(doubt), Err(harm)) if doubt.restart == Restart::Unknown => Err(harm),
         (earlier, later) => earlier.and(later),
     }
 }

@@ -9,7 +9,7 @@ use etcdfsck_model::log::Logged;
 use etcdfsck_model::{Member, Version};
 
 use super::wal::Start;
-use super::{Gate, refuses, wrong_data};
+use super::{Gate, refuses, unknown, wrong_data};
 use crate::catalogue::directory::{MEMBERSHIP_DIFFERS, V2_CONTENT, VERSION_TOO_OLD};
 use crate::catalogue::migration::{DOWNGRADE_ENABLED, VERSION_SKIPPED};
 use crate::catalogue::{Remedy, Tool};
@@ -41,6 +41,7 @@ pub(super) fn admit(member: &Member<'_>, version: Version, start: &Start, findin
         admission.unread_v2_keys(),
         admission.unnoticed_downgrade(),
         admission.skipped_series(),
+        admission.pending_cluster_version(),
     ];
     report(blockers, findings)
 }
@@ -120,6 +121,21 @@ impl<'a> Admission<'a> {
         let message = format!("The cluster version is {cluster}, newer than etcd {}", self.version);
         let logged = if self.version.stores_term() { "invalid downgrade" } else { "cluster cannot be downgraded" };
         Some((Finding::new(&VERSION_TOO_OLD, message), refuses(logged)))
+    }
+
+    /// A leader proposes a new version once every member runs it, so such an entry is all but sure to be committed.
+    fn pending_cluster_version(&self) -> Blocker {
+        let pending = self.member.log.entries(self.member.last_to_apply().saturating_add(1)..=u64::MAX);
+        let announced = pending.filter(|logged| matches!(logged.topic, Topic::V2 | Topic::Cluster));
+        let mut announced =
+            announced.filter_map(|it| Some((it.index, self.announced_version(&it.request().ok()?.request)?)));
+        let (index, cluster) = announced.find(|(_, cluster)| cluster.series() > self.version.series())?;
+        let message =
+            format!("Entry {index} raises the cluster version to {cluster}, newer than etcd {}", self.version);
+        let finding = Finding::new(&VERSION_TOO_OLD, message).raft_index(index).severity(Severity::Warning);
+        let finding =
+            finding.detail("This member does not know yet whether it is committed. If it is, that etcd stops.");
+        Some((finding, unknown(None)))
     }
 
     /// The backend's members, if this is the first start that goes by them. 3.6 first copies the promotions that it

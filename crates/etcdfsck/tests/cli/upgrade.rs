@@ -4,11 +4,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use etcdfsck_format::raft::EntryType;
 use etcdfsck_testkit::fixtures::{Fixture, sample};
 use etcdfsck_testkit::{
     Cluster, Member, Port, Result, Series, Served, files, for_each_case, scratch, sweep_size, wait_until,
 };
 
+use crate::forge::{append_entry, field};
 use crate::start::{Release, V3_5_0, V3_5_37, V3_6_0, V3_7_3, confirm, have, have_patches};
 use crate::{etcdfsck, etcdfsck_json};
 
@@ -46,6 +48,23 @@ fn newer_releases_start_and_older_ones_refuse() -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// A member that is killed just after the last of its peers was upgraded has this entry, and no word of its commit.
+#[test]
+fn a_newer_cluster_version_that_may_be_committed_leaves_the_older_release_in_doubt() -> Result<()> {
+    let raise = [field(100, &[1 << 3, 9]), field(1300, &field(1, b"3.6.0"))].concat();
+    let voter = Fixture::one_of_three(V3_5)?;
+    append_entry(&voter.data_dir, EntryType::Normal, &raise, false)?;
+    let run = etcdfsck_json!("check", voter.data_dir, "--etcd-version", "3.5");
+    assert!(run.target()["restart"] == "unknown" && run.codes("warning").contains(&"version-too-old".into()), "{run}");
+    assert!(!etcdfsck!("check", voter.data_dir, "--etcd-version", "3.6").stdout.contains("version-too-old"));
+
+    // A sole voter commits it by itself, so here real etcd can show what follows.
+    let alone = Fixture::whole_log(V3_5)?;
+    append_entry(&alone.data_dir, EntryType::Normal, &raise, false)?;
+    confirm(&alone.data_dir, V3_5, "refuses")?.exits(1);
+    Ok(())
 }
 
 #[test]
