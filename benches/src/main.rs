@@ -1,9 +1,14 @@
 //! Times etcdfsck beside its peers. `rows.rs` lists what is measured.
 
+mod clients;
 mod floor;
 mod inputs;
+mod kubernetes;
+mod load;
 mod race;
 mod rows;
+mod shapes;
+mod survey;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -14,15 +19,17 @@ use etcdfsck_testkit::{Series, output, programs};
 use serde_json::Value;
 
 use inputs::Inputs;
-use rows::{Bench, ROWS};
+use rows::{Bench, ROWS, SURVEYS};
+
+const GROWTH: &str = "growth";
 
 /// Has real etcd write the inputs, runs etcdfsck and its peers on them in turn, and prints the medians.
 #[derive(Parser)]
 struct Options {
-    /// The rows to measure [default: all]
-    #[arg(value_parser = ROWS.iter().map(|row| row.name).collect::<Vec<_>>())]
+    /// The rows to measure; `growth` is all that begin so [default: all]
+    #[arg(value_parser = names())]
     rows: Vec<String>,
-    /// Where the inputs are kept between runs; they take about 10 GB [default: `bench` in the test cache]
+    /// Where the inputs are kept between runs; they take about 20 GB [default: `bench` in the test cache]
     #[arg(long, env = "ETCDFSCK_BENCH_DIR")]
     work: Option<PathBuf>,
     /// The size of the inputs; 1 is a large backend of 2 GiB
@@ -48,6 +55,10 @@ struct Options {
     read: Vec<PathBuf>,
 }
 
+fn names() -> Vec<&'static str> {
+    ROWS.iter().map(|row| row.name).chain(SURVEYS.iter().map(|survey| survey.name)).chain([GROWTH]).collect()
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     if !options.checksum.is_empty() || !options.read.is_empty() {
@@ -62,8 +73,13 @@ fn main() -> Result<()> {
         None => release_build()?,
     };
     let bench = Bench { inputs: Inputs::new(&work, series, options.scale)?, etcdfsck };
-    let chosen = ROWS.iter().filter(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name));
-    let races = chosen.map(|row| Ok((row, (row.race)(&bench)?))).collect::<Result<Vec<_>>>()?;
+    let is_chosen = |name: &str| {
+        options.rows.is_empty() || options.rows.iter().any(|row| row == name || row == GROWTH && name.starts_with(row))
+    };
+    let rows = ROWS.iter().filter(|row| is_chosen(row.name));
+    let races = rows.map(|row| Ok((row, (row.race)(&bench)?))).collect::<Result<Vec<_>>>()?;
+    let surveys = SURVEYS.iter().filter(|survey| is_chosen(survey.name));
+    let surveys = surveys.map(|it| Ok((it, (it.subjects)(&bench.inputs)?))).collect::<Result<Vec<_>>>()?;
     if options.prepare {
         return Ok(());
     }
@@ -71,6 +87,10 @@ fn main() -> Result<()> {
     for (row, race) in races {
         println!("\n{}: {}", row.name, row.about);
         race.run(options.runs.into())?;
+    }
+    for (survey, subjects) in surveys {
+        println!("\n{}: {}", survey.name, survey.about);
+        survey::run(&bench.etcdfsck, &subjects)?;
     }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! Runs contenders in turn and prints how they compare.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::inputs::remove;
+use crate::load::Load;
 
 /// Commands that are timed together, one after the other.
 pub struct Contender {
@@ -47,55 +49,70 @@ impl Contender {
         Self { goal: Some(multiple), ..self }
     }
 
-    fn run(&mut self, mut watch: impl FnMut(&mut Child) -> Result<()>) -> Result<Duration> {
+    /// Gives when it ran, and the status of the first command that did not exit as expected, or else of the last.
+    fn run(&mut self, mut watch: impl FnMut(&mut Child) -> Result<()>) -> Result<(Range<Instant>, ExitStatus)> {
         self.writes.as_deref().map_or(Ok(()), remove)?;
-        let start = Instant::now();
+        let (start, mut status) = (Instant::now(), ExitStatus::default());
         for command in &mut self.commands {
             let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
             watch(&mut child)?;
-            let status = child.wait()?;
-            ensure!(status.code() == Some(self.exit_status), "{command:?}: {status}");
+            status = child.wait()?;
+            if status.code() != Some(self.exit_status) {
+                break;
+            }
         }
-        let elapsed = start.elapsed();
+        let end = Instant::now();
         self.writes.as_deref().map_or(Ok(()), remove)?;
-        Ok(elapsed)
+        Ok((start..end, status))
     }
 
-    /// The kernel keeps no peak of the heap alone, so this samples it, in a run that is not timed.
-    fn peak_memory(&mut self) -> Result<Memory> {
-        let mut peak = Memory::default();
-        self.run(|child| {
+    fn time(&mut self) -> Result<Range<Instant>> {
+        let (time, status) = self.run(|_| Ok(()))?;
+        ensure!(status.code() == Some(self.exit_status), "{:?}: {status}", self.commands);
+        Ok(time)
+    }
+
+    /// The kernel keeps no peak of the heap alone, so this samples it, which costs the run a little time.
+    pub fn sample(&mut self) -> Result<Sample> {
+        let (mut heap, mut resident) = (0, 0);
+        let (time, status) = self.run(|child| {
             while child.try_wait()?.is_none() {
                 let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
                 let kib = |field| {
                     let line = status.lines().find_map(|line| line.strip_prefix(field));
                     line.and_then(|line| line.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
                 };
-                peak = Memory { heap: peak.heap.max(kib("RssAnon:")), resident: peak.resident.max(kib("VmHWM:")) };
+                (heap, resident) = (kib("RssAnon:").max(heap), kib("VmHWM:").max(resident));
                 sleep(Duration::from_millis(1));
             }
             Ok(())
         })?;
-        Ok(peak)
+        Ok(Sample { seconds: (time.end - time.start).as_secs_f64(), status, heap, resident })
     }
 }
 
-/// In KiB. The resident size includes mapped files.
-#[derive(Default)]
-struct Memory {
-    heap: u64,
+pub struct Sample {
+    pub seconds: f64,
+    pub status: ExitStatus,
+    /// In KiB.
+    pub heap: u64,
+    /// With the mapped files.
     resident: u64,
 }
+
+/// Starts servers, and the writes to them.
+type StartLoad = Box<dyn FnOnce() -> Result<Load>>;
 
 pub struct Race {
     /// etcdfsck comes first.
     contenders: Vec<Contender>,
     evicted: Vec<PathBuf>,
+    load: Option<StartLoad>,
 }
 
 impl Race {
     pub fn new(etcdfsck: Contender, peers: impl IntoIterator<Item = Contender>) -> Self {
-        Self { contenders: [etcdfsck].into_iter().chain(peers).collect(), evicted: Vec::new() }
+        Self { contenders: [etcdfsck].into_iter().chain(peers).collect(), evicted: Vec::new(), load: None }
     }
 
     /// Drops these files from the page cache before each run.
@@ -103,18 +120,26 @@ impl Race {
         Self { evicted: files, ..self }
     }
 
+    /// The load runs for as long as the race does.
+    pub fn under(self, load: impl FnOnce() -> Result<Load> + 'static) -> Self {
+        Self { load: Some(Box::new(load)), ..self }
+    }
+
     pub fn run(mut self, runs: usize) -> Result<()> {
+        let load = self.load.map(|start| start()).transpose()?;
         // This pass also warms the cache.
-        let memory = self.contenders.iter_mut().map(Contender::peak_memory).collect::<Result<Vec<_>>>()?;
-        let mut seconds = vec![Vec::new(); self.contenders.len()];
+        let memory = self.contenders.iter_mut().map(Contender::sample).collect::<Result<Vec<_>>>()?;
+        let mut times = vec![Vec::new(); self.contenders.len()];
         for _ in 0..runs {
-            for (contender, seconds) in self.contenders.iter_mut().zip(&mut seconds) {
+            for (contender, times) in self.contenders.iter_mut().zip(&mut times) {
                 for path in &self.evicted {
                     posix_fadvise(File::open(path)?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
                 }
-                seconds.push(contender.run(|_| Ok(()))?.as_secs_f64());
+                times.push(contender.time()?);
             }
         }
+        let length = |time: &Range<Instant>| (time.end - time.start).as_secs_f64();
+        let mut seconds = Vec::from_iter(times.iter().map(|times| Vec::from_iter(times.iter().map(length))));
         seconds.iter_mut().for_each(|seconds| seconds.sort_by(f64::total_cmp));
         let ours = seconds[0][runs / 2];
         println!("  {:46} {:>9} {:>15} {:>9} {:>9}  ours/this", "", "median", "range", "heap", "resident");
@@ -129,6 +154,6 @@ impl Race {
                 ours / median
             );
         }
-        Ok(())
+        load.map_or(Ok(()), |load| load.finish(&times[0]))
     }
 }
