@@ -5,6 +5,7 @@
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::raft::Entry;
 use etcdfsck_format::request::Envelope;
+use etcdfsck_format::single_write::SingleWrite;
 use etcdfsck_model::Version;
 use etcdfsck_model::backend::Backend;
 use etcdfsck_model::cluster::Cluster;
@@ -22,6 +23,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Cluster::default().apply(&entry, &Default::default());
     }
     Cluster::default().apply(&Entry { data: bytes, ..Entry::default() }, &Default::default());
+    if let Some(write) = SingleWrite::decode(bytes) {
+        assert_eq!(Ok(write.envelope()), Envelope::decode(bytes));
+    }
     if let Ok(envelope) = Envelope::decode(bytes) {
         let backend = Backend::empty(&[]);
         for minor in [2, 6] {

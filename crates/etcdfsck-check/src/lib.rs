@@ -30,7 +30,6 @@ pub use diagnosis::{Diagnosis, Options};
 pub use finding::{Evidence, Finding, Findings, Key, Severity};
 pub use passes::backup::Seal;
 pub use passes::copies::{Dispute, Ruling};
-pub use passes::kubernetes_move::unleased;
 pub use passes::manager::{Comeback, against_volume, declared_version as version_in_state};
 pub use passes::split::Split;
 pub use pick::{Picked, pick_backups};

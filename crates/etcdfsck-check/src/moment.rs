@@ -155,7 +155,7 @@ impl Period {
 }
 
 /// Between which times something was written, by the clocks in Kubernetes objects.
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[schemars(rename = "common.time")]
 pub struct When {
     /// In UTC; null if unknown.

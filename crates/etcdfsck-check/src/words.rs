@@ -11,15 +11,24 @@ pub fn shown_path(path: &std::path::Path) -> String {
 /// Stored bytes as text that no terminal acts on: controls, invalid bytes and backslashes are escaped.
 pub fn escape(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
+    push_escaped(&mut text, bytes);
+    text
+}
+
+fn push_escaped(text: &mut String, bytes: &[u8]) {
+    // Without an early exit, this test runs on many bytes at once.
+    let is_plain = bytes.iter().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(byte) & (*byte != b'\\'));
+    if is_plain {
+        return text.push_str(str::from_utf8(bytes).unwrap_or_default());
+    }
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
-            if character == '\\' { text.push_str("\\\\") } else { push_harmless(&mut text, character) }
+            if character == '\\' { text.push_str("\\\\") } else { push_harmless(text, character) }
         }
         for byte in chunk.invalid() {
             let _ = write!(text, "\\x{byte:02x}");
         }
     }
-    text
 }
 
 /// A sentence that may hold stored text, with its controls escaped. Leaves the output of [`escape`] as it is.
@@ -98,10 +107,12 @@ fn push_harmless(text: &mut String, character: char) {
 /// A key for a message: escaped, in quotes, and cut if very long.
 pub fn quote(key: &[u8]) -> String {
     const LONGEST: usize = 200;
-    match key.split_at_checked(LONGEST) {
-        Some((start, [_, ..])) => format!("\"{}\"…", escape(start)),
-        _ => format!("\"{}\"", escape(key)),
-    }
+    let shown = &key[..key.len().min(LONGEST)];
+    let mut text = String::with_capacity(shown.len() + 2);
+    text.push('"');
+    push_escaped(&mut text, shown);
+    text.push_str(if key.len() > LONGEST { "\"…" } else { "\"" });
+    text
 }
 
 /// One word of a shell command that is safe to paste.

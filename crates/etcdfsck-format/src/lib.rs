@@ -6,14 +6,17 @@
 
 pub mod bolt;
 pub mod crc;
+mod few;
 pub mod ids;
 pub mod mvcc;
 pub mod proto;
 pub mod raft;
 pub mod request;
 pub mod schema;
+pub mod single_write;
 pub mod snap;
 pub mod v2;
 pub mod wal;
 
+pub use few::Few;
 pub use prost::Message;

@@ -184,7 +184,7 @@ impl<'a> Field<'a> {
 }
 
 /// Fields 1 to `N` of a message.
-#[inline]
+#[inline(always)]
 pub fn first_fields<const N: usize>(message: &[u8]) -> Result<[Field<'_>; N], Malformed> {
     let mut fields = [Field(None); N];
     for field in Fields::new(message) {

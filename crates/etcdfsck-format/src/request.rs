@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use crate::Few;
 use crate::mvcc::KeyRange;
 use crate::proto::{Field, Fields, Malformed, Value, first_fields};
 use crate::raft::{Entry, EntryType};
@@ -71,9 +72,9 @@ pub struct Get<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Txn<'a> {
-    pub compares: Vec<Compare<'a>>,
-    pub success: Vec<Operation<'a>>,
-    pub failure: Vec<Operation<'a>>,
+    pub compares: Few<Compare<'a>>,
+    pub success: Few<Operation<'a>>,
+    pub failure: Few<Operation<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -378,7 +379,7 @@ impl<'a> Txn<'a> {
 
 impl<'a> Operation<'a> {
     #[inline]
-    fn decode_into(body: &'a [u8], depth: usize, branch: &mut Vec<Self>) -> Result<(), Malformed> {
+    fn decode_into(body: &'a [u8], depth: usize, branch: &mut Few<Self>) -> Result<(), Malformed> {
         for field in Fields::new(body) {
             branch.push(match field? {
                 (1, value) => {

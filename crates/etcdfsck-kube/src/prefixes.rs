@@ -81,6 +81,17 @@ impl Prefixes {
             && self.parse(key).is_some_and(|key| key.group.is_none() && LEASED_RESOURCES.contains(&key.resource))
     }
 
+    /// [`Self::needs_lease`] in a store that has only the usual prefixes.
+    #[inline]
+    pub fn usually_needs_lease(key: &[u8]) -> bool {
+        static USUAL_ONLY: Prefixes = Prefixes { unusual: BTreeSet::new() };
+        USUAL_ONLY.needs_lease(key)
+    }
+
+    pub fn are_usual(&self) -> bool {
+        self.unusual.is_empty()
+    }
+
     pub fn cover(&self, key: &[u8]) -> bool {
         self.path_of(key).is_some()
     }

@@ -21,6 +21,7 @@ pub(crate) struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
+    #[inline]
     pub fn parse(value: &'a [u8]) -> Result<Self, Malformed> {
         let body = value.strip_prefix(PROTOBUF_MAGIC).ok_or(Malformed::Protobuf)?;
         let [type_meta, raw, _, content_type] = first_fields(body)?.map(Slot::bytes);

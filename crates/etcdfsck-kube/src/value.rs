@@ -69,6 +69,7 @@ impl From<proto::Malformed> for Malformed {
 }
 
 impl<'a> Encoding<'a> {
+    #[inline]
     pub fn of(value: &'a [u8]) -> Self {
         if value.starts_with(PROTOBUF_MAGIC) {
             Self::Protobuf

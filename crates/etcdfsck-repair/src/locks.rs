@@ -37,7 +37,10 @@ impl Locks {
 
     pub fn add_member(&mut self, layout: &Layout) -> Result<()> {
         let files = layout.member_files()?;
-        files.iter().filter(|path| layout.is_read_by_etcd(path) && path.is_file()).try_for_each(|path| self.add(path))
+        files
+            .iter()
+            .filter(|path| is_locked_by_etcd(layout, path) && path.is_file())
+            .try_for_each(|path| self.add(path))
     }
 
     /// Takes both kinds of lock, which follow the file through a rename.
@@ -58,6 +61,11 @@ impl Locks {
         self.held.push(file);
         Ok(())
     }
+}
+
+/// There can be more `.snap` files than a process may have open.
+pub(crate) fn is_locked_by_etcd(layout: &Layout, path: &Path) -> bool {
+    layout.is_read_by_etcd(path) && path.extension().is_none_or(|extension| extension != "snap")
 }
 
 /// A lock on the directory itself, which etcd ignores. It lasts until the file is closed.

@@ -10,12 +10,13 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use memmap2::{Mmap, MmapMut, MmapOptions};
+use memmap2::{Mmap, MmapMut, MmapOptions, UncheckedAdvice};
 use nix::libc;
 use nix::sys::signal::{Signal, raise};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use rayon::prelude::*;
 use rustix::fs::SeekFrom;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{SourceError, progress, rescue};
 
@@ -25,7 +26,8 @@ const PIECE: usize = 2 << 20;
 
 pub struct Blob {
     path: PathBuf,
-    file: File,
+    /// `None` once it has been read in and closed.
+    file: Option<File>,
     metadata: Metadata,
     map: Mmap,
     loaded: OnceLock<Loaded>,
@@ -49,15 +51,21 @@ impl Blob {
             }
             let length = usize::try_from(metadata.len()).map_err(io::Error::other)?;
             let map = map(&file, length).or_else(|_| copy_to_memory(&file, length))?;
-            Ok(Self { path: path.to_owned(), file, metadata, map, loaded: OnceLock::new() })
+            Ok(Self { path: path.to_owned(), file: Some(file), metadata, map, loaded: OnceLock::new() })
         };
         open().map_err(|error| SourceError::io(path, error))
+    }
+
+    /// Reads it in now, so that it takes none of the process's open files.
+    pub(crate) fn close(&mut self) {
+        self.load();
+        self.file = None;
     }
 
     /// From now on the bytes are those of `copy`. The name, owner and mode stay.
     pub(crate) fn read_from(&mut self, copy: File) -> io::Result<()> {
         let length = usize::try_from(copy.metadata()?.len()).map_err(io::Error::other)?;
-        (self.map, self.file, self.loaded) = (map(&copy, length)?, copy, OnceLock::new());
+        (self.map, self.file, self.loaded) = (map(&copy, length)?, Some(copy), OnceLock::new());
         Ok(())
     }
 
@@ -73,8 +81,8 @@ impl Blob {
         &self.metadata
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
+    pub(crate) fn file(&self) -> Option<&File> {
+        self.file.as_ref()
     }
 
     pub fn is_same_file(&self, other: &Self) -> bool {
@@ -98,8 +106,9 @@ impl Blob {
 
     /// Up to `length` bytes from the start, without reading the rest in.
     pub fn head(&self, length: usize) -> Vec<u8> {
+        let Some(file) = &self.file else { return self.map[..length.min(self.len())].to_vec() };
         let mut head = vec![0; length.min(self.len())];
-        if self.file.read_exact_at(&mut head, 0).is_err() {
+        if file.read_exact_at(&mut head, 0).is_err() {
             head.clear();
         }
         head
@@ -121,30 +130,30 @@ impl Blob {
             Some(loaded) => loaded,
             // Not inside `get_or_init`: a pool thread that waits there may pick up a task that waits for it.
             None => {
-                let loaded = self.read_in();
+                let loaded = self.file.as_ref().map(|file| self.read_in(file)).unwrap_or_default();
                 self.loaded.get_or_init(|| loaded)
             }
         }
     }
 
-    fn read_in(&self) -> Loaded {
-        let data_end = data_end(&self.file, self.len());
+    fn read_in(&self, file: &File) -> Loaded {
+        let data_end = data_end(file, self.len());
         progress::expect(data_end as u64);
         let starts = (0..data_end).step_by(CHUNK).par_bridge();
         let mut unreadable: Vec<Range<usize>> = starts
             .flat_map_iter(|start| {
                 let chunk = start..data_end.min(start.saturating_add(CHUNK));
                 progress::advance(chunk.len() as u64);
-                if self.populate(&chunk) { Vec::new() } else { self.mask_unreadable(chunk) }
+                if self.populate(file, &chunk) { Vec::new() } else { self.mask_unreadable(file, chunk) }
             })
             .collect();
         // What a truncation has taken must pass neither for a hole nor for bad sectors.
-        if self.file.metadata().is_ok_and(|now| now.len() < self.len() as u64) {
+        if file.metadata().is_ok_and(|now| now.len() < self.len() as u64) {
             let _ = raise(Signal::SIGBUS);
         }
         // On tmpfs, touching a hole takes a block, and raises a signal if there is none.
         let hole = data_end.next_multiple_of(rustix::param::page_size());
-        if hole < self.len() && fstatfs(&self.file).is_ok_and(|status| status.filesystem_type() == TMPFS_MAGIC) {
+        if hole < self.len() && fstatfs(file).is_ok_and(|status| status.filesystem_type() == TMPFS_MAGIC) {
             self.replace_with_zeros(hole..self.len());
         }
         unreadable.sort_by_key(|range| range.start);
@@ -153,27 +162,30 @@ impl Blob {
     }
 
     /// Whether all of `part` can now be touched.
-    fn populate(&self, part: &Range<usize>) -> bool {
+    fn populate(&self, file: &File, part: &Range<usize>) -> bool {
         match self.map.advise_range(memmap2::Advice::PopulateRead, part.start, part.len()) {
             // Before Linux 5.14.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                self.file.read_exact_at(&mut vec![0; part.len()], part.start as u64).is_ok()
+                file.read_exact_at(&mut vec![0; part.len()], part.start as u64).is_ok()
             }
             result => result.is_ok(),
         }
     }
 
-    fn mask_unreadable(&self, chunk: Range<usize>) -> Vec<Range<usize>> {
+    fn mask_unreadable(&self, file: &File, chunk: Range<usize>) -> Vec<Range<usize>> {
         let pieces = chunk.clone().step_by(PIECE).map(|start| start..chunk.end.min(start + PIECE));
-        pieces.filter(|piece| !self.populate(piece)).flat_map(|piece| self.replace_with_copy(piece)).collect()
+        pieces
+            .filter(|piece| !self.populate(file, piece))
+            .flat_map(|piece| self.replace_with_copy(file, piece))
+            .collect()
     }
 
     /// Gives the ranges that the copy lacks.
     #[expect(unsafe_code)]
-    fn replace_with_copy(&self, piece: Range<usize>) -> Vec<Range<usize>> {
+    fn replace_with_copy(&self, file: &File, piece: Range<usize>) -> Vec<Range<usize>> {
         let length = piece.len().next_multiple_of(rustix::param::page_size());
         let Ok(mut copy) = MmapMut::map_anon(length) else { return vec![piece] };
-        let unreadable = rescue::read(&self.file, self.len(), piece.start, &mut copy);
+        let unreadable = rescue::read(file, self.len(), piece.start, &mut copy);
         let flags = libc::MREMAP_FIXED | libc::MREMAP_MAYMOVE;
         // SAFETY: `piece` is page-aligned and inside our own mapping, so only that mapping is affected. The call swaps
         // its pages in one step for ones with the same bytes. If it fails the bus-error handler remains.
@@ -195,6 +207,18 @@ impl Blob {
         unsafe {
             libc::mmap(self.map.as_ptr().add(hole.start).cast_mut().cast(), hole.len(), libc::PROT_READ, flags, -1, 0)
         };
+    }
+}
+
+impl Drop for Blob {
+    /// Taking a gigabyte out of the page tables takes a tenth of a whole check, and `munmap` does it on one core.
+    #[expect(unsafe_code)]
+    fn drop(&mut self) {
+        let end = self.loaded.get().map_or(0, |loaded| loaded.data_end);
+        (0..end / CHUNK).into_par_iter().for_each(|chunk| {
+            // SAFETY: nothing borrows the map any more, and it is unmapped next.
+            let _ = unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, chunk * CHUNK, CHUNK) };
+        });
     }
 }
 
@@ -227,6 +251,12 @@ fn copy_to_memory(file: &File, length: usize) -> io::Result<Mmap> {
     copy.make_read_only()
 }
 
+/// Each segment stays open, and each that a write changes is locked. Like etcd, this takes all that the hard limit allows.
+pub fn allow_many_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
 /// Turns the signal for a mapped file that shrinks, or whose disk fails mid-run, into a message and exit status 2.
 #[expect(unsafe_code)]
 pub fn exit_on_bus_error() {
@@ -257,7 +287,7 @@ mod tests {
         std::fs::write(&file, vec![7; 3 * page]).unwrap();
         let blob = Blob::open(file.path()).unwrap();
         file.as_file().set_len(page as u64).unwrap();
-        assert_eq!(blob.mask_unreadable(0..3 * page), [page..2 * page, 2 * page..3 * page]);
+        assert_eq!(blob.mask_unreadable(file.as_file(), 0..3 * page), [page..2 * page, 2 * page..3 * page]);
         assert_eq!((blob.map[page - 1], blob.map[page], blob.map[3 * page - 1]), (7, 0, 0));
     }
 }

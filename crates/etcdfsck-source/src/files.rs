@@ -20,6 +20,8 @@ pub const FENCE: &str = "ffffffffffffffff-ffffffffffffffff.wal.etcdfsck-unfinish
 
 /// Enough to hold both meta pages and the first data pages at the largest page size in use.
 const SNIFF: usize = 1 << 20;
+/// etcd keeps five by default, but can be told to keep them all.
+const OPEN_SNAPS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -332,7 +334,11 @@ impl Files {
             if path.ends_with("db") {
                 self.db = Some(Blob::open(&path)?);
             } else if path.extension().is_some_and(|extension| extension == "snap") && !path.is_dir() {
-                self.snaps.push(Blob::open(&path)?);
+                let mut blob = Blob::open(&path)?;
+                if self.snaps.len() >= OPEN_SNAPS {
+                    blob.close();
+                }
+                self.snaps.push(blob);
             } else {
                 if path.as_os_str().as_encoded_bytes().ends_with(b".snap.db") && path.is_file() {
                     self.snap_dbs.push(Blob::open(&path)?);
@@ -364,10 +370,10 @@ impl Files {
     }
 
     fn is_in_use(&self) -> bool {
-        let last_segment = self.segments.last().map(|segment| segment.blob.file());
+        let last_segment = self.segments.last().and_then(|segment| segment.blob.file());
         // etcd 3 waits out a probe of `db`; 2.3, which has no `db`, would not wait out one of a segment.
         last_segment.is_some_and(running::is_write_locked)
-            || self.db.as_ref().map(Blob::file).or(last_segment).is_some_and(running::is_flocked)
+            || self.db.as_ref().and_then(Blob::file).or(last_segment).is_some_and(running::is_flocked)
     }
 }
 

@@ -19,7 +19,7 @@ pub mod progress;
 mod rescue;
 mod running;
 
-pub use blob::{Blob, exit_on_bus_error};
+pub use blob::{Blob, allow_many_open_files, exit_on_bus_error};
 pub use error::SourceError;
 pub use files::{Endpoint, FENCE, Files, Kind, Segment, is_bolt};
 pub use host::{Host, url_from_other_hosts};

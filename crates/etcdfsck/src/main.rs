@@ -33,6 +33,7 @@ fn main() -> ExitCode {
     static_glibc::use_built_in_name_services();
     etcdfsck_source::exit_on_bus_error();
     etcdfsck_source::interrupt::watch();
+    etcdfsck_source::allow_many_open_files();
     let exit = match parse() {
         Ok(cli) => run(cli),
         Err(error) => usage::report(error),

@@ -88,8 +88,7 @@ impl Output {
 
     /// Writes one line of `--format jsonl`.
     pub fn json_line(&mut self, document: &impl Serialize) -> io::Result<()> {
-        let text = serde_json::to_string(&Versioned { schema: SCHEMA_VERSION, document })?;
-        writeln!(self, "{}", defuse_json(&text))
+        write_json_line(self, document)
     }
 
     /// Begins a document whose first field, `name`, is a list that is written item by item.
@@ -98,11 +97,11 @@ impl Output {
         write!(self, "{{\n  \"schema\": {SCHEMA_VERSION},\n  \"{name}\": [")
     }
 
-    pub fn list_item(&mut self, item: &impl Serialize) -> io::Result<()> {
-        let text = serde_json::to_string(item)?;
+    /// `item` is JSON on one line.
+    pub fn add_to_list(&mut self, item: &str) -> io::Result<()> {
         let comma = if self.progress == JsonProgress::List { "," } else { "" };
         self.progress = JsonProgress::List;
-        write!(self, "{comma}\n    {}", defuse_json(&text))
+        write!(self, "{comma}\n    {}", defuse_json(item))
     }
 
     /// Ends the list, and the document with the fields of `rest`, of which there must be one at least.
@@ -153,6 +152,11 @@ impl Write for Output {
     fn flush(&mut self) -> io::Result<()> {
         self.unless_closed(Write::flush)
     }
+}
+
+pub fn write_json_line(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
+    let text = serde_json::to_string(&Versioned { schema: SCHEMA_VERSION, document })?;
+    writeln!(out, "{}", defuse_json(&text))
 }
 
 /// Runs `work`, with a bar on a terminal once it has taken long enough to wonder.

@@ -52,10 +52,7 @@ fn malformed(member: &Member<'_>, served: &State<'_>, prefixes: &Prefixes) -> Ve
         }
     };
     let history = &member.backend.history;
-    let stored = (0..history.rows().len())
-        .into_par_iter()
-        .filter(|position| history.is_live(*position))
-        .map(|position| history.row(position));
+    let stored = history.par_rows(|position| history.is_live(position));
     let unapplied = served.keys.written().par_iter().map(|(row, _)| *row);
     let is_current = |row: &Row<'_>| served.keys.get(row.key).is_some_and(|current| current.revision == row.revision);
     let faulty: Vec<_> = stored

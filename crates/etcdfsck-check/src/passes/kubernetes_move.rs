@@ -12,17 +12,8 @@ use crate::words::{count, quote};
 
 const KEYS_AS_EVIDENCE: usize = 10;
 
-/// The events and API server leases that would never expire, in key order.
-pub fn unleased<'a>(served: &State<'a>) -> Vec<Row<'a>> {
-    let prefixes = served.keys.kubernetes_prefixes();
-    let mut rows = served.keys.live_where(|key| prefixes.needs_lease(key));
-    rows.retain(|row| row.lease == 0);
-    rows.sort_unstable_by_key(|row| row.key);
-    rows
-}
-
 pub(crate) fn check(member: &Member<'_>, served: &State<'_>, findings: &mut Findings) {
-    let rows = unleased(served);
+    let rows = served.keys.never_expiring();
     let prefixes = served.keys.kubernetes_prefixes();
     let is_event = |row: &&Row<'_>| prefixes.parse(row.key).is_some_and(|key| key.resource == "events");
     let (events, servers): (Vec<&Row<'_>>, Vec<_>) = rows.iter().partition(is_event);

@@ -334,7 +334,7 @@ impl Txn {
     }
 
     fn meaning(&self) -> ours::Txn<'_> {
-        fn steps(steps: &[Step]) -> Vec<ours::Operation<'_>> {
+        fn steps(steps: &[Step]) -> etcdfsck_format::Few<ours::Operation<'_>> {
             let operations = steps.iter().filter_map(|step| step.operation.as_ref());
             let meanings = operations.map(|operation| match operation {
                 Operation::Range(Range { key, end, revision, .. }) => {

@@ -1,6 +1,6 @@
 //! Room for rows that lie in no file.
 
-use etcdfsck_format::mvcc::Row;
+use etcdfsck_format::mvcc::{Revision, Row};
 
 use super::StoredRow;
 
@@ -11,7 +11,7 @@ pub struct Arena(bumpalo::Bump);
 impl Arena {
     /// `None` for a row that etcd would not write.
     pub fn store(&self, row: &Row<'_>) -> Option<StoredRow<'_>> {
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let (mut key, mut value) = (Vec::with_capacity(Revision::ENCODED + 1), Vec::with_capacity(row.encoded_len()));
         row.encode_key(&mut key);
         row.encode_value(&mut value);
         StoredRow::new(&key, self.0.alloc_slice_copy(&value)).ok()

@@ -3,10 +3,12 @@
 mod arena;
 mod carve;
 mod history;
+mod key_index;
 mod links;
 mod readable;
 mod records;
 mod rules;
+mod stored_row;
 mod tree;
 
 use std::ops::RangeInclusive;
@@ -17,15 +19,17 @@ use etcdfsck_format::bolt::{BucketValue, Geometry, Meta, Metas, PageError, PageK
 use etcdfsck_format::crc::Crc;
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::schema::bucket;
-pub use history::{History, RowFlaw, StoredRow};
+pub use history::History;
 pub use links::{Link, LinkKind};
 use rayon::prelude::*;
 pub use records::{BadRecord, Buckets, Records};
 pub use rules::{RowFault, is_schedule_wrong, row_faults};
+pub use stored_row::{RowFlaw, StoredRow};
 pub use tree::{Bounds, PageFault, Problem};
 use tree::{Node, Walker};
 
 use crate::Bitmap;
+use crate::warm::warm_heads;
 
 /// The bucket under which faults of the freelist page are filed.
 pub const FREELIST: &[u8] = b"freelist";
@@ -244,8 +248,12 @@ fn decode_leaves<'n, 'a>(
     leaves: &'n [Node<'a>],
     slots: &mut [StoredRow<'a>],
 ) -> (Vec<(&'n Node<'a>, Problem)>, Vec<BadRow<'a>>) {
+    const LEAVES_AHEAD: usize = 16;
     let (mut problems, mut bad_rows, mut slots) = (Vec::new(), Vec::new(), slots.iter_mut());
-    for leaf in leaves {
+    for (number, leaf) in leaves.iter().enumerate() {
+        if number % LEAVES_AHEAD == 0 {
+            warm_rows(&leaves[number..leaves.len().min(number + LEAVES_AHEAD)]);
+        }
         let mut holds_bucket = false;
         let problem = leaf.for_each_element(|is_bucket, row_key, stored| {
             holds_bucket |= is_bucket;
@@ -258,6 +266,17 @@ fn decode_leaves<'n, 'a>(
             .extend(holds_bucket.then_some(PageError::BadElement.into()).or(problem).map(|problem| (leaf, problem)));
     }
     (problems, bad_rows)
+}
+
+/// A leaf of many rows is read from end to end, which the processor foresees by itself.
+fn warm_rows(leaves: &[Node<'_>]) {
+    const FEW_ROWS: usize = 8;
+    let sparse = || leaves.iter().map(|leaf| leaf.page).filter(|page| page.count() <= FEW_ROWS);
+    // The first pass brings in the tables that the second needs.
+    warm_heads(sparse().filter_map(|page| page.leaf_element(0)).map(|element| element.key));
+    warm_heads(
+        sparse().flat_map(|page| (0..page.count()).filter_map(move |at| page.leaf_element(at))).map(|it| it.value),
+    );
 }
 
 fn read_freelist(walker: &mut Walker<'_>, id: u64) -> Option<Vec<u64>> {

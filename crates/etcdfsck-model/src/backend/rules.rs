@@ -7,6 +7,8 @@ use rayon::prelude::*;
 use super::{Backend, History, Records};
 use crate::log::Log;
 
+const ROWS_PER_TASK: usize = 1 << 14;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowFault {
     /// Rows are missing from `first` up to the row at `position`.
@@ -32,7 +34,9 @@ pub fn row_faults(history: &History<'_>, records: &Records) -> Vec<RowFault> {
             history.next(position).is_some_and(|next| history.rows()[next].main() < finished) && !row.is_bump();
         gap.or(chain).or((is_spent || is_superseded).then_some(RowFault::Uncompacted { position }))
     };
-    (0..history.rows().len()).into_par_iter().with_min_len(4096).filter_map(faults_of).collect()
+    let (rows, tasks) = (history.rows().len(), history.rows().len().div_ceil(ROWS_PER_TASK));
+    let task = |task: usize| Vec::from_iter((task * ROWS_PER_TASK..rows).take(ROWS_PER_TASK).filter_map(faults_of));
+    (0..tasks).into_par_iter().flat_map_iter(task).collect()
 }
 
 /// `etcdctl migrate` filled a new backend with one first version of each v2 key, at that key's v2 index.
@@ -41,16 +45,19 @@ fn migrated_rows(history: &History<'_>, compacted: i64) -> usize {
         |position: &usize| history.previous(*position).is_none() && history.rows()[*position].revision().sub == 0;
     let is_version_one =
         |position: &usize| history.rows()[*position].is_first_version() || history.row(*position).version == 1;
+    // The v2 index also counted the writes that set the cluster up, so these rows never begin at revision 2.
+    if history.rows().first().is_none_or(|row| row.main() <= 2) {
+        return 0;
+    }
     let leading = (0..history.rows().len())
         .take_while(|position| compacted == 0 && is_alone(position) && is_version_one(position))
         .count();
-    // The v2 index also counted the writes that set the cluster up, so these rows never begin at revision 2.
-    let begins_late = history.rows().first().is_some_and(|row| row.main() > 2);
     let has_gaps = (1..leading)
         .any(|position| gap_before(history, position, 0).is_some() || !history.rows()[position].is_first_version());
-    if begins_late && has_gaps { leading } else { 0 }
+    if has_gaps { leading } else { 0 }
 }
 
+#[inline]
 fn gap_before(history: &History<'_>, position: usize, compacted: i64) -> Option<Revision> {
     let revision = history.rows()[position].revision();
     let before = position
@@ -64,6 +71,7 @@ fn gap_before(history: &History<'_>, position: usize, compacted: i64) -> Option<
     (revision.main > compacted && revision != expected).then_some(expected)
 }
 
+#[inline]
 fn follows_its_key(history: &History<'_>, position: usize, compacted: i64) -> bool {
     let (stored, previous) = (&history.rows()[position], history.previous(position));
     // Compaction deletes in batches, so under its point any earlier row may be gone.

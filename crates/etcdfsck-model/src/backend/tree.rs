@@ -4,6 +4,7 @@ use etcdfsck_format::bolt::{BucketValue, Geometry, Page, PageError, PageKind};
 use rayon::prelude::*;
 
 use crate::Bitmap;
+use crate::warm::warm_heads;
 
 /// Two children a branch make a tree of this depth larger than any disk.
 const MAX_DEPTH: usize = 64;
@@ -116,12 +117,6 @@ fn is_below(left: &[u8], right: &[u8]) -> bool {
     }
 }
 
-/// Reads the first byte of each part with nothing in between, so that their cache misses overlap.
-#[inline]
-pub(super) fn warm<'b>(parts: impl Iterator<Item = &'b [u8]>) {
-    std::hint::black_box(parts.fold(0, |sum, part| sum ^ part.first().unwrap_or(&0)));
-}
-
 pub(super) struct Walker<'a> {
     pub file: &'a [u8],
     pub geometry: Geometry,
@@ -173,9 +168,9 @@ impl<'a> Walker<'a> {
     }
 
     fn visit(&mut self, bucket: &'a [u8], level: &[(u64, Bounds<'a>)], depth: usize) -> Vec<Node<'a>> {
-        let start = |id: u64| self.file.get(self.geometry.offset(id) as usize..).unwrap_or_default();
+        let start = |id: u64| self.file.get(self.geometry.offset(id) as usize..);
         let batches = level.par_chunks(32).with_min_len(32).flat_map_iter(|batch| {
-            warm(batch.iter().map(|(id, _)| start(*id)));
+            warm_heads(batch.iter().filter_map(|(id, _)| start(*id)));
             batch.iter().map(|(id, _)| self.page(*id))
         });
         let pages: Vec<_> = batches.collect();

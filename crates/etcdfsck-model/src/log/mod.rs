@@ -1,22 +1,30 @@
 //! The raft log: what the segments' records amount to once overwrites and snapshots are resolved.
 
 mod assemble;
+mod briefs;
 mod joint;
 mod mend;
+mod puts;
 mod scan;
 
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
 pub use assemble::{Breach, Irregularity};
-use etcdfsck_format::Message;
 use etcdfsck_format::proto::Malformed;
 use etcdfsck_format::raft::{ConfChange, Entry, EntryType, HardState, Identity, SnapshotMark};
 use etcdfsck_format::request::{Envelope, Operation, Put, Request, Topic};
 use etcdfsck_format::wal::Frame;
+use etcdfsck_format::{Few, Message};
 use etcdfsck_source::Segment;
 pub use joint::{EntryId, Fork, JointLog};
 use rayon::prelude::*;
 pub use scan::{Cause, Event, Fault, LargeRecord, Scan, Span};
+
+use self::briefs::BriefId;
+
+/// The newest so many segments have briefs, which bounds their heap however much log is kept.
+const SEGMENTS_WITH_BRIEFS: usize = 16;
 
 /// A log that etcdfsck has renumbered, to mark a change outside the log, begins at a multiple of this.
 pub const MARK_STEP: u64 = 1_000_000;
@@ -33,6 +41,7 @@ pub struct Log<'a> {
     pub irregularities: Vec<Irregularity>,
     /// Ascending, without overlap.
     spans: Vec<Span>,
+    value_hashes: OnceLock<puts::ValueHashes>,
 }
 
 /// An entry, and where it lies. Its content is only touched on request.
@@ -44,6 +53,7 @@ pub struct Logged<'a> {
     pub offset: usize,
     pub scan: &'a Scan<'a>,
     mended: bool,
+    brief: Option<BriefId>,
 }
 
 impl<'a> Logged<'a> {
@@ -65,8 +75,8 @@ impl<'a> Logged<'a> {
     }
 
     /// The puts that it asks for, in both branches of a transaction.
-    pub fn puts(&self) -> Vec<Put<'a>> {
-        let mut puts = Vec::new();
+    pub fn puts(&self) -> Few<Put<'a>> {
+        let mut puts = Few::Empty;
         if self.topic == Topic::Keys {
             self.request().unwrap_or_default().request.for_each_operation(|operation| {
                 if let Operation::Put(put) = operation {
@@ -79,6 +89,9 @@ impl<'a> Logged<'a> {
 
     /// Whether it holds a request that some etcd knows.
     pub fn is_decodable(&self) -> bool {
+        if self.brief.is_some() {
+            return true;
+        }
         match self.entry() {
             Entry { kind: EntryType::ConfChange, data, .. } => ConfChange::decode(data).is_ok(),
             _ => self.request().is_ok_and(|envelope| !matches!(envelope.request, Request::Unknown(_))),
@@ -86,7 +99,12 @@ impl<'a> Logged<'a> {
     }
 
     /// The request of a normal entry; an empty one for a configuration change.
+    #[inline]
     pub fn request(&self) -> Result<Envelope<'a>, Malformed> {
+        let scan: &'a Scan<'a> = self.scan;
+        if let Some(write) = self.brief.and_then(|id| scan.briefs.get(id, scan.segment.blob.bytes())) {
+            return Ok(write.envelope());
+        }
         match self.entry() {
             Entry { kind: EntryType::Normal, data, .. } => Envelope::decode(data),
             _ => Ok(Envelope::default()),
@@ -96,9 +114,8 @@ impl<'a> Logged<'a> {
 
 impl<'a> Log<'a> {
     pub fn read(segments: &'a [Segment]) -> Self {
-        assemble::assemble(
-            segments.par_iter().enumerate().map(|(number, segment)| Scan::read(number, segment)).collect(),
-        )
+        let scan = |(number, segment)| Scan::read(number, segment, number + SEGMENTS_WITH_BRIEFS >= segments.len());
+        assemble::assemble(segments.par_iter().enumerate().with_max_len(1).map(scan).collect())
     }
 
     /// The entries that exist among these indexes.
@@ -117,8 +134,8 @@ impl<'a> Log<'a> {
     ) -> impl DoubleEndedIterator<Item = Logged<'_>> + use<'_, 'a> {
         let (span, scan) = (*span, &self.scans[span.segment]);
         (span.first.max(*indexes.start())..=span.last.min(*indexes.end())).map(move |index| {
-            let slot = scan.slots[span.slot + (index - span.first) as usize];
-            Logged { index, term: span.term, topic: slot.topic, offset: slot.offset, scan, mended: slot.mended }
+            let scan::Slot { offset, topic, mended, brief } = scan.slots[span.slot + (index - span.first) as usize];
+            Logged { index, term: span.term, topic, offset, scan, mended, brief }
         })
     }
 

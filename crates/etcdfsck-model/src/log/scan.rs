@@ -2,11 +2,12 @@
 
 use etcdfsck_format::crc::Crc;
 use etcdfsck_format::proto::Malformed;
-use etcdfsck_format::raft::{HardState, Identity, SnapshotMark};
+use etcdfsck_format::raft::{Entry, EntryType, HardState, Identity, SnapshotMark};
 use etcdfsck_format::request::Topic;
 use etcdfsck_format::wal::{self, Frame, FrameError, LENGTH_WORD, Length, Payload, Record};
 use etcdfsck_source::Segment;
 
+use super::briefs::{BriefId, Briefs};
 use super::mend;
 
 /// Past this many faults the rest of a segment counts as one: each fault costs a search.
@@ -28,6 +29,7 @@ pub struct Scan<'a> {
     /// The first entry that takes [`wal::LARGE_RECORD`] or more.
     pub large_record: Option<LargeRecord>,
     pub(super) slots: Vec<Slot>,
+    pub(super) briefs: Briefs<'a>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,7 @@ pub(super) struct Slot {
     pub offset: usize,
     pub topic: Topic,
     pub mended: bool,
+    pub brief: Option<BriefId>,
 }
 
 #[derive(Clone, Debug)]
@@ -97,17 +100,25 @@ pub enum Cause {
 }
 
 impl<'a> Scan<'a> {
-    pub(super) fn read(number: usize, segment: &'a Segment) -> Self {
-        let scan =
-            Scan { segment, events: Vec::new(), end: 0, crc: 0, padded: false, large_record: None, slots: Vec::new() };
-        let bytes = segment.blob.bytes();
-        let mut scanner =
-            Scanner { scan, number, bytes, span: None, state: None, last_index: 0, faults: 0, faulty_bytes: 0 };
+    pub(super) fn read(number: usize, segment: &'a Segment, keeps_briefs: bool) -> Self {
+        let (events, slots, briefs) = Default::default();
+        let mut scanner = Scanner {
+            scan: Scan { segment, events, end: 0, crc: 0, padded: false, large_record: None, slots, briefs },
+            number,
+            bytes: segment.blob.bytes(),
+            keeps_briefs,
+            span: None,
+            state: None,
+            last_index: 0,
+            faults: 0,
+            faulty_bytes: 0,
+        };
         let mut next = Some((0, 0));
         while let Some((offset, crc)) = next {
             next = scanner.read_sound_records(offset, crc).and_then(|(offset, crc)| scanner.pass_fault(offset, crc));
         }
         scanner.flush();
+        scanner.scan.briefs.shrink_to_fit();
         scanner.scan
     }
 
@@ -124,10 +135,18 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// Where the bytes of an accepted record lie.
+#[derive(Clone, Copy)]
+enum Origin {
+    File(Option<BriefId>),
+    Mended,
+}
+
 struct Scanner<'a> {
     scan: Scan<'a>,
     number: usize,
     bytes: &'a [u8],
+    keeps_briefs: bool,
     /// Events that may still grow.
     span: Option<(usize, Span)>,
     state: Option<(usize, HardState)>,
@@ -154,7 +173,15 @@ impl Scanner<'_> {
             }
             crc.add(frame.record.data);
             match frame.record.payload() {
-                Ok(payload) if crc.value() == frame.record.crc => self.accept(offset, &frame, payload, false),
+                Ok(payload) if crc.value() == frame.record.crc => {
+                    let brief = match &payload {
+                        Payload::Entry(Entry { kind: EntryType::Normal, data, .. }) if self.keeps_briefs => {
+                            self.scan.briefs.add(self.bytes, offset, data)
+                        }
+                        _ => None,
+                    };
+                    self.accept(offset, &frame, payload, Origin::File(brief));
+                }
                 _ => return Some((offset, before)),
             }
             (offset, before) = (self.scan.end, self.scan.crc);
@@ -173,7 +200,7 @@ impl Scanner<'_> {
             fault.resumes = Some(offset + mended.len());
             self.scan.events.push((offset, Event::Fault(fault)));
             let frame = Frame::decode(&mended).ok()?;
-            self.accept(offset, &frame, frame.record.payload().ok()?, true);
+            self.accept(offset, &frame, frame.record.payload().ok()?, Origin::Mended);
             return Some((self.scan.end, self.scan.crc));
         }
         let data_end = self.scan.segment.blob.data_end();
@@ -185,7 +212,7 @@ impl Scanner<'_> {
             // The checksum before this record went with the damage, so it can only vouch for those after it.
             (offset, None) => {
                 let frame = Frame::decode(self.bytes.get(offset..)?).ok()?;
-                self.accept(offset, &frame, frame.record.payload().ok()?, false);
+                self.accept(offset, &frame, frame.record.payload().ok()?, Origin::File(None));
                 Some((self.scan.end, self.scan.crc))
             }
         }
@@ -226,7 +253,7 @@ impl Scanner<'_> {
     }
 
     #[inline]
-    fn accept(&mut self, offset: usize, frame: &Frame<'_>, payload: Payload<'_>, mended: bool) {
+    fn accept(&mut self, offset: usize, frame: &Frame<'_>, payload: Payload<'_>, origin: Origin) {
         self.scan.end = offset + frame.size;
         self.scan.crc = frame.record.crc;
         self.scan.padded |= frame.length.padding != 0;
@@ -250,7 +277,12 @@ impl Scanner<'_> {
                 if size >= wal::LARGE_RECORD {
                     self.scan.large_record.get_or_insert(LargeRecord { offset, index: entry.index, size });
                 }
-                return self.scan.slots.push(Slot { offset, topic: Topic::of(&entry), mended });
+                let (mended, brief) = match origin {
+                    Origin::File(brief) => (false, brief),
+                    Origin::Mended => (true, None),
+                };
+                let topic = if brief.is_some() { Topic::Keys } else { Topic::of(&entry) };
+                return self.scan.slots.push(Slot { offset, topic, mended, brief });
             }
             Payload::State(state) => {
                 let only_advances = |old: HardState| {

@@ -3,6 +3,7 @@
 //! A cluster that is restored under its old names has the old IDs, counts its entries from 1 again, and shares every
 //! row of the backup with the history that it left. So only what was written since then can tie two of them together.
 
+use etcdfsck_format::Few;
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::raft::EntryType;
 use etcdfsck_format::request::{Operation, Put, Request, Topic};
@@ -265,7 +266,7 @@ fn has_last_puts(ahead: &Side<'_>, behind: &Member<'_>) -> bool {
 }
 
 /// The puts of each of the last entries up to `index` that have any, newest first.
-fn last_puts<'a>(member: &'a Member<'a>, index: u64) -> Vec<Vec<Put<'a>>> {
+fn last_puts<'a>(member: &'a Member<'a>, index: u64) -> Vec<Few<Put<'a>>> {
     let puts = member.log.entries(1..=index).rev().map(|logged| logged.puts());
     puts.filter(|puts| !puts.is_empty()).take(PUTS_SOUGHT).collect()
 }

@@ -3,6 +3,8 @@
 //! A write can show two clocks: that of the API server which took it, and that of the client. Each node has one vote,
 //! however often it writes. The API servers cannot be told apart, so together they only decide where the nodes do not.
 
+use crate::rising::longest_rising;
+
 /// Seconds by which two right clocks can seem to differ: times are cut to whole seconds, and requests take a while.
 pub(super) const SLACK: i64 = 3;
 /// How many of the nearest nodes vote on a time.
@@ -15,9 +17,9 @@ const NEIGHBOURS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Clock {
     ApiServer,
-    Node(usize),
+    Node(u32),
     /// A client on some node. It has no vote, or the many on one node would outvote the other nodes.
-    Client(usize),
+    Client(u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,15 +67,16 @@ impl Votes {
 
 /// Of readings in order of revision, those to go by: at most one for a revision, and none earlier than the one before.
 pub(super) fn believe(readings: &[Reading]) -> Vec<Reading> {
-    let writes: Vec<&[Reading]> = readings.chunk_by(|left, right| left.revision == right.revision).collect();
-    let backward: Vec<&[Reading]> = writes.iter().rev().copied().collect();
+    let writes = || readings.chunk_by(|left, right| left.revision == right.revision);
     // Only a fresh time can be too early, or show that another is too late.
-    let is_slow = outvoted(&writes, |own, earlier| own.is_fresh && own.time < earlier.time - SLACK, |_| true);
-    let mut is_fast = outvoted(&backward, |own, later| own.time > later.time + SLACK, |voter| voter.is_fresh);
+    let (is_slow, mut is_fast) = rayon::join(
+        || outvoted(writes, |own, earlier| own.is_fresh && own.time < earlier.time - SLACK, |_| true),
+        || outvoted(|| writes().rev(), |own, later| own.time > later.time + SLACK, |voter| voter.is_fresh),
+    );
     is_fast.reverse();
 
-    let mut chosen = Vec::new();
-    for (write, (is_slow, is_fast)) in writes.iter().zip(is_slow.iter().zip(&is_fast)) {
+    let mut chosen = Vec::with_capacity(is_slow.len());
+    for (write, (is_slow, is_fast)) in writes().zip(is_slow.iter().zip(&is_fast)) {
         let upheld = write.iter().enumerate().filter(|(at, _)| (is_slow | is_fast) & bit(*at) == 0);
         let best = upheld.map(|(_, reading)| *reading).max_by_key(|it| (it.is_fresh, it.clock == Clock::ApiServer));
         chosen.extend(best);
@@ -87,31 +90,40 @@ fn bit(position: usize) -> u8 {
 }
 
 /// For each write, a bit for each reading that the clocks of the writes up to it contradict.
-fn outvoted(
-    writes: &[&[Reading]],
+fn outvoted<'r, W: DoubleEndedIterator<Item = &'r [Reading]>>(
+    writes: impl Fn() -> W,
     contradicts: impl Fn(&Reading, &Reading) -> bool,
     may_vote: impl Fn(&Reading) -> bool,
 ) -> Vec<u8> {
     let (mut nodes, mut api_server): (Vec<Reading>, _) = (Vec::new(), None);
     let mut verdicts = Vec::new();
-    for write in writes {
+    let mut count = 0;
+    for write in writes() {
+        count += 1;
         for reading in write.iter().filter(|reading| may_vote(reading)) {
             match reading.clock {
                 Clock::ApiServer => api_server = Some(*reading),
+                // The nearest come last.
                 Clock::Node(_) => {
-                    nodes.retain(|other| other.clock != reading.clock);
-                    nodes.insert(0, *reading);
-                    nodes.truncate(VOTERS);
+                    let known = nodes.iter().position(|other| other.clock == reading.clock);
+                    if let Some(replaced) = known.or((nodes.len() == VOTERS).then_some(0)) {
+                        nodes.remove(replaced);
+                    }
+                    nodes.push(*reading);
                 }
                 Clock::Client(_) => {}
             }
         }
-        for reading in *write {
-            let others = || nodes.iter().filter(|other| other.clock != reading.clock);
-            let contradicting = others().filter(|other| contradicts(reading, other)).count();
+        for reading in write {
+            let (mut others, mut contradicting) = (0, 0);
+            for other in &nodes {
+                let is_other = other.clock != reading.clock;
+                others += usize::from(is_other);
+                contradicting += usize::from(is_other & contradicts(reading, other));
+            }
             let is_against = |other: Reading| reading.clock != Clock::ApiServer && contradicts(reading, &other);
             let votes = Votes {
-                agreeing: others().count() - contradicting,
+                agreeing: others - contradicting,
                 contradicting,
                 is_of_a_node: matches!(reading.clock, Clock::Node(_)),
                 is_against_api_server: api_server.map(is_against),
@@ -122,14 +134,18 @@ fn outvoted(
 
     // At the edge nobody is left to vote, so there a clock is judged by how it fared just before.
     let mut probation: foldhash::HashMap<Clock, usize> = Default::default();
-    let mut bits = vec![0; writes.len()];
-    for (write, bits) in writes.iter().zip(&mut bits).rev() {
+    let mut bits = vec![0; count];
+    for (write, bits) in writes().rev().zip(bits.iter_mut().rev()) {
         for (at, reading) in write.iter().enumerate().rev() {
-            let left = probation.entry(reading.clock).or_default();
-            match verdicts.pop() {
-                Some(Verdict::Outvoted) => (*left, *bits) = (PROBATION, *bits | bit(at)),
-                Some(Verdict::Open) if *left > 0 => *bits |= bit(at),
-                _ => *left = left.saturating_sub(1),
+            match (verdicts.pop(), probation.get_mut(&reading.clock)) {
+                (Some(Verdict::Outvoted), _) => {
+                    probation.insert(reading.clock, PROBATION);
+                    *bits |= bit(at);
+                }
+                (Some(Verdict::Open), Some(_)) => *bits |= bit(at),
+                (_, Some(1)) => _ = probation.remove(&reading.clock),
+                (_, Some(left)) => *left -= 1,
+                (_, None) => {}
             }
         }
     }
@@ -142,10 +158,11 @@ fn in_order(readings: &[Reading]) -> Vec<Reading> {
     let rising = longest_rising(readings, |earlier, later| earlier.time <= later.time);
     // How many fresh readings up to each are in line with the rising ones, less how many are not.
     let (mut balance, mut rank) = (vec![0_i64], Vec::with_capacity(readings.len()));
+    let mut next = 0;
     for (position, reading) in readings.iter().enumerate() {
+        next += usize::from(rising.get(next).is_some_and(|kept| *kept < position));
         rank.push(balance.len() - 1);
         if reading.is_fresh {
-            let next = rising.partition_point(|kept| *kept < position);
             let time_of = |at: usize| Some(readings[*rising.get(at)?].time);
             let is_in_line = next.checked_sub(1).and_then(time_of).is_none_or(|before| reading.time >= before - SLACK)
                 && time_of(next).is_none_or(|after| reading.time <= after + SLACK);
@@ -160,23 +177,6 @@ fn in_order(readings: &[Reading]) -> Vec<Reading> {
     rising.iter().map(keep).collect()
 }
 
-/// The positions of a longest subsequence in which each item may follow the one before.
-pub(super) fn longest_rising<T>(items: &[T], may_precede: impl Fn(&T, &T) -> bool) -> Vec<usize> {
-    // The lowest last item of a subsequence of each length.
-    let (mut ends, mut before): (Vec<usize>, _) = (Vec::new(), Vec::with_capacity(items.len()));
-    for (position, item) in items.iter().enumerate() {
-        let length = ends.partition_point(|end| may_precede(&items[*end], item));
-        before.push(length.checked_sub(1).map(|shorter| ends[shorter]));
-        match ends.get_mut(length) {
-            Some(end) => *end = position,
-            None => ends.push(position),
-        }
-    }
-    let mut positions: Vec<_> = std::iter::successors(ends.last().copied(), |at| before[*at]).collect();
-    positions.reverse();
-    positions
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,8 +188,8 @@ mod tests {
         for revision in 0..600_i64 {
             let turn = revision as usize % 10;
             let (node, clock) = match (turn / 3, turn % 3) {
-                (node, 0) if node < offsets.len() => (node, Clock::Node(node)),
-                _ => (0, Clock::Client(turn % 2)),
+                (node, 0) if node < offsets.len() => (node, Clock::Node(node as u32)),
+                _ => (0, Clock::Client(turn as u32 % 2)),
             };
             let reading = |clock, offset: i64| Reading { revision, time: revision + offset, clock, is_fresh: true };
             readings.extend(api_server(node).map(|offset| reading(Clock::ApiServer, offset)));

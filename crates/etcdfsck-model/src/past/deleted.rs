@@ -1,11 +1,14 @@
 //! Which keys are deleted, and the last value of each that survives.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use etcdfsck_format::Few;
 use etcdfsck_format::request::{Operation, Request};
 
 use super::number::guard_of;
-use super::{Api, Certainty, KeyVersion, Past, Source, Span, Timeline};
+use super::versions::Name;
+use super::{Api, Certainty, Journal, KeyVersion, Past, Source, Span, Timeline};
 use crate::Member;
 use crate::replay::State;
 
@@ -44,31 +47,40 @@ struct Absence {
 
 /// The wanted keys that once existed and are known to be gone, in order. `copies` are others of the same history.
 pub fn deleted_keys<'a>(
-    member: &'a Member<'a>,
+    journal: &Journal<'a>,
     present: Present<'_, 'a>,
     copies: &[&'a Member<'a>],
-    is_wanted: impl Fn(Api, &[u8]) -> bool,
-) -> impl Iterator<Item = DeletedKey<'a>> {
+    is_wanted: &(dyn Fn(Api, &[u8]) -> bool + Sync),
+) -> impl Iterator<Item = DeletedKey<'a>> + use<'a> {
+    let member = journal.member;
     let is_live = |api, key: &[u8]| match api {
         Api::V3 => present.state.keys.get(key).is_some(),
         Api::V2 => member.cluster.store.nodes.contains_key(&format!("/1{}", String::from_utf8_lossy(key))),
     };
     let is_sought = |api, key: &[u8]| is_wanted(api, key) && !is_live(api, key);
-    let mut past = Past::of(member, is_sought).0;
+    let mut from_copies: BTreeMap<Name<'a>, Vec<(usize, KeyVersion<'a>)>> = BTreeMap::new();
     for (number, copy) in copies.iter().enumerate() {
-        for (key, mut versions) in Past::of(copy, |api, key| api == Api::V3 && is_sought(api, key)).0 {
-            let own = past.entry(key).or_default();
+        let past = Past::of(&Journal::of(copy), |api, key| api == Api::V3 && is_sought(api, key));
+        for (name, mut versions) in past.into_keys() {
             versions.retain(|version| is_settled(version, present.state.keys.revision()));
             let last_put = versions.iter().rposition(|version| version.value.is_some()).unwrap_or(0);
-            for version in versions.drain(last_put..) {
-                add_from_copy(own, version, number);
-            }
+            from_copies.entry(name).or_default().extend(versions.drain(last_put..).map(|version| (number, version)));
         }
     }
+    let mut own = Past::of(journal, is_sought).into_keys().peekable();
+    let past = std::iter::from_fn(move || {
+        let first_copied = from_copies.keys().next();
+        let next_own = own.next_if(|(name, _)| first_copied.is_none_or(|copied| name <= copied));
+        let (name, mut versions) = next_own.or_else(|| Some((first_copied?.clone(), Vec::new())))?;
+        for (number, version) in from_copies.remove(&name).unwrap_or_default() {
+            add_from_copy(&mut versions, version, number);
+        }
+        Some((name, versions))
+    });
     let absence =
         Absence { proves_v3: present.has_all_keys, proves_v2: member.cluster_is_certain, index: present.state.index };
     let is_followed: Vec<bool> = copies.iter().map(|copy| has_all_since(member, copy)).collect();
-    past.into_iter().filter_map(move |((api, key), versions)| {
+    past.filter_map(move |((api, key), versions)| {
         let mut gone = DeletedKey::of(api, key, &versions, absence)?;
         let is_unbroken = |source: &Source| matches!(source, Source::Copy(number) if is_followed[*number]);
         let is_certain = versions.iter().all(|version| version.certainty != Certainty::Unknown);
@@ -97,11 +109,13 @@ fn add_from_copy<'a>(versions: &mut Vec<KeyVersion<'a>>, version: KeyVersion<'a>
     match before.map(|position| &mut versions[position]) {
         Some(own) if main(own) == Some(revision) => {
             let has_a_copy = own.sources.iter().any(|source| matches!(source, Source::Copy(_)));
-            own.sources.extend((own.value == version.value && !has_a_copy).then_some(Source::Copy(number)));
+            if own.value == version.value && !has_a_copy {
+                own.sources.push(Source::Copy(number));
+            }
         }
         _ => {
             let position = before.map_or(0, |position| position + 1);
-            versions.insert(position, KeyVersion { sources: vec![Source::Copy(number)], ..version });
+            versions.insert(position, KeyVersion { sources: Few::One(Source::Copy(number)), ..version });
         }
     }
 }
@@ -191,7 +205,7 @@ mod tests {
     type Version = KeyVersion<'static>;
 
     fn delete(source: Source) -> Version {
-        let (sources, certainty) = (vec![source], Certainty::Exact);
+        let (sources, certainty) = (Few::One(source), Certainty::Exact);
         Version { revision: None, value: None, lease: 0, user: &[], sources, certainty, is_committed: true }
     }
 
@@ -234,7 +248,7 @@ mod tests {
     fn the_last_value_is_the_newest_that_was_surely_committed() {
         let uncommitted = Version { is_committed: false, ..put("b", Log(2)) };
         let inferred = Version { certainty: Certainty::Inferred, ..put("b", Log(2)) };
-        let in_two_places = Version { sources: vec![Log(1), FreedPage(4)], ..put("a", Log(1)) };
+        let in_two_places = Version { sources: Few::Many(vec![Log(1), FreedPage(4)]), ..put("a", Log(1)) };
         // The value, and whether it may be outdated.
         let cases = [
             (vec![put("a", Backend), put("b", Backend), delete(Backend)], Some(("b", false))),

@@ -6,36 +6,23 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Bound, RangeInclusive};
+use std::ops::RangeInclusive;
 
+use etcdfsck_format::Few;
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
 use etcdfsck_format::request::{Compare, Operand, Operation, Put, Relation, Request, Topic, Txn};
 use etcdfsck_format::schema::Alarm;
+use foldhash::HashMap;
 
 use super::Certainty;
+use super::known::{Known, KnownKeys, NEVER};
 use crate::log::Logged;
 use crate::replay::{Barrier, Effect, Refusal, State};
 use crate::{Member, Version};
 
-const NEVER: i64 = i64::MAX;
-
-/// Nothing is known of a key without one of these.
-#[derive(Clone, Copy)]
-enum Known<'a> {
-    Absent,
-    /// Not written so far, but a later entry or a row shows that it existed at this revision; or [`NEVER`].
-    ExistedAt(i64),
-    /// Its `mod_revision` is above `after`.
-    Present {
-        value: Option<&'a [u8]>,
-        lease: i64,
-        after: i64,
-    },
-}
-
 /// Follows one unbroken stretch of committed entries. The rows that it gives have no revision.
 pub(super) struct Inference<'a> {
-    keys: BTreeMap<&'a [u8], Known<'a>>,
+    keys: KnownKeys<'a>,
     leased: BTreeSet<(i64, &'a [u8])>,
     /// Whether each lease exists, as far as entries or the backend tell.
     leases: BTreeMap<i64, bool>,
@@ -56,11 +43,11 @@ pub(super) struct Inference<'a> {
 impl<'a> Inference<'a> {
     /// `final_revision` is the revision after the last of `indexes`, if that is known.
     pub fn new(member: &'a Member<'a>, indexes: RangeInclusive<u64>, final_revision: Option<i64>) -> Self {
-        let (mut keys, mut writers) = (BTreeMap::new(), 0);
+        let (mut keys, mut writers) = (HashMap::default(), 0);
         for logged in member.log.entries(indexes.clone()).filter(|logged| logged.topic.may_write_rows()) {
             writers += 1;
             let Request::Txn(txn) = logged.request().unwrap_or_default().request else { continue };
-            for Compare { range, relation, operand } in txn.compares {
+            for &Compare { range, relation, operand } in &txn.compares {
                 let cited = match (relation, operand) {
                     (Relation::Equal, Operand::ModRevision(revision @ 1..)) => revision,
                     _ => created_at(member, range.key).unwrap_or(NEVER),
@@ -79,7 +66,7 @@ impl<'a> Inference<'a> {
         let (leased, alarms) = Default::default();
         let counted_back = final_revision.map_or(i64::MIN, |revision| revision.saturating_sub(writers));
         Self {
-            keys,
+            keys: KnownKeys::new(keys),
             leased,
             leases: leases_before(member, *indexes.start()),
             knows_all_leases: final_revision.is_some() && member.backend.has_all_records(),
@@ -103,7 +90,7 @@ impl<'a> Inference<'a> {
             Request::Put(put) => effect.refusal = self.run(&[&Operation::Put(*put)], &[], &mut effect.rows).err(),
             Request::Delete(delete) => self.delete(delete.range, &mut effect.rows),
             Request::Txn(txn) => {
-                let mut operations = Vec::new();
+                let mut operations = Few::Empty;
                 effect.succeeded = self.choose(txn, &mut operations);
                 match effect.succeeded {
                     Some(true) => effect.refusal = self.run(&operations, &txn.compares, &mut effect.rows).err(),
@@ -134,12 +121,19 @@ impl<'a> Inference<'a> {
     }
 
     /// Whether the compares hold, with the operations that then run; `None` if that cannot be told at every depth.
-    fn choose<'t>(&self, txn: &'t Txn<'a>, operations: &mut Vec<&'t Operation<'a>>) -> Option<bool> {
-        let outcomes = || txn.compares.iter().map(|compare| self.holds(compare));
-        let succeeded = !outcomes().any(|holds| holds == Some(false));
-        if succeeded && outcomes().any(|holds| holds.is_none()) {
-            return None;
+    fn choose<'t>(&self, txn: &'t Txn<'a>, operations: &mut Few<&'t Operation<'a>>) -> Option<bool> {
+        let mut outcome = Some(true);
+        for compare in &txn.compares {
+            match self.holds(compare) {
+                Some(true) => {}
+                Some(false) => {
+                    outcome = Some(false);
+                    break;
+                }
+                None => outcome = None,
+            }
         }
+        let succeeded = outcome?;
         for operation in if succeeded { &txn.success } else { &txn.failure } {
             match operation {
                 Operation::Txn(nested) => drop(self.choose(nested, operations)?),
@@ -153,8 +147,8 @@ impl<'a> Inference<'a> {
         let Compare { range: KeyRange { key, end: [] }, relation, operand } = *compare else { return None };
         let (exists, value, after) = match self.keys.get(key) {
             Some(Known::Absent) => (Some(false), None, 0),
-            Some(Known::Present { value, after, .. }) => (Some(true), *value, *after),
-            Some(Known::ExistedAt(revision)) if *revision <= self.floor => (Some(true), None, 0),
+            Some(Known::Present { value, after, .. }) => (Some(true), value, after),
+            Some(Known::ExistedAt(revision)) if revision <= self.floor => (Some(true), None, 0),
             _ => (None, None, 0),
         };
         let number = match operand {
@@ -215,29 +209,30 @@ impl<'a> Inference<'a> {
 
     fn put(&mut self, put: &Put<'a>, after: i64, rows: &mut Vec<Row<'a>>) {
         let (old_value, old_lease) = match self.keys.get(put.key) {
-            Some(Known::Present { value, lease, .. }) => (*value, *lease),
+            Some(Known::Present { value, lease, .. }) => (value, lease),
             _ => (None, 0),
         };
         let value = if put.ignore_value { old_value } else { Some(put.value) };
         let lease = if put.ignore_lease { old_lease } else { put.lease };
-        self.keys.insert(put.key, Known::Present { value, lease, after });
+        self.keys.set(put.key, Known::Present { value, lease, after });
         self.leased.extend((lease != 0).then_some((lease, put.key)));
         rows.extend(value.map(|value| Row { key: put.key, value, lease, ..Row::default() }));
     }
 
     fn delete(&mut self, range: KeyRange<'a>, rows: &mut Vec<Row<'a>>) {
+        let deletion = |key| Row::deletion(Revision::default(), key);
         if range.end.is_empty() {
-            self.keys.entry(range.key).or_insert(Known::ExistedAt(NEVER));
+            let before = self.keys.set(range.key, Known::Absent);
+            let existed = !matches!(before, None | Some(Known::Absent | Known::ExistedAt(NEVER)));
+            return rows.extend(existed.then(|| deletion(range.key)));
         }
-        let from_start = self.keys.range_mut::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
-        for (key, known) in from_start.take_while(|(key, _)| range.contains(key)) {
-            let existed = match std::mem::replace(known, Known::Absent) {
+        for (key, before) in self.keys.delete_range(range) {
+            let existed = match before {
                 Known::Absent => false,
-                Known::ExistedAt(revision) if range.end.is_empty() => revision != NEVER,
                 Known::ExistedAt(revision) => revision <= self.floor,
                 Known::Present { .. } => true,
             };
-            rows.extend(existed.then(|| Row::deletion(Revision::default(), key)));
+            rows.extend(existed.then(|| deletion(key)));
         }
     }
 
@@ -246,7 +241,7 @@ impl<'a> Inference<'a> {
         let attached = self.leased.range((id, &[][..])..).take_while(|(lease, _)| *lease == id);
         for (_, key) in attached.copied().collect::<Vec<_>>() {
             self.leased.remove(&(id, key));
-            if matches!(self.keys.get(key), Some(Known::Present { lease, .. }) if *lease == id) {
+            if matches!(self.keys.get(key), Some(Known::Present { lease, .. }) if lease == id) {
                 self.delete(KeyRange::single(key), rows);
             }
         }
@@ -260,11 +255,8 @@ impl<'a> Inference<'a> {
                 let row = Row { key: put.key, value: put.value, lease: put.lease, ..Row::default() };
                 rows.extend((!put.ignore_value).then_some(row));
             }
-            Operation::Delete(delete) => {
-                let from_start = self.keys.range_mut::<[u8], _>((Bound::Included(delete.range.key), Bound::Unbounded));
-                let covered = from_start.take_while(|(key, _)| delete.range.contains(key));
-                covered.for_each(|(_, known)| *known = Known::ExistedAt(NEVER));
-            }
+            Operation::Delete(delete) if delete.range.end.is_empty() => self.keys.forget(delete.range.key),
+            Operation::Delete(delete) => self.keys.forget_range(delete.range),
             Operation::Get(_) | Operation::Txn(_) => {}
         });
     }

@@ -1,14 +1,15 @@
 //! Everything in the log in file order, each entry with what it did.
 
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
 use etcdfsck_format::raft::SnapshotMark;
 use etcdfsck_format::request::{Envelope, Request};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::infer::Inference;
-use super::number::{Inferred, guard_of, number};
+use super::inferred::Inferred;
+use super::number::guard_of;
 use super::v2::{V2Change, V2Follower};
 use crate::backend::History;
 use crate::log::{Event, Fault, Logged, Scan};
@@ -68,15 +69,27 @@ pub enum Item<'s, 'a> {
 }
 
 pub struct Journal<'a> {
-    member: &'a Member<'a>,
+    pub(super) member: &'a Member<'a>,
     /// None if there is no state to replay from.
     origin: Option<Origin>,
+    /// Made by the first walk.
+    stretches: OnceLock<Vec<Stretch<'a>>>,
+}
+
+enum Stretch<'a> {
+    Inferred(Inferred<'a>),
+    /// Up to the entry `last`.
+    Replayed {
+        origin: Origin,
+        last: u64,
+    },
 }
 
 impl<'a> Journal<'a> {
     pub fn of(member: &'a Member<'a>) -> Self {
         let origin = Some(member.replay_origin());
-        Self { member, origin: origin.filter(|origin| *origin == Origin::Beginning || member.backend.meta.is_some()) }
+        let origin = origin.filter(|origin| *origin == Origin::Beginning || member.backend.meta.is_some());
+        Self { member, origin, stretches: OnceLock::new() }
     }
 
     /// The last entry before the exact replay, and the revision then. Effects up to there can only be inferred.
@@ -116,22 +129,40 @@ impl<'a> Journal<'a> {
         self.member.log.runs().into_iter().find(|run| (run.start() - 1..=*run.end()).contains(&index))
     }
 
+    /// Two threads may walk at once, but not two of rayon's: the second waits for the first, which may be waiting for it.
     pub fn walk(&self, visit: &mut dyn FnMut(Item<'_, 'a>)) {
         let (member, log) = (self.member, &self.member.log);
         let v2 = V2Follower::new(member);
         let mut walk = Walk { member, visit, v2, committed: member.committed(), compacted: 0, segment: 0, event: 0 };
-        for run in log.runs() {
-            let (first, last) = run.clone().into_inner();
-            match (self.origin, self.anchor()) {
-                (Some(origin), Some((index, revision))) if (first - 1..=last).contains(&index) => {
-                    walk.infer(first..=index, Some(revision));
-                    walk.replay(origin, last);
+        for stretch in self.stretches.get_or_init(|| self.divide()) {
+            match stretch {
+                Stretch::Inferred(inferred) => {
+                    inferred.visit(log, |logged, envelope, effect, certainty| {
+                        walk.show(logged, envelope, effect, certainty)
+                    });
                 }
-                _ if first == 1 && !log.is_born_from_restore() => walk.replay(Origin::Beginning, last),
-                _ => walk.infer(run, None),
+                Stretch::Replayed { origin, last } => walk.replay(*origin, *last),
             }
         }
         walk.catch_up(None);
+    }
+
+    fn divide(&self) -> Vec<Stretch<'a>> {
+        let (member, mut stretches) = (self.member, Vec::new());
+        for run in member.log.runs() {
+            let (first, last) = run.clone().into_inner();
+            match (self.origin, self.anchor()) {
+                (Some(origin), Some((index, revision))) if (first - 1..=last).contains(&index) => {
+                    stretches.push(Stretch::Inferred(Inferred::of(member, first..=index, Some(revision))));
+                    stretches.push(Stretch::Replayed { origin, last });
+                }
+                _ if first == 1 && !member.log.is_born_from_restore() => {
+                    stretches.push(Stretch::Replayed { origin: Origin::Beginning, last });
+                }
+                _ => stretches.push(Stretch::Inferred(Inferred::of(member, run, None))),
+            }
+        }
+        stretches
     }
 }
 
@@ -154,34 +185,18 @@ impl<'a> Walk<'_, 'a> {
             |effect: &Effect<'_>| if effect.doubt == Doubt::Unknown { Certainty::Inferred } else { Certainty::Exact };
         let compacted = if origin == Origin::Beginning { 0 } else { member.backend.records.compacted() };
         let stored = StoredState::of(&member.backend, member.version);
-        let mut state = Replay::from(&member.log, stored, origin, &mut |logged, envelope, effect| {
+        let mut observe = |logged: &Logged<'a>, envelope: &Envelope<'a>, effect: &Effect<'a>| {
             // Such a replay begins with the backend's compaction point, so it takes the entry that set it for a repeat.
             let is_first = matches!(envelope.request, Request::Compact(to) if to > self.compacted && to <= compacted);
             let effect =
                 if is_first && effect.refusal == Some(Refusal::Revision) { &Effect::default() } else { effect };
             self.show(logged, envelope, effect, certainty(effect));
-        })
-        .state;
+        };
+        let mut state = Replay::after(&member.log, stored, origin, Some(&mut observe)).state;
         let Some(next) = state.index.checked_add(1) else { return };
         for logged in member.log.entries(next..=last) {
             let effect = state.apply(&logged);
             self.show(&logged, &logged.request().unwrap_or_default(), &effect, certainty(&effect));
-        }
-    }
-
-    fn infer(&mut self, indexes: RangeInclusive<u64>, final_revision: Option<i64>) {
-        let mut inference = Inference::new(self.member, indexes.clone(), final_revision);
-        let mut entries = Vec::new();
-        for logged in self.member.log.entries(indexes) {
-            let (effect, certainty) = match logged.request() {
-                Ok(envelope) => inference.apply(&logged, &envelope.request),
-                Err(_) => (Effect { refusal: Some(Refusal::Undecodable), ..Effect::default() }, Certainty::Unknown),
-            };
-            entries.push(Inferred { logged, effect, certainty });
-        }
-        number(&mut entries, &self.member.backend.history, final_revision);
-        for Inferred { logged, effect, certainty } in &entries {
-            self.show(logged, &logged.request().unwrap_or_default(), effect, *certainty);
         }
     }
 

@@ -4,20 +4,14 @@
 //! compaction. Either can mislead where inference is wrong, so it counts only if the entries up to the next such *pin*
 //! can have made just the revisions in between.
 
-use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
+use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{Operand, Operation, Relation, Request, Topic};
 use foldhash::{HashMap, HashSet};
 
 use super::Certainty;
 use crate::backend::History;
-use crate::log::Logged;
 use crate::replay::{Effect, Refusal};
-
-pub(super) struct Inferred<'a> {
-    pub logged: Logged<'a>,
-    pub effect: Effect<'a>,
-    pub certainty: Certainty,
-}
+use crate::rising::longest_rising;
 
 /// Whether an entry made a revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,91 +65,110 @@ pub(super) fn deleted_ranges<'a>(request: &Request<'a>, effect: &Effect<'a>) -> 
     ranges
 }
 
-/// `final_revision` is the one after the last entry, if that is known. Rows whose revision stays unknown keep 0.
-pub(super) fn number(entries: &mut [Inferred<'_>], history: &History<'_>, final_revision: Option<i64>) {
-    let (mut writes, mut pinned) = (Vec::with_capacity(entries.len() + 1), vec![None; entries.len()]);
-    let mut granted = HashSet::default();
-    // By key: the entry that last put it, with the value.
-    let mut last_puts: HashMap<&[u8], (usize, &[u8])> = HashMap::default();
-    for (position, entry) in entries.iter().enumerate() {
-        let request = entry.logged.request().unwrap_or_default().request;
-        // A delete writes only if its key was there.
-        let was_surely_there = |row: &Row<'_>| {
-            let last_put = last_puts.get(row.key).map(|(earlier, _)| *earlier);
-            last_put.is_some_and(|earlier| writes[earlier] == Writes::Surely && !entries[earlier].has_a_lease())
-        };
-        let has_effect = entry.effect.rows.iter().any(|row| !row.tombstone || was_surely_there(row));
+/// Takes the entries of a stretch in order.
+#[derive(Default)]
+pub(super) struct Numbering<'a> {
+    writes: Vec<Writes>,
+    pinned: Vec<Option<i64>>,
+    /// The positions of the entries that change an alarm or a user.
+    gates: Vec<usize>,
+    granted: HashSet<i64>,
+    last_puts: HashMap<&'a [u8], LastPut<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct LastPut<'a> {
+    position: usize,
+    value: &'a [u8],
+    /// It cannot have failed, and no lease can have taken its key since.
+    is_lasting: bool,
+}
+
+impl<'a> Numbering<'a> {
+    pub fn add(&mut self, topic: Topic, request: &Request<'a>, effect: &Effect<'a>, certainty: Certainty) {
+        let position = self.writes.len();
+        if matches!(topic, Topic::Alarm | Topic::Auth) {
+            self.gates.push(position);
+        }
         if let Request::LeaseGrant(lease) = request {
-            granted.insert(lease.id);
+            self.granted.insert(lease.id);
         }
+        // A delete writes only if its key was there.
+        let was_surely_there = |row: &Row<'_>| self.last_puts.get(row.key).is_some_and(|put| put.is_lasting);
+        let has_effect = || effect.rows.iter().any(|row| !row.tombstone || was_surely_there(row));
         let has_its_leases = match request {
-            Request::LeaseRevoke(id) => granted.contains(&id),
-            _ => entry.effect.rows.iter().all(|row| row.lease == 0 || granted.contains(&row.lease)),
+            Request::LeaseRevoke(id) => self.granted.contains(id),
+            _ => effect.rows.iter().all(|row| row.lease == 0 || self.granted.contains(&row.lease)),
         };
-        writes.push(match entry.writes(&request) {
+        let writes = match Writes::of(topic, request, effect, certainty) {
             Writes::Surely | Writes::Likely if !has_its_leases => Writes::Maybe,
-            Writes::Surely if entry.logged.topic == Topic::Keys && !has_effect => Writes::Maybe,
+            Writes::Surely if topic == Topic::Keys && !has_effect() => Writes::Maybe,
             other => other,
-        });
+        };
+        self.writes.push(writes);
+        self.pinned.push(None);
         // A put that keeps a value which is not known has no row here, and yet gives its key a new revision.
-        for put in entry.logged.puts().iter().filter(|put| put.ignore_value) {
-            last_puts.remove(put.key);
-        }
-        for row in &entry.effect.rows {
-            let guard = guard_of(&request, row.key).filter(|_| entry.effect.succeeded == Some(true));
-            if let (Some((earlier, _)), Some(revision @ 1..)) = (last_puts.remove(row.key), guard) {
-                pinned[earlier] = Some(revision);
-            }
-            if !row.tombstone && entry.certainty != Certainty::Unknown {
-                last_puts.insert(row.key, (position, row.value));
+        request.for_each_operation(|operation| match operation {
+            Operation::Put(put) if put.ignore_value => _ = self.last_puts.remove(put.key),
+            _ => {}
+        });
+        let is_lasting = writes == Writes::Surely && effect.rows.iter().all(|row| row.lease == 0);
+        for row in &effect.rows {
+            let earlier = if row.tombstone || certainty == Certainty::Unknown {
+                self.last_puts.remove(row.key)
+            } else {
+                self.last_puts.insert(row.key, LastPut { position, value: row.value, is_lasting })
+            };
+            let guard = guard_of(request, row.key).filter(|_| effect.succeeded == Some(true));
+            if let (Some(earlier), Some(revision @ 1..)) = (earlier, guard) {
+                self.pinned[earlier.position] = Some(revision);
             }
         }
     }
-    if let Some(last) = final_revision {
-        for (key, (position, value)) in last_puts {
-            let row = history.newest_before(key, history.end_of(last)).map(|at| history.row(at));
-            if let Some(row) = row.filter(|row| !row.tombstone && row.value == value) {
-                pinned[position] = pinned[position].max(Some(row.revision.main));
+
+    /// The revision of each entry, as far as it is known. `final_revision` is the one after the last.
+    pub fn finish(self, history: &History<'_>, final_revision: Option<i64>) -> Vec<Option<i64>> {
+        let Self { mut writes, mut pinned, gates, last_puts, .. } = self;
+        if let Some(last) = final_revision {
+            let end = history.end_of(last);
+            for (key, LastPut { position, value, .. }) in last_puts {
+                let row = history.newest_before(key, end).map(|at| history.row(at));
+                if let Some(row) = row.filter(|row| !row.tombstone && row.value == value) {
+                    pinned[position] = pinned[position].max(Some(row.revision.main));
+                }
             }
+            // As if one more entry followed.
+            writes.push(Writes::Surely);
+            pinned.push(last.checked_add(1));
         }
-        // As if one more entry followed.
-        writes.push(Writes::Surely);
-        pinned.push(last.checked_add(1));
-    }
-    let mut revisions = count_off(&writes, &pinned);
-    if let (Some(last), Some(end)) = (final_revision, revisions.last_mut()) {
-        *end = last.checked_add(1);
-    }
-    count_back_to_the_start(entries, &writes, &mut revisions);
-    for (entry, revision) in entries.iter_mut().zip(revisions) {
-        let Some(main) = revision.filter(|_| entry.certainty != Certainty::Unknown) else { continue };
-        for (row, sub) in entry.effect.rows.iter_mut().zip(0..) {
-            row.revision = Revision { main, sub };
-            row.mod_revision = if row.tombstone { 0 } else { main };
+        let mut revisions = count_off(&writes, &pinned);
+        if let (Some(last), Some(end)) = (final_revision, revisions.last_mut()) {
+            *end = last.checked_add(1);
         }
+        count_back_to_the_start(&gates, &writes, &mut revisions);
+        revisions
     }
 }
 
-impl<'a> Inferred<'a> {
-    fn has_a_lease(&self) -> bool {
-        self.effect.rows.iter().any(|row| row.lease != 0)
-    }
-
-    fn writes(&self, request: &Request<'a>) -> Writes {
+impl Writes {
+    fn of<'a>(topic: Topic, request: &Request<'a>, effect: &Effect<'a>, certainty: Certainty) -> Self {
         let is_guarded = matches!(request, Request::Txn(txn) if !txn.compares.is_empty());
-        let needs_its_key = || self.logged.puts().iter().any(|put| put.ignore_value || put.ignore_lease);
-        match (self.certainty, &self.effect.rows[..]) {
-            _ if !self.logged.topic.may_write_rows() => Writes::No,
-            (Certainty::Unknown, _) => Writes::Maybe,
-            _ if needs_its_key() => Writes::Maybe,
+        let mut needs_its_key = false;
+        request.for_each_operation(|operation| {
+            needs_its_key |= matches!(operation, Operation::Put(put) if put.ignore_value || put.ignore_lease);
+        });
+        match (certainty, &effect.rows[..]) {
+            _ if !topic.may_write_rows() => Self::No,
+            (Certainty::Unknown, _) => Self::Maybe,
+            _ if needs_its_key => Self::Maybe,
             // Which leases there were when the log began is a guess.
-            _ if self.effect.refusal == Some(Refusal::UnknownLease) => Writes::Maybe,
-            _ if self.effect.refusal.is_some() => Writes::No,
-            (_, [_, ..]) if is_guarded => Writes::Likely,
-            (_, [_, ..]) => Writes::Surely,
-            _ if self.logged.topic == Topic::LeaseRevoke => Writes::Maybe,
-            _ if deleted_ranges(request, &self.effect).is_empty() => Writes::No,
-            _ => Writes::Maybe,
+            _ if effect.refusal == Some(Refusal::UnknownLease) => Self::Maybe,
+            _ if effect.refusal.is_some() => Self::No,
+            (_, [_, ..]) if is_guarded => Self::Likely,
+            (_, [_, ..]) => Self::Surely,
+            _ if topic == Topic::LeaseRevoke => Self::Maybe,
+            _ if deleted_ranges(request, effect).is_empty() => Self::No,
+            _ => Self::Maybe,
         }
     }
 }
@@ -166,7 +179,7 @@ fn count_off(writes: &[Writes], pinned: &[Option<i64>]) -> Vec<Option<i64>> {
     for (position, revision) in pinned.iter().enumerate() {
         pins.extend(revision.map(|revision| Pin { position, revision }));
     }
-    let rising = super::clocks::longest_rising(&pins, |earlier, later| earlier.revision < later.revision);
+    let rising = longest_rising(&pins, |earlier, later| earlier.revision < later.revision);
     let mut revisions = vec![None; writes.len()];
     for pair in rising.windows(2) {
         let (first, last) = (pins[pair[0]], pins[pair[1]]);
@@ -191,12 +204,12 @@ fn count_off(writes: &[Writes], pinned: &[Option<i64>]) -> Vec<Option<i64>> {
 }
 
 /// Before the first pin nothing checks the count, so it goes only over writes that cannot have failed.
-fn count_back_to_the_start(entries: &[Inferred<'_>], writes: &[Writes], revisions: &mut [Option<i64>]) {
+fn count_back_to_the_start(gates: &[usize], writes: &[Writes], revisions: &mut [Option<i64>]) {
     let Some(first) = revisions.iter().position(Option::is_some) else { return };
     let mut revision = revisions[first].unwrap_or(0);
     for at in (0..first).rev() {
         match writes[at] {
-            _ if matches!(entries[at].logged.topic, Topic::Alarm | Topic::Auth) => return,
+            _ if gates.binary_search(&at).is_ok() => return,
             Writes::No => {}
             Writes::Surely if revision > 2 => {
                 revision -= 1;

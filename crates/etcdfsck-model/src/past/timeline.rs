@@ -1,21 +1,18 @@
 //! When each revision was written. etcd stores no clock, but the objects of Kubernetes carry times.
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_kube::{Encoding, Keyring, Prefixes, Stamps};
+use etcdfsck_kube::{Encoding, Keyring, Prefixes};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
-use super::clocks::{Clock, Reading, believe};
+use super::clocks::{Reading, believe};
+use super::readings::{self, LAG, Write};
 use super::{Certainty, Journal, KeyVersion};
 use crate::Member;
 
-/// Seconds from a stored time to its write, at most: the fraction that was cut off, and the way to etcd.
-const LAG: i64 = 2;
 /// How long after its last time a copy is still taken to be current. A kubelet renews its lease every ten seconds.
 const GRACE: i64 = 15;
-/// Objects are read on all cores, this many at a time.
-const BATCH: usize = 1 << 14;
 
 /// Empty for a store that Kubernetes has not written.
 #[derive(Default)]
@@ -70,45 +67,40 @@ pub struct Deletion {
     pub recreated: Option<i64>,
 }
 
-/// A put of an object.
-#[derive(Clone, Copy)]
-struct Write<'a> {
-    revision: i64,
-    key: &'a [u8],
-    value: &'a [u8],
-    is_creation: bool,
-}
-
 impl Timeline {
-    /// `later` is a member whose log goes on from `member`, which is then a backup.
-    pub fn of<'a>(member: &'a Member<'a>, later: Option<&'a Member<'a>>, keyring: &Keyring) -> Self {
+    /// `later` is a member whose log goes on from the journal's, which is then a backup.
+    pub fn of<'a>(journal: &Journal<'a>, later: Option<&'a Member<'a>>, keyring: &Keyring) -> Self {
+        let member = journal.member;
         let mut gathered = Gathered::new(member);
         if !gathered.has_objects(member) && !later.is_some_and(|later| gathered.has_objects(later)) {
             return Self::default();
         }
-        let (entries, mut complete_from) = gathered.add_member(member);
+        let (entries, mut complete_from) = gathered.add_member(journal);
         if let Some(later) = later {
             let (mut state, start) = (member.served(), gathered.newest);
             state.act_as_writer_of(&later.log);
             state.apply_all(later.log.entries_after(state.index, later.last_to_apply()));
             state.keys.written().iter().for_each(|(row, _)| gathered.add(row, false));
-            let (_, theirs) = gathered.add_member(later);
+            let (_, theirs) = gathered.add_member(&Journal::of(later));
             let are_joined = theirs <= start.max(state.keys.revision()).saturating_add(1);
             complete_from = if are_joined { complete_from.min(theirs) } else { theirs };
         }
         let Gathered { mut writes, newest, .. } = gathered;
         // The sort is stable, so of two copies of a write the better known one stays.
-        writes.par_sort_by_key(|write| (write.revision, write.key));
+        writes.sort_by_key(|write| (write.revision, write.key));
         writes.dedup_by_key(|write| (write.revision, write.key));
+        let (readings, deletions) = readings::read(&writes, complete_from, keyring);
+        drop(writes);
+        Self { entries, deletions, ..Self::from_readings(&readings, newest) }
+    }
 
-        let mut reader = Reader { complete_from, ..Reader::default() };
-        for batch in writes.chunks(BATCH) {
-            let stamps: Vec<_> = batch.par_iter().map(|write| Stamps::of(write.key, write.value, keyring)).collect();
-            for (write, stamps) in batch.iter().zip(stamps) {
-                reader.read(write, stamps.unwrap_or_default());
-            }
-        }
-        Self { entries, deletions: reader.deletions, ..Self::from_readings(&reader.readings, newest) }
+    /// Makes the timeline while `other` walks the same journal.
+    pub fn beside<'a, T>(journal: &Journal<'a>, keyring: &Keyring, other: impl FnOnce() -> T) -> (Self, T) {
+        std::thread::scope(|scope| {
+            let timeline = scope.spawn(|| Self::of(journal, None, keyring));
+            let other = other();
+            (timeline.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+        })
     }
 
     fn from_readings(readings: &[Reading], newest: i64) -> Self {
@@ -122,18 +114,20 @@ impl Timeline {
     }
 
     pub fn span(&self, revision: i64) -> Span {
-        let after = self.fresh.get(self.fresh.partition_point(|reading| reading.revision < revision));
-        Span { earliest: self.floor(revision).map(timestamp), latest: after.map(|it| timestamp(it.time + LAG)) }
+        self.span_between(Some(revision), Some(revision))
+    }
+
+    fn span_between(&self, first: Option<i64>, last: Option<i64>) -> Span {
+        let after = |last| self.fresh.get(self.fresh.partition_point(|reading| reading.revision < last));
+        let latest = last.and_then(after).map(|reading| timestamp(reading.time + LAG));
+        Span { earliest: first.and_then(|first| self.floor(first)).map(timestamp), latest }
     }
 
     /// Also for an entry that made no revision, or an unknown one.
     pub fn span_of_entry(&self, index: u64) -> Span {
-        let before = self.entries[..self.entries.partition_point(|(other, _)| *other <= index)].last();
-        let after = self.entries.get(self.entries.partition_point(|(other, _)| *other < index));
-        Span {
-            earliest: before.and_then(|(_, revision)| self.span(*revision).earliest),
-            latest: after.and_then(|(_, revision)| self.span(*revision).latest),
-        }
+        let (earlier, rest) = self.entries.split_at(self.entries.partition_point(|(other, _)| *other < index));
+        let before = rest.first().filter(|(other, _)| *other == index).or(earlier.last());
+        self.span_between(before.map(|(_, revision)| *revision), rest.first().map(|(_, revision)| *revision))
     }
 
     /// For a version of a v3 key.
@@ -176,8 +170,8 @@ impl Timeline {
     }
 }
 
-/// [`Stamps`] has only times that fit.
-fn timestamp(second: i64) -> Timestamp {
+/// [`etcdfsck_kube::Stamps`] has only times that fit.
+pub(super) fn timestamp(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap_or_default()
 }
 
@@ -205,16 +199,25 @@ impl<'a> Gathered<'a> {
 
     fn add(&mut self, row: &Row<'a>, is_guarded_by_absence: bool) {
         self.newest = self.newest.max(row.revision.main);
-        if !row.tombstone && self.is_object(row.key, row.value) {
-            let is_creation = row.version == 1 || is_guarded_by_absence;
-            self.writes.push(Write { revision: row.revision.main, key: row.key, value: row.value, is_creation });
-        }
+        self.writes.extend(self.write_of(row, is_guarded_by_absence));
+    }
+
+    fn write_of(&self, row: &Row<'a>, is_guarded_by_absence: bool) -> Option<Write<'a>> {
+        let is_creation = row.version == 1 || is_guarded_by_absence;
+        let write = Write { revision: row.revision.main, key: row.key, value: row.value, is_creation };
+        (!row.tombstone && self.is_object(row.key, row.value)).then_some(write)
     }
 
     /// Gives the revisions of its entries, and the revision from which on it has every write.
-    fn add_member(&mut self, member: &'a Member<'a>) -> (Vec<(u64, i64)>, i64) {
-        member.backend.history.decoded().chain(member.delta_rows()).for_each(|row| self.add(&row, false));
-        let (journal, mut entries) = (Journal::of(member), Vec::new());
+    fn add_member(&mut self, journal: &Journal<'a>) -> (Vec<(u64, i64)>, i64) {
+        let (member, history) = (journal.member, &journal.member.backend.history);
+        let stored =
+            history.par_positions(|_| true).filter_map(|position| self.write_of(&history.row(position), false));
+        let mut stored = stored.collect();
+        self.writes.append(&mut stored);
+        self.newest = self.newest.max(history.rows().last().map_or(0, |last| last.main()));
+        member.delta_rows().iter().for_each(|row| self.add(row, false));
+        let mut entries = Vec::new();
         journal.walk_applied(&mut |step| {
             let Some(revision) = step.revision().filter(|_| step.certainty != Certainty::Unknown) else { return };
             entries.push((step.logged.index, revision));
@@ -227,83 +230,10 @@ impl<'a> Gathered<'a> {
     }
 }
 
-/// The times in the last version of a key that was seen.
-#[derive(Clone, Copy)]
-struct Seen {
-    created: Option<i64>,
-    changed: Option<i64>,
-    reported: Option<i64>,
-    is_being_deleted: bool,
-}
-
-/// Goes through the writes in order, and tells the times that were taken for a write from those that it carries along.
-#[derive(Default)]
-struct Reader<'a> {
-    /// Every write from this revision on is known.
-    complete_from: i64,
-    /// The API server's first fresh time among those.
-    complete_since: Option<i64>,
-    seen: HashMap<&'a [u8], Seen>,
-    clocks: HashMap<Vec<u8>, usize>,
-    readings: Vec<Reading>,
-    deletions: HashMap<Vec<u8>, Vec<Deletion>>,
-}
-
-impl<'a> Reader<'a> {
-    fn read(&mut self, write: &Write<'a>, stamps: Stamps) {
-        let Write { revision, key, is_creation, .. } = *write;
-        let (created, changed) = (stamps.created, stamps.changed());
-        let reported = stamps.report.as_ref().map(|report| report.time);
-        let now = Seen { created, changed, reported, is_being_deleted: stamps.deletion_asked.is_some() };
-        let before = self.seen.insert(key, now).filter(|before| before.created == created && !is_creation);
-        let is_complete = revision >= self.complete_from;
-        // Compaction leaves the last version before it, and in a log it is there or older than all of the log.
-        let follows_on = before.is_some() && is_complete;
-        let complete_since = self.complete_since;
-        let is_new = |time: i64| is_creation || follows_on || complete_since.is_some_and(|since| time > since + LAG);
-        let is_renewal = stamps.report.as_ref().is_some_and(|report| report.is_renewal);
-
-        if let Some(time) = changed.filter(|_| before.is_none_or(|before| before.changed != changed)) {
-            // An object that is created with a later change has been copied from another store.
-            let is_copy = is_creation && created.is_some_and(|created| time > created + LAG);
-            let is_renewed = is_renewal && reported.is_some_and(|renewed| (renewed - time).abs() <= LAG);
-            let is_fresh = (is_new(time) || is_renewed) && !is_copy;
-            self.readings.push(Reading { revision, time, clock: Clock::ApiServer, is_fresh });
-            if is_fresh && is_complete {
-                self.complete_since.get_or_insert(time);
-            }
-        }
-        if let Some(report) = stamps.report.filter(|_| before.is_none_or(|before| before.reported != reported)) {
-            let clock = match report.node {
-                Some(node) => Clock::Node(self.number_of(node.into_bytes())),
-                None => Clock::Client(self.number_of(key.to_vec())),
-            };
-            let is_fresh = is_renewal || is_creation || follows_on;
-            self.readings.push(Reading { revision, time: report.time, clock, is_fresh });
-        }
-        match stamps.deletion_asked {
-            Some(asked) if before.is_none_or(|before| !before.is_being_deleted) => {
-                let deletion = Deletion { revision, is_start: is_new(asked), asked: timestamp(asked), recreated: None };
-                self.deletions.entry(key.to_vec()).or_default().push(deletion);
-            }
-            Some(_) => {}
-            None => {
-                if let Some(last) = self.deletions.get_mut(key).and_then(|all| all.last_mut()) {
-                    last.recreated.get_or_insert(revision);
-                }
-            }
-        }
-    }
-
-    fn number_of(&mut self, name: Vec<u8>) -> usize {
-        let next = self.clocks.len();
-        *self.clocks.entry(name).or_insert(next)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::past::clocks::Clock;
 
     fn timeline(readings: &[(i64, i64, bool)], newest: i64) -> Timeline {
         let reading = |&(revision, time, is_fresh)| Reading { revision, time, clock: Clock::ApiServer, is_fresh };

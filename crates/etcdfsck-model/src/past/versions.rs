@@ -1,10 +1,11 @@
 //! Merges the versions of keys from the backend, its freed pages, the log and `.snap` files.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
+use etcdfsck_format::Few;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::{Operation, Topic};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -47,17 +48,25 @@ pub struct KeyVersion<'a> {
     /// Who asked for it, if the log says.
     pub user: &'a [u8],
     /// At most one of each kind.
-    pub sources: Vec<Source>,
+    pub sources: Few<Source>,
     /// How sure it is that this write took place.
     pub certainty: Certainty,
     pub is_committed: bool,
 }
 
-/// By key, each one's versions oldest first.
-pub struct Past<'a>(pub BTreeMap<(Api, Cow<'a, [u8]>), Vec<KeyVersion<'a>>>);
+/// A key in one of the keyspaces.
+pub type Name<'a> = (Api, Cow<'a, [u8]>);
+
+/// Every trace of some keys.
+pub struct Past<'a> {
+    /// The backend's, which need no more room than this.
+    rows: Vec<StoredRow<'a>>,
+    /// All others, in the order in which they were found.
+    traces: Vec<(Name<'a>, KeyVersion<'a>)>,
+    anchor: Option<(u64, i64)>,
+}
 
 /// One key's versions, before the two lists are merged.
-#[derive(Default)]
 struct Found<'a> {
     stored: Vec<KeyVersion<'a>>,
     logged: Vec<KeyVersion<'a>>,
@@ -65,17 +74,16 @@ struct Found<'a> {
 
 impl<'a> Past<'a> {
     /// Leaves out entries that were refused or overwritten, and those that a restart would not apply.
-    pub fn of(member: &'a Member<'a>, is_wanted: impl Fn(Api, &[u8]) -> bool) -> Self {
-        let mut found: BTreeMap<_, Found<'a>> = BTreeMap::new();
+    pub fn of(journal: &Journal<'a>, is_wanted: impl Fn(Api, &[u8]) -> bool + Sync) -> Self {
+        let (member, history) = (journal.member, &journal.member.backend.history);
+        let mut traces = Vec::new();
         let mut add = |api, key: Cow<'a, [u8]>, version: &dyn Fn() -> KeyVersion<'a>| {
             if !key.is_empty() && is_wanted(api, &key) {
-                let (found, version) = (found.entry((api, key)).or_default(), version());
-                if version.log_index().is_some() { found.logged.push(version) } else { found.stored.push(version) }
+                traces.push(((api, key), version()));
             }
         };
-        for stored in member.backend.history.rows() {
-            add(Api::V3, stored.key().into(), &|| KeyVersion::of_row(&stored.row(), Source::Backend));
-        }
+        let stored = history.par_positions(|_| true).map(|position| history.rows()[position]);
+        let rows = stored.filter(|row| !row.key().is_empty() && is_wanted(Api::V3, row.key())).collect();
         for row in member.delta_rows() {
             add(Api::V3, row.key.into(), &|| KeyVersion::of_row(&row, Source::Delta));
         }
@@ -89,7 +97,6 @@ impl<'a> Past<'a> {
                 });
             }
         }
-        let journal = Journal::of(member);
         journal.walk_applied(&mut |step| {
             let source = Source::Log(step.logged.index);
             for row in &step.effect.rows {
@@ -102,10 +109,41 @@ impl<'a> Past<'a> {
                 });
             }
         });
-        let merged = found
-            .into_iter()
-            .map(|((api, key), found)| ((api, key), found.merge(journal.anchor().filter(|_| api == Api::V3))));
-        Self(merged.collect())
+        traces.shrink_to_fit();
+        Self { rows, traces, anchor: journal.anchor() }
+    }
+
+    /// In order of key, each with its versions oldest first.
+    pub fn into_keys(self) -> impl Iterator<Item = (Name<'a>, Vec<KeyVersion<'a>>)> {
+        let mut order = Vec::from_iter(0..self.rows.len() + self.traces.len());
+        order.par_sort_unstable_by_key(|number| (self.name(*number), *number));
+        let mut order = order.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let first = *order.peek()?;
+            let versions = std::iter::from_fn(|| order.next_if(|number| self.name(*number) == self.name(first)));
+            let (logged, stored) = versions.map(|number| self.version(number)).partition(|it| it.log_index().is_some());
+            let name = match first.checked_sub(self.rows.len()) {
+                Some(trace) => self.traces[trace].0.clone(),
+                None => (Api::V3, self.rows[first].key().into()),
+            };
+            let versions = Found { stored, logged }.merge(self.anchor.filter(|_| name.0 == Api::V3));
+            Some((name, versions))
+        })
+    }
+
+    /// `number` counts the rows first, and then the other traces.
+    fn name(&self, number: usize) -> (Api, &[u8]) {
+        match number.checked_sub(self.rows.len()).map(|trace| &self.traces[trace].0) {
+            Some((api, key)) => (*api, key),
+            None => (Api::V3, self.rows[number].key()),
+        }
+    }
+
+    fn version(&self, number: usize) -> KeyVersion<'a> {
+        match number.checked_sub(self.rows.len()) {
+            Some(trace) => self.traces[trace].1.clone(),
+            None => KeyVersion::of_row(&self.rows[number].row(), Source::Backend),
+        }
     }
 }
 
@@ -156,7 +194,7 @@ impl<'a> KeyVersion<'a> {
             value,
             lease: 0,
             user: &[],
-            sources: vec![source],
+            sources: Few::One(source),
             certainty: Certainty::Exact,
             is_committed: true,
         }
@@ -181,9 +219,9 @@ impl<'a> KeyVersion<'a> {
         let is_new = |source: &&Source| {
             !self.sources.iter().any(|own| std::mem::discriminant(own) == std::mem::discriminant(source))
         };
-        let new: Vec<_> = other.sources.iter().filter(is_new).collect();
-        self.sources.extend(new);
-        self.sources.sort();
+        let mut all = Vec::from_iter(self.sources.iter().chain(other.sources.iter().filter(is_new)).copied());
+        all.sort();
+        self.sources = all.into_iter().collect();
         self.revision = self.revision.or(other.revision);
         self.certainty = self.certainty.min(other.certainty);
         self.is_committed |= other.is_committed;

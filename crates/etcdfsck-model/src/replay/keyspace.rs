@@ -1,26 +1,31 @@
 //! The keys at one revision: a backend's rows up to a cursor, and the rows that replay adds to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::iter::Peekable;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 
 use etcdfsck_format::crc::Crc;
-use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
+use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::schema::bucket;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use crate::backend::History;
+use super::live_keys::LiveKeys;
+use super::written::Written;
+use crate::backend::{History, StoredRow};
 
 #[derive(Clone)]
 pub struct Keyspace<'a> {
     base: &'a History<'a>,
     /// The base's rows before this position count, but for the rejected ones.
     cursor: usize,
-    rejected: BTreeSet<usize>,
-    /// Rows that the base lacks, in order, each with the raft index that wrote it.
-    written: Vec<(Row<'a>, u64)>,
-    written_by_key: BTreeMap<&'a [u8], Vec<usize>>,
-    written_by_lease: BTreeSet<(i64, &'a [u8])>,
+    rejected: HashSet<usize>,
+    /// Rows that the base lacks.
+    written: Written<'a>,
+    /// With the base's rows from `lease_floors` on, these are all the keys that may have each lease.
+    leased: BTreeSet<(i64, &'a [u8])>,
+    lease_floors: HashMap<i64, usize>,
+    live_keys: LiveKeys<'a>,
     revision: i64,
     compacted: i64,
 }
@@ -28,9 +33,9 @@ pub struct Keyspace<'a> {
 impl<'a> Keyspace<'a> {
     /// The base as of `revision`.
     pub fn new(base: &'a History<'a>, revision: i64, compacted: i64) -> Self {
-        let (rejected, written, written_by_key, written_by_lease) = Default::default();
+        let (rejected, written, leased, lease_floors, live_keys) = Default::default();
         let cursor = base.end_of(revision);
-        Self { base, cursor, rejected, written, written_by_key, written_by_lease, revision, compacted }
+        Self { base, cursor, rejected, written, leased, lease_floors, live_keys, revision, compacted }
     }
 
     pub fn revision(&self) -> i64 {
@@ -63,38 +68,53 @@ impl<'a> Keyspace<'a> {
 
     pub fn range_at(&self, range: KeyRange<'_>, revision: i64) -> impl Iterator<Item = Row<'a>> {
         let single = range.end.is_empty().then(|| self.get_at(range.key, revision)).flatten();
-        let several = (!range.end.is_empty()).then(|| {
-            let end = self.end_at(revision);
-            let stored = self.base.keys(range).map(|(key, newest)| (key, Some(newest)));
-            let written = self
-                .written_by_key
-                .range::<[u8], _>((std::ops::Bound::Included(range.key), std::ops::Bound::Unbounded));
-            let written = written.map(|(key, _)| (*key, None)).take_while(move |(key, _)| range.contains(key));
-            merge(stored, written, |(key, _)| *key).filter_map(move |(key, newest)| {
-                let stored = newest
-                    .and_then(|newest| if newest < end { Some(newest) } else { self.base.newest_before(key, end) });
-                self.newer_of(stored, key, revision).filter(is_value)
-            })
-        });
-        single.into_iter().chain(several.into_iter().flatten())
+        let is_several = !range.end.is_empty();
+        let live = self.live_keys.set.as_ref().filter(|_| is_several && revision >= self.revision);
+        let listed = live.map(|keys| within(keys, range).filter_map(move |key| self.get_at(key, revision)));
+        let walked = (is_several && live.is_none()).then(|| self.walk_range(range, revision));
+        single.into_iter().chain(listed.into_iter().flatten()).chain(walked.into_iter().flatten())
+    }
+
+    /// Looks at every key that has a row in the range.
+    fn walk_range(&self, range: KeyRange<'_>, revision: i64) -> impl Iterator<Item = Row<'a>> {
+        let end = self.end_at(revision);
+        let stored = self.base.keys(range).map(|(key, newest)| (key, Some(newest)));
+        let written = within(self.written.keys(), range).map(|key| (key, None));
+        merge(stored, written, |(key, _)| *key).filter_map(move |(key, newest)| {
+            let stored =
+                newest.and_then(|newest| if newest < end { Some(newest) } else { self.base.newest_before(key, end) });
+            let row = self.newer_of(stored, key, revision).filter(is_value);
+            if row.is_none() {
+                self.live_keys.note_wasted_step();
+            }
+            row
+        })
     }
 
     /// The current keys in no particular order, which saves sorting them.
     pub fn live(&self) -> impl Iterator<Item = Row<'a>> {
-        let stored = (0..self.cursor)
-            .filter(|position| self.is_newest_stored(*position))
-            .map(|position| self.base.row(position));
-        let untouched = stored.filter(|row| !self.written_by_key.contains_key(row.key)).filter(is_value);
-        untouched.chain(self.written_by_key.keys().filter_map(|key| self.get(key)))
+        let stored = self.base.positions(self.cursor, |at| self.is_newest_stored(at)).map(|at| self.base.row(at));
+        let untouched = stored.filter(|row| !self.written.has(row.key)).filter(is_value);
+        untouched.chain(self.written.keys().iter().filter_map(|key| self.get(key)))
     }
 
     /// The current keys that pass a test, in no particular order. It looks at names alone, on all cores.
     pub fn live_where(&self, test: impl Fn(&[u8]) -> bool + Sync) -> Vec<Row<'a>> {
-        let passes = |position: &usize| self.is_newest_stored(*position) && test(self.base.rows()[*position].key());
-        let stored = (0..self.cursor).into_par_iter().filter(passes).map(|position| self.base.row(position));
-        let mut rows: Vec<_> =
-            stored.filter(|row| is_value(row) && !self.written_by_key.contains_key(row.key)).collect();
-        rows.extend(self.written_by_key.keys().filter(|key| test(key)).filter_map(|key| self.get(key)));
+        self.live_among(|_| true, test)
+    }
+
+    /// The same, looking only at the base's rows that `may_pass`.
+    pub(crate) fn live_among(
+        &self,
+        may_pass: impl Fn(&StoredRow<'a>) -> bool + Sync,
+        test: impl Fn(&[u8]) -> bool + Sync,
+    ) -> Vec<Row<'a>> {
+        let rows = self.base.rows();
+        let current =
+            self.base.par_positions(|at| may_pass(&rows[at]) && at < self.cursor && self.is_newest_stored(at));
+        let stored = current.filter(|at| test(rows[*at].key())).map(|at| self.base.row(at));
+        let mut rows: Vec<_> = stored.filter(|row| is_value(row) && !self.written.has(row.key)).collect();
+        rows.extend(self.written.keys().iter().filter(|key| test(key)).filter_map(|key| self.get(key)));
         rows
     }
 
@@ -104,7 +124,7 @@ impl<'a> Keyspace<'a> {
             |position: usize| !self.base.rows()[position].is_tombstone() && !self.base.rows()[position].is_bump();
         let stored =
             (0..self.cursor).filter(|position| self.is_newest_stored(*position) && is_value(*position)).count();
-        self.written_by_key.keys().fold(stored, |count, key| {
+        self.written.keys().iter().fold(stored, |count, key| {
             let was = self.unrejected(self.base.newest_before(key, self.cursor)).is_some_and(is_value);
             count - usize::from(was) + usize::from(self.get(key).is_some())
         })
@@ -114,7 +134,7 @@ impl<'a> Keyspace<'a> {
     pub fn versions(&self, key: &[u8]) -> Vec<Row<'a>> {
         let newest = self.unrejected(self.base.newest_before(key, self.cursor));
         let stored = std::iter::successors(newest, |position| self.unrejected(self.base.previous(*position)));
-        let written = self.written_by_key.get(key).into_iter().flatten().map(|at| (self.written[*at].0, None));
+        let written = self.written.versions(key).map(|row| (row, None));
         let all = stored.map(|position| (self.base.row(position), Some(position))).chain(written);
         let mut versions: Vec<_> =
             all.filter(|(row, position)| self.survives(row, *position)).map(|(row, _)| row).collect();
@@ -124,15 +144,16 @@ impl<'a> Keyspace<'a> {
 
     /// The `key` bucket as etcd would hold it once compaction has finished.
     pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
-        let stored = self.adopted().map(|at| (self.base.row(at), Some(at)));
-        let written = self.written.iter().map(|(row, _)| (*row, None));
+        let adopted = self.base.positions(self.cursor, |at| !self.rejected.contains(&at));
+        let stored = adopted.map(|at| (self.base.row(at), Some(at)));
+        let written = self.written.rows.iter().map(|(row, _)| (*row, None));
         let all = merge(stored, written, |(row, _)| row.revision);
         all.filter(|(row, position)| self.survives(row, *position)).map(|(row, _)| row)
     }
 
     /// The rows that came from the log and not from the base, each with its raft index.
     pub fn written(&self) -> &[(Row<'a>, u64)] {
-        &self.written
+        &self.written.rows
     }
 
     /// etcd's HashKV at `revision`; `None` if that is compacted or yet to come.
@@ -160,17 +181,57 @@ impl<'a> Keyspace<'a> {
 
     /// The current keys that are attached to a lease, in order.
     pub fn keys_of_lease(&self, lease: i64) -> Vec<&'a [u8]> {
-        let leased = self.base.leased();
-        let stored = leased[leased.partition_point(|(other, _)| *other < lease)..]
-            .iter()
-            .take_while(|(other, _)| *other == lease);
-        let stored = stored
-            .map(|(_, position)| *position as usize)
-            .filter(|position| *position < self.cursor && self.is_newest_stored(*position));
-        let written = self.written_by_lease.range((lease, &[][..])..).take_while(|(other, _)| *other == lease);
+        let stored = self.stored_with_lease(lease).iter().map(|(_, position)| *position as usize);
+        let stored = stored.filter(|position| self.is_newest_stored(*position));
         let keys: BTreeSet<_> =
-            stored.map(|position| self.base.rows()[position].key()).chain(written.map(|(_, key)| *key)).collect();
+            stored.map(|position| self.base.rows()[position].key()).chain(self.noted_with_lease(lease)).collect();
         keys.into_iter().filter(|key| self.get(key).is_some_and(|row| row.lease == lease)).collect()
+    }
+
+    /// Forgets the keys that no longer have this lease, so that [`Self::keys_of_lease`] does not look at them again.
+    pub(super) fn tidy_lease(&mut self, lease: i64) {
+        let keys = self.keys_of_lease(lease);
+        for key in Vec::from_iter(self.noted_with_lease(lease)) {
+            self.leased.remove(&(lease, key));
+        }
+        self.leased.extend(keys.into_iter().map(|key| (lease, key)));
+        if !self.stored_with_lease(lease).is_empty() {
+            self.lease_floors.insert(lease, self.cursor);
+        }
+    }
+
+    fn stored_with_lease(&self, lease: i64) -> &'a [(i64, u32)] {
+        let (all, floor) = (self.base.leased(), self.lease_floors.get(&lease).copied().unwrap_or(0));
+        let before = |end: usize| all.partition_point(|(other, position)| (*other, *position as usize) < (lease, end));
+        &all[before(floor)..before(self.cursor)]
+    }
+
+    fn noted_with_lease(&self, lease: i64) -> impl Iterator<Item = &'a [u8]> {
+        let from_lease = self.leased.range((lease, &[][..])..);
+        from_lease.take_while(move |(other, _)| *other == lease).map(|(_, key)| *key)
+    }
+
+    /// Call it between entries.
+    #[inline]
+    pub(super) fn speed_up_ranges(&mut self) {
+        if self.live_keys.is_due(self.base.rows().len() + self.written.rows.len()) {
+            self.live_keys.set = Some(self.live().map(|row| row.key).collect());
+        }
+    }
+
+    /// After a row of `key` has begun to count.
+    fn update_live_keys(&mut self, key: &'a [u8]) {
+        let is_live = self.live_keys.set.is_some() && self.get(key).is_some();
+        if let Some(keys) = &mut self.live_keys.set {
+            _ = if is_live { keys.insert(key) } else { keys.remove(key) };
+        }
+    }
+
+    /// After a row of `key` has ceased to count, which may bring an older one back.
+    fn uncover(&mut self, key: &'a [u8]) {
+        self.update_live_keys(key);
+        let leased = self.get(key).filter(|row| row.lease != 0);
+        self.leased.extend(leased.map(|row| (row.lease, key)));
     }
 
     /// Adds the rows of one revision, which must be above the current one. `index` is the raft index to remember.
@@ -200,6 +261,11 @@ impl<'a> Keyspace<'a> {
         self.cursor..self.cursor + rows.take_while(|row| Some(row.main()) == self.revision.checked_add(1)).count()
     }
 
+    /// Whether it is just the base's rows so far.
+    pub(super) fn is_as_stored(&self) -> bool {
+        self.rejected.is_empty() && self.written.rows.is_empty()
+    }
+
     pub(crate) fn base(&self) -> &'a History<'a> {
         self.base
     }
@@ -210,8 +276,12 @@ impl<'a> Keyspace<'a> {
 
     /// Takes the base's rows up to `revision` as they are, but for those that were rejected.
     pub fn adopt_up_to(&mut self, revision: i64) {
-        self.cursor += self.base.rows()[self.cursor..].iter().take_while(|row| row.main() <= revision).count();
+        let (rows, start) = (self.base.rows(), self.cursor);
+        self.cursor += rows[start..].iter().take_while(|row| row.main() <= revision).count();
         self.revision = self.revision.max(revision);
+        if self.live_keys.set.is_some() {
+            rows[start..self.cursor].iter().for_each(|row| self.update_live_keys(row.key()));
+        }
     }
 
     /// The positions of the base's rows that count.
@@ -220,20 +290,23 @@ impl<'a> Keyspace<'a> {
     }
 
     pub(crate) fn reject(&mut self, position: usize) {
-        self.rejected.insert(position);
+        if self.rejected.insert(position) && position < self.cursor {
+            self.uncover(self.base.rows()[position].key());
+        }
     }
 
     pub(crate) fn add(&mut self, row: Row<'a>, index: u64) {
-        self.written_by_key.entry(row.key).or_default().push(self.written.len());
+        self.written.add(row, index, self.base, self.cursor);
         if row.lease != 0 {
-            self.written_by_lease.insert((row.lease, row.key));
+            self.leased.insert((row.lease, row.key));
         }
-        self.written.push((row, index));
+        self.update_live_keys(row.key);
     }
 
     /// Hides the rows that were added for a key from all reads. [`Self::written`] still lists them.
-    pub(crate) fn unwrite(&mut self, key: &[u8]) {
-        self.written_by_key.remove(key);
+    pub(crate) fn unwrite(&mut self, key: &'a [u8]) {
+        self.written.hide(key);
+        self.uncover(key);
     }
 
     /// Whether a compaction at `compacted` leaves this row, tombstones aside.
@@ -252,9 +325,7 @@ impl<'a> Keyspace<'a> {
         }
         match position {
             // The base's links save a search by key.
-            Some(at) if !self.written_by_key.contains_key(row.key) => {
-                self.is_newest_before(at, self.end_at(self.compacted))
-            }
+            Some(at) if !self.written.has(row.key) => self.is_newest_at(at, self.compacted),
             _ => self.outlasts(row, self.compacted),
         }
     }
@@ -264,16 +335,19 @@ impl<'a> Keyspace<'a> {
     }
 
     fn newest_at(&self, key: &[u8], revision: i64) -> Option<Row<'a>> {
+        if let Some(row) = self.written.surely_newest(key, self.cursor).filter(|row| row.revision.main <= revision) {
+            return Some(row);
+        }
         self.newer_of(self.base.newest_before(key, self.end_at(revision)), key, revision)
     }
 
     #[inline]
     fn newer_of(&self, stored: Option<usize>, key: &[u8], revision: i64) -> Option<Row<'a>> {
         let stored = self.unrejected(stored).map(|position| self.base.row(position));
-        let Some(written) = self.written_by_key.get(key) else { return stored };
-        let limit = Revision { main: revision, sub: i64::MAX };
-        let written = written[..written.partition_point(|at| self.written[*at].0.revision <= limit)].last();
-        stored.into_iter().chain(written.map(|at| self.written[*at].0)).max_by_key(|row| row.revision)
+        match self.written.newest_at(key, revision) {
+            Some(written) if stored.is_none_or(|stored| stored.revision <= written.revision) => Some(written),
+            _ => stored,
+        }
     }
 
     #[inline]
@@ -283,18 +357,25 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     fn is_newest_stored(&self, position: usize) -> bool {
-        self.is_newest_before(position, self.cursor)
+        self.is_newest_at(position, self.revision)
     }
 
     #[inline]
-    fn is_newest_before(&self, position: usize, end: usize) -> bool {
+    fn is_newest_at(&self, position: usize, revision: i64) -> bool {
+        let counts =
+            |at: &usize| *at < self.cursor && (revision >= self.revision || self.base.rows()[*at].main() <= revision);
         let later = std::iter::successors(self.base.next(position), |at| self.base.next(*at));
-        !self.rejected.contains(&position) && later.take_while(|at| *at < end).all(|at| self.rejected.contains(&at))
+        !self.rejected.contains(&position) && later.take_while(counts).all(|at| self.rejected.contains(&at))
     }
 }
 
 fn is_value(row: &Row<'_>) -> bool {
     !row.tombstone && !row.key.is_empty()
+}
+
+fn within<'a>(keys: &BTreeSet<&'a [u8]>, range: KeyRange<'_>) -> impl Iterator<Item = &'a [u8]> {
+    let from_start = keys.range::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
+    from_start.copied().take_while(move |key| range.contains(key))
 }
 
 /// Merges two ascending sequences; of two equal items the first sequence's stays.
@@ -313,3 +394,6 @@ fn merge<T, K: Ord>(
         (None, _) => second.next(),
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,9 +5,11 @@
 
 pub(crate) mod align;
 mod barrier;
+mod batches;
 mod evaluate;
 mod gates;
 mod keyspace;
+mod live_keys;
 mod logged_puts;
 mod old_rows;
 mod origin;
@@ -17,6 +19,7 @@ mod users;
 mod verify;
 mod walk;
 mod weight;
+mod written;
 
 pub(crate) use barrier::Barrier;
 pub use evaluate::{Doubt, Effect, Refusal};

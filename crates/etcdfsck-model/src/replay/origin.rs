@@ -28,7 +28,7 @@ struct Search<'a> {
 pub(super) fn replay_from_best<'a>(log: &'a Log<'a>, stored: StoredState<'a>) -> Replay<'a> {
     let next = stored.records.consistent_index.saturating_add(1);
     let Some(run) = log.runs().into_iter().rfind(|run| *run.start() <= next) else {
-        return Replay::from(log, stored, stored.end(), &mut |_, _, _| {});
+        return Replay::from(log, stored, stored.end());
     };
     let search = Search { log, stored, scales: Scales::new(log, &stored), puts: LoggedPuts::new(log) };
     let replay = if *run.start() > 1 || log.is_born_from_restore() {
@@ -160,7 +160,7 @@ impl<'a> Search<'a> {
     /// Replays a few revisions. If they all agree, says how many did so without the backend having to decide.
     fn try_out(&self, anchor: Anchor) -> Option<i64> {
         let mut walk = Walk::new(self.log, self.stored, anchor.origin());
-        walk.go(anchor.revision.saturating_add(TRIAL_REVISIONS), &mut |_, _, _| {});
+        walk.go(anchor.revision.saturating_add(TRIAL_REVISIONS), None);
         let Replay { state, discrepancies, .. } = &walk.replay;
         let reached = state.keys.revision();
         let compared = reached.min(self.stored.revision()).saturating_sub(anchor.revision).saturating_add(1);
@@ -168,7 +168,7 @@ impl<'a> Search<'a> {
     }
 
     fn replay(&self, origin: Origin) -> Replay<'a> {
-        Replay::from(self.log, self.stored, origin, &mut |_, _, _| {})
+        Replay::from(self.log, self.stored, origin)
     }
 
     /// Whether a row differs from its entry only in the bytes of its value.

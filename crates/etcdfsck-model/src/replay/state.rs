@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use etcdfsck_format::proto::Malformed;
 use etcdfsck_format::raft::{Entry, EntryType};
-use etcdfsck_format::request::{Envelope, Request, Topic};
+use etcdfsck_format::request::{Envelope, Operation, Request, Topic};
 use etcdfsck_format::schema::{Alarm, Downgrade, Lease};
 
 use super::users::OtherUsers;
@@ -84,6 +84,12 @@ impl<'a> State<'a> {
                 _ => {}
             }
         }
+    }
+
+    /// Whether no alarm or user can refuse a put, also not one that had to be guessed.
+    pub(super) fn takes_every_put(&self) -> bool {
+        let Guessed { alarms, auth, other_users, .. } = &self.guessed;
+        self.alarms.is_empty() && alarms.is_empty() && !(self.auth.enabled || *auth || other_users.are_possible())
     }
 
     /// A request's ID begins with the low 16 bits of the ID of the member that proposed it.
@@ -167,9 +173,23 @@ impl<'a> State<'a> {
         }
     }
 
+    /// Those whose keys the entry has had to list. A client may use one ID again and again.
+    fn tidy_leases(&mut self, envelope: &Envelope<'a>) {
+        if let Request::LeaseRevoke(lease) = envelope.request {
+            self.keys.tidy_lease(lease);
+        } else if self.auth.enabled && self.version.authorises_leases() && !self.auth.is_root(envelope.user) {
+            envelope.request.for_each_operation(|operation| match operation {
+                Operation::Put(put) if put.lease != 0 => self.keys.tidy_lease(put.lease),
+                _ => {}
+            });
+        }
+    }
+
     /// Makes the changes of an entry other than its rows.
     pub(crate) fn settle(&mut self, index: u64, envelope: &Envelope<'a>, effect: &mut Effect<'a>) {
         self.index = index;
+        self.keys.speed_up_ranges();
+        self.tidy_leases(envelope);
         if let Request::LeaseGrant(Lease { id, .. }) | Request::LeaseRevoke(id) = &envelope.request {
             if effect.doubt == Doubt::Unknown {
                 self.guessed.leases.insert(*id);

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_format::request::{Envelope, Request};
+use etcdfsck_format::request::Request;
 
 use super::old_rows::verify_old_rows;
-use super::walk::Walk;
+use super::walk::{Observer, Walk};
 use super::weight::{Scales, Weight, creation, is_object};
-use super::{Effect, State, origin};
+use super::{State, origin};
 use crate::backend::{Backend, History, Records};
-use crate::log::{Log, Logged};
+use crate::log::Log;
 use crate::{Bitmap, Version};
 
 /// The rows and records to compare with.
@@ -111,22 +111,29 @@ impl<'a> Replay<'a> {
         origin::replay_from_best(log, stored)
     }
 
-    /// Replays from a known origin, and shows each entry after it with its effect.
-    pub fn from(
+    /// Replays from a known origin, and checks the rows before it as far as they can be.
+    pub fn from(log: &'a Log<'a>, stored: StoredState<'a>, origin: Origin) -> Self {
+        let exact = || Self::after(log, stored, origin, None);
+        let Origin::Anchor { index, revision } = origin else { return exact() };
+        let index = index.min(log.state.commit.max(stored.records.consistent_index));
+        let mut verified = Bitmap::new(stored.history.rows().len());
+        let (mut replay, earlier) =
+            rayon::join(exact, || verify_old_rows(log, &stored, index, revision, &mut verified));
+        replay.verified.insert_all(&verified);
+        replay.discrepancies.splice(..0, earlier);
+        replay
+    }
+
+    /// Replays only what comes after the origin.
+    pub(crate) fn after(
         log: &'a Log<'a>,
         stored: StoredState<'a>,
         origin: Origin,
-        observe: &mut dyn FnMut(&Logged<'a>, &Envelope<'a>, &Effect<'a>),
+        observer: Option<Observer<'_, 'a>>,
     ) -> Self {
         let mut walk = Walk::new(log, stored, origin);
-        walk.go(i64::MAX, observe);
-        let mut replay = walk.finish();
-        if let Origin::Anchor { index, revision } = origin {
-            let index = index.min(log.state.commit.max(stored.records.consistent_index));
-            let earlier = verify_old_rows(log, &stored, index, revision, &mut replay.verified);
-            replay.discrepancies.splice(..0, earlier);
-        }
-        replay
+        walk.go(i64::MAX, observer);
+        walk.finish()
     }
 
     /// How many applied entries put keys, if none of them could be matched to a row. The backend is then simply trusted.

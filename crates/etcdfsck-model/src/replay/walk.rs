@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
-use etcdfsck_format::request::{Envelope, Operation, Request};
+use etcdfsck_format::request::{Envelope, Operation, Request, Topic};
 
 use super::align::{self, Anchor, could_write};
+use super::batches;
 use super::weight::{TELLING_VALUE, WITNESSES};
 use super::{Discrepancy, Doubt, Effect, Origin, Refusal, Replay, State, StoredState};
 use crate::Bitmap;
@@ -16,6 +17,12 @@ use crate::log::{Log, Logged};
 const FOREIGN_REVISIONS: i64 = 512;
 /// How many entries are tried out before one that seems to be refused is believed to have written a revision.
 const NEXT_ENTRIES: usize = 32;
+/// How many entries are tried as batches at once: few at first, and more for as long as they all agree.
+const FEWEST_BATCHES: usize = 2;
+const MOST_BATCHES: usize = 1024;
+
+/// Is shown each entry with its effect.
+pub(crate) type Observer<'o, 'a> = &'o mut dyn FnMut(&Logged<'a>, &Envelope<'a>, &Effect<'a>);
 
 pub(super) struct Walk<'a> {
     log: &'a Log<'a>,
@@ -72,11 +79,12 @@ impl<'a> Walk<'a> {
     }
 
     /// Stops at `last_revision`, or where the committed entries and the backend both end.
-    pub fn go(&mut self, last_revision: i64, observe: &mut dyn FnMut(&Logged<'a>, &Envelope<'a>, &Effect<'a>)) {
+    pub fn go(&mut self, last_revision: i64, mut observer: Option<Observer<'_, 'a>>) {
         let applied = self.stored.records.consistent_index;
         let committed = self.log.state.commit.max(if applied <= self.log.last_index() { applied } else { 0 });
         let Some(first) = self.replay.state.index.checked_add(1) else { return };
-        for logged in self.log.entries(first..=self.end) {
+        let mut entries = self.log.entries(first..=self.end);
+        while let Some(logged) = entries.next() {
             let revision = self.replay.state.keys.revision();
             if revision >= last_revision || (logged.index > committed && revision >= self.top) {
                 break;
@@ -95,8 +103,35 @@ impl<'a> Walk<'a> {
             } else if logged.index == applied && !self.stored.has_holes {
                 self.replay.state.resolve_disputes(self.stored.records);
             }
-            observe(&logged, &envelope, &effect);
+            if let Some(observe) = &mut observer {
+                observe(&logged, &envelope, &effect);
+            } else if batches::is_batch(&envelope.request) && last_revision == i64::MAX && self.pass_batches() {
+                entries = self.log.entries(self.replay.state.index + 1..=self.end);
+            }
         }
+    }
+
+    /// Passes the batches that agree with their rows, and says whether there were any. The entries at the consistent
+    /// index and at the backend's last revision are left to the walk.
+    fn pass_batches(&mut self) -> bool {
+        let Replay { state, verified, has_chosen_a_writer: false, .. } = &mut self.replay else { return false };
+        let (start, last) = (state.index, self.end.min(self.stored.records.consistent_index).saturating_sub(1));
+        let mut tried = FEWEST_BATCHES;
+        while state.takes_every_put() && state.keys.is_as_stored() {
+            let (revision, cursor) = (state.keys.revision(), state.keys.cursor());
+            let entries = self.log.entries(state.index.saturating_add(1)..=last).take(tried);
+            let entries = entries.zip(revision.saturating_add(1)..self.top).map(|(logged, _)| logged);
+            let entries = Vec::from_iter(entries.take_while(|logged| logged.topic == Topic::Keys));
+            let agreeing = batches::count_agreeing(&entries, self.stored.history, revision);
+            state.index += agreeing as u64;
+            state.keys.adopt_up_to(revision + agreeing as i64);
+            (cursor..state.keys.cursor()).for_each(|position| _ = verified.insert(position));
+            if agreeing < tried {
+                break;
+            }
+            tried = MOST_BATCHES.min(2 * tried);
+        }
+        state.index > start
     }
 
     /// Applies a write for which the backend has no revision.

@@ -1,16 +1,18 @@
 //! Holds a finished result against all that can be read, without knowing how it was made.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ops::Bound;
+use std::collections::BTreeSet;
 
-use etcdfsck_format::mvcc::{KeyRange, Row};
+use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::{Operation, Request, Topic};
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 use super::evidence::{Evidence, Fate};
 use super::pool::Place;
 use super::requests::Citation;
 use super::scan::Condition;
 use crate::backend::{History, Records};
+use crate::key_ranges::KeyRanges;
 use crate::log::Log;
 
 /// A backend that a repair means to write.
@@ -31,38 +33,48 @@ enum Last<'a> {
     Unknown,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct RangeDelete {
+    index: u64,
+    is_sure: bool,
+}
+
 /// What the entries up to the candidate's index say, read as text and not run.
 #[derive(Default)]
 struct Transcript<'a> {
-    last: BTreeMap<&'a [u8], Last<'a>>,
+    /// Each with the entry that did it. A range that was deleted later overrules this.
+    last: HashMap<&'a [u8], (u64, Last<'a>)>,
     /// Keys whose value a put may have carried over.
     touched: HashSet<&'a [u8]>,
     /// Each with the last entry that may delete it.
     deleted_keys: HashMap<&'a [u8], u64>,
-    deleted_ranges: Vec<(KeyRange<'a>, u64)>,
+    deleted_ranges: KeyRanges<'a, RangeDelete>,
     /// Rows that a transaction was guarded by, and by nothing else, when it changed their key.
-    replaced: BTreeSet<Citation<'a>>,
+    replaced: HashSet<Citation<'a>>,
 }
 
 /// The keys whose state in the candidate the evidence contradicts, or does not support.
 pub fn unaccounted(log: &Log<'_>, evidence: &Evidence<'_>, candidate: Candidate<'_>) -> BTreeSet<Vec<u8>> {
     let transcript = Transcript::of(log, evidence, candidate.records);
-    let (result, mut keys) = (candidate.history, BTreeSet::new());
-    for row in result.live_positions().map(|position| result.row(position)) {
-        let is_replaced = transcript.replaced.contains(&Citation { key: row.key, revision: row.mod_revision });
-        if is_replaced || !is_supported(row, evidence, &transcript, candidate) {
-            keys.insert(row.key.to_vec());
-        }
-    }
-    for position in (0..evidence.facts.len()).filter(|position| evidence.history.next(*position).is_none()) {
-        if is_neglected(position, log, evidence, &transcript, candidate) {
-            keys.insert(evidence.history.rows()[position].key().to_vec());
-        }
-    }
-    for (key, last) in &transcript.last {
+    let (result, found) = (candidate.history, &evidence.history);
+    let is_unfounded = |row: &Row<'_>| {
+        transcript.replaced.contains(&Citation { key: row.key, revision: row.mod_revision })
+            || !is_supported(*row, evidence, &transcript, candidate)
+    };
+    let live = result.par_positions(|position| result.is_live(position)).map(|position| result.row(position));
+    let newest = found.par_positions(|position| found.next(position).is_none());
+    let neglected = newest.filter(|position| is_neglected(*position, log, evidence, &transcript, candidate));
+    let rows = live.filter(is_unfounded).chain(neglected.map(|position| found.row(position)));
+    let mut keys: BTreeSet<Vec<u8>> = rows.map(|row| row.key.to_vec()).collect();
+    for (key, &(index, last)) in &transcript.last {
+        let last = match transcript.deleted_ranges.last(key).filter(|delete| delete.index > index) {
+            Some(delete) if delete.is_sure => Last::Delete,
+            Some(_) => Last::Unknown,
+            None => last,
+        };
         let value = result.newest(key).filter(|row| !row.tombstone);
         let is_honoured = match (last, value) {
-            (Last::Put(logged), Some(row)) => row.value == *logged,
+            (Last::Put(logged), Some(row)) => row.value == logged,
             (Last::Put(_), None) | (Last::Delete, Some(_)) => false,
             (Last::Delete, None) | (Last::Unknown, _) => true,
         };
@@ -77,11 +89,11 @@ pub fn unaccounted(log: &Log<'_>, evidence: &Evidence<'_>, candidate: Candidate<
 fn is_supported(row: Row<'_>, evidence: &Evidence<'_>, transcript: &Transcript<'_>, candidate: Candidate<'_>) -> bool {
     if candidate
         .foundation
-        .is_some_and(|(sound, _)| sound.position_of(row.revision).is_some_and(|at| sound.row(at) == row))
+        .is_some_and(|(sound, _)| sound.position_of(row.revision).is_some_and(|at| is_same(sound.row(at), row)))
     {
         return true;
     }
-    let found = evidence.history.position_of(row.revision).filter(|at| evidence.history.row(*at) == row);
+    let found = evidence.history.position_of(row.revision).filter(|at| is_same(evidence.history.row(*at), row));
     let facts = found.map(|position| evidence.facts[position]);
     if facts.is_some_and(|facts| facts.fate != Fate::Kept) {
         return false;
@@ -89,6 +101,12 @@ fn is_supported(row: Row<'_>, evidence: &Evidence<'_>, transcript: &Transcript<'
     facts.is_some_and(|facts| facts.condition == Condition::Whole && !facts.is_disputed)
         || evidence.requests.puts(row.key, row.value)
         || transcript.touched.contains(row.key)
+}
+
+/// Most rows of a candidate lie where the evidence found them, so their values need not be read.
+fn is_same(left: Row<'_>, right: Row<'_>) -> bool {
+    let has_same_value = std::ptr::eq(left.value, right.value) || left.value == right.value;
+    has_same_value && Row { value: &[], ..left } == Row { value: &[], ..right }
 }
 
 /// Whether the newest row that any page has of a key is newer than the candidate's, with nothing to explain that.
@@ -161,19 +179,15 @@ impl<'a> Transcript<'a> {
             Operation::Put(put) => {
                 self.touched.extend(put.ignore_value.then_some(put.key));
                 let is_sure = is_plain && put.lease == 0 && !put.ignore_value && !put.ignore_lease;
-                self.last.insert(put.key, if is_sure { Last::Put(put.value) } else { Last::Unknown });
+                self.last.insert(put.key, (index, if is_sure { Last::Put(put.value) } else { Last::Unknown }));
             }
             Operation::Delete(delete) => {
                 let (range, last) = (delete.range, if is_plain { Last::Delete } else { Last::Unknown });
                 if range.end.is_empty() {
                     self.deleted_keys.insert(range.key, index);
-                    self.last.insert(range.key, last);
+                    self.last.insert(range.key, (index, last));
                 } else {
-                    self.deleted_ranges.push((range, index));
-                    let from = self.last.range_mut::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
-                    for (_, known) in from.take_while(|(key, _)| range.contains(key)) {
-                        *known = last;
-                    }
+                    self.deleted_ranges.insert(range, RangeDelete { index, is_sure: is_plain });
                 }
             }
             _ => {}
@@ -194,6 +208,6 @@ impl<'a> Transcript<'a> {
     fn may_delete(&self, row: Row<'_>, evidence: &Evidence<'_>) -> bool {
         let put = evidence.requests.first_put(row.key, row.value).filter(|_| !row.value.is_empty()).unwrap_or(0);
         self.deleted_keys.get(row.key).is_some_and(|index| *index >= put)
-            || self.deleted_ranges.iter().any(|(range, index)| *index >= put && range.contains(row.key))
+            || self.deleted_ranges.last(row.key).is_some_and(|delete| delete.index >= put)
     }
 }

@@ -4,11 +4,11 @@
 //! A link is followed only where the child begins with the very key under which its parent lists it.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 
 use etcdfsck_format::bolt::{Geometry, Meta, Page, PageKind};
 use etcdfsck_format::mvcc::Revision;
 use etcdfsck_format::schema::bucket;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::scan::Run;
@@ -170,7 +170,7 @@ impl<'t, 'a> Trees<'t, 'a> {
     }
 
     fn first_to_reach<'c>(&self, tops: impl Iterator<Item = &'c (Age, u64)>) -> HashMap<u64, Age> {
-        let mut ages = HashMap::new();
+        let mut ages = HashMap::default();
         for &(age, top) in tops {
             let mut pending = vec![Child::top(top)];
             while let Some(child) = pending.pop() {

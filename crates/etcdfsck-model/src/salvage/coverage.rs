@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use etcdfsck_format::mvcc::Revision;
+use rayon::prelude::*;
 
 use crate::backend::{History, StoredRow, merge_holes};
 
@@ -27,13 +28,13 @@ impl Coverage {
         let has_batches = rows.iter().any(|row| row.revision().sub > 0 && !row.is_tombstone());
         let prefixes = history.kubernetes_prefixes();
         let is_object = |row: &StoredRow<'_>| !row.is_tombstone() && prefixes.cover(row.key());
-        for stretch in &mut self.stretches {
+        self.stretches.par_iter_mut().with_min_len(1024).for_each(|stretch| {
             let end = *stretch.end();
             let is_put = || history.position_of(end).is_some_and(|position| is_object(&rows[position]));
             if !has_batches && end.sub == 0 && is_put() {
                 *stretch = *stretch.start()..=end_of(end.main);
             }
-        }
+        });
         self.add_revisions(0..=1);
     }
 
@@ -50,6 +51,7 @@ impl Coverage {
             }
             touches
         });
+        self.stretches.shrink_to_fit();
     }
 
     pub fn has(&self, revisions: RangeInclusive<i64>) -> bool {

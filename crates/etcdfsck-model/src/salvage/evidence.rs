@@ -4,11 +4,11 @@
 //! Rows are only appended, and only compaction removes them. So a page that has two rows side by side proves that
 //! all between them were removed. Absence from a damaged tree or an old commit proves nothing.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use etcdfsck_format::bolt::PageError;
 use etcdfsck_format::mvcc::Revision;
+use foldhash::HashMap;
 
 use super::commits::{self, Age, Commit, Reached, Start, Trees};
 use super::coverage::Coverage;
@@ -97,9 +97,13 @@ enum Witness {
 
 impl<'a> Evidence<'a> {
     pub fn gather(member: &'a Member<'a>, others: &[OtherBackend<'a>], arena: &'a Arena) -> Self {
-        let (own, requests) = (&member.backend, Requests::of(member));
-        let mut runs = scan(own, arena);
-        let mut pool = Pool::of(own, &mut runs);
+        let (own, mut requests) = (&member.backend, Requests::default());
+        let (runs, mut pool) = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| requests = Requests::of(member));
+            let mut runs = scan(own, arena);
+            let pool = Pool::of(own, &mut runs);
+            (runs, pool)
+        });
         for (number, other) in others.iter().enumerate() {
             pool.add(number, other, &requests);
         }

@@ -1,9 +1,9 @@
 //! What a request did, judged on a store of which some keys are not known.
 
-use std::collections::{HashMap, HashSet};
-
+use etcdfsck_format::Few;
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::{Compare, Envelope, Operand, Operation, Relation, Request, Txn};
+use foldhash::{HashMap, HashSet};
 
 use super::evidence::{Evidence, Fate};
 use super::requests::Citation;
@@ -120,7 +120,7 @@ impl<'s> Knowledge<'s> {
 
     pub fn judge(&self, state: &State<'s>, envelope: &Envelope<'s>) -> Outcome<'s> {
         let Request::Txn(txn) = &envelope.request else { return self.run(state, envelope) };
-        let verdicts: Vec<_> = txn.compares.iter().map(|compare| self.verdict(state, compare)).collect();
+        let verdicts: Few<_> = txn.compares.iter().map(|compare| self.verdict(state, compare)).collect();
         let holds = verdicts.iter().all(|verdict| verdict.holds);
         let is_certain = verdicts.iter().all(|verdict| verdict.is_certain)
             || verdicts.iter().any(|verdict| verdict.is_certain && !verdict.holds);
@@ -178,12 +178,12 @@ impl<'s> Knowledge<'s> {
     }
 
     fn verdict(&self, state: &State<'s>, compare: &Compare<'s>) -> Verdict {
+        if let Some(citation) = Citation::of(compare) {
+            return self.verdict_on_citation(state, citation);
+        }
         let (key, plain) = (compare.range.key, state.holds(compare));
         if !compare.range.end.is_empty() {
             return Verdict { holds: plain, is_certain: self.blind_until == 0 };
-        }
-        if let Some(citation) = Citation::of(compare) {
-            return self.verdict_on_citation(state, citation);
         }
         let (row, is_equality) = (state.keys.get(key), compare.relation == Relation::Equal);
         let is_about_counters = matches!(compare.operand, Operand::Version(1..) | Operand::CreateRevision(1..));

@@ -1,8 +1,9 @@
 //! What a replay notes beside its state: doubts, guesses, and how well it agreed with the evidence.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use etcdfsck_format::mvcc::Revision;
+use foldhash::{HashMap, HashSet};
 
 use super::pins::Pin;
 
@@ -10,7 +11,7 @@ use super::pins::Pin;
 #[derive(Default)]
 pub(super) struct Ledger<'s> {
     /// Keys whose last change may have been misjudged.
-    pub doubted: BTreeSet<&'s [u8]>,
+    pub doubted: HashSet<&'s [u8]>,
     /// Keys, and the rows of theirs, whose revisions and version are estimates.
     pub recounted: HashSet<&'s [u8]>,
     pub recounted_rows: HashSet<Revision>,

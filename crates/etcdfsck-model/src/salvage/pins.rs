@@ -1,14 +1,17 @@
 //! Ties entries to revisions. The log has no revisions and rows have no index, so content has to do it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::{Operation, Request, Topic};
+use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::evidence::Evidence;
-use super::requests::Citation;
+use super::requests::{Asked, Citation};
 use super::scan::Condition;
 use crate::log::Log;
+use crate::rising::longest_rising;
 
 /// So many pins against a commit's index show that the index is wrong.
 const PINS_AGAINST_A_MARK: usize = 3;
@@ -27,53 +30,43 @@ pub(super) struct Pins {
     hints: Vec<Pin>,
 }
 
-/// The entries and rows that have one key and value.
-#[derive(Default)]
-struct Matches {
-    index: u64,
-    entries: usize,
-    /// The highest revision that the entry's guard cites.
-    after: i64,
-    revision: i64,
-    rows: usize,
-}
-
 impl Pins {
     pub fn find(log: &Log<'_>, evidence: &Evidence<'_>) -> Self {
-        let mut puts: HashMap<(&[u8], &[u8]), Matches, foldhash::fast::RandomState> = HashMap::default();
-        let (mut last_put, mut hints) = (HashMap::new(), Vec::new());
+        let (mut last_put, mut hints) = (HashMap::default(), Vec::new());
         let entries = evidence.requests.runs.iter().flat_map(|run| log.entries(run.clone()));
         for logged in entries.filter(|logged| logged.topic == Topic::Keys) {
             let request = logged.request().unwrap_or_default().request;
-            let mut after = 0;
-            if let Request::Txn(txn) = &request {
-                for Citation { key, revision } in txn.compares.iter().filter_map(Citation::of) {
-                    hints.extend(last_put.get(key).map(|&index| Pin { index, revision }));
-                    after = after.max(revision);
-                }
+            for Citation { key, revision } in citations(&request) {
+                hints.extend(last_put.get(key).map(|&index| Pin { index, revision }));
             }
             request.for_each_operation(|operation| {
                 if let Operation::Put(put) = operation {
                     last_put.insert(put.key, logged.index);
-                    let matches = puts.entry((put.key, put.value)).or_default();
-                    matches.entries += usize::from(matches.index != logged.index);
-                    (matches.index, matches.after) = (logged.index, after);
                 }
             });
         }
-        for (stored, facts) in evidence.history.rows().iter().zip(&evidence.facts) {
-            if facts.condition != Condition::Torn
-                && !stored.is_tombstone()
-                && last_put.contains_key(stored.key())
-                && let Some(matches) = puts.get_mut(&(stored.key(), stored.row().value))
-            {
-                (matches.revision, matches.rows) = (stored.main(), matches.rows + 1);
-            }
-        }
-        let unique = puts.values().filter(|it| it.entries == 1 && it.rows == 1 && it.revision > it.after);
-        let by_index: BTreeMap<u64, i64> = unique.map(|it| (it.index, it.revision)).collect();
-        let sure = by_index.into_iter().map(|(index, revision)| Pin { index, revision }).collect();
         hints.sort_unstable();
+
+        let (history, facts) = (&evidence.history, &evidence.facts);
+        let is_value = |at: usize| facts[at].condition != Condition::Torn && !history.rows()[at].is_tombstone();
+        let rows =
+            history.par_positions(is_value).map(|at| history.row(at)).filter(|row| last_put.contains_key(row.key));
+        let only_writer = |row: Row<'_>| {
+            let writers = evidence.requests.writers(row.key, row.value);
+            let (first, last) = (writers.first()?, writers.last()?);
+            (first.index == last.index).then_some((*first, row.revision.main))
+        };
+        let mut matches: Vec<(Asked<'_>, i64)> = rows.filter_map(only_writer).collect();
+        matches.par_sort_unstable_by_key(|(asked, _)| (asked.index, asked.key, asked.value.hash));
+        let mut sure = Vec::new();
+        for of_entry in matches.chunk_by(|(left, _), (right, _)| left.index == right.index) {
+            let index = of_entry[0].0.index;
+            let request = log.entry(index).and_then(|logged| logged.request().ok()).unwrap_or_default().request;
+            let after = citations(&request).map(|cited| cited.revision).max().unwrap_or(0);
+            // Only a key and value that one row alone holds.
+            let mut unique = of_entry.chunk_by(|(left, _), (right, _)| left == right).filter(|rows| rows.len() == 1);
+            sure.extend(unique.find(|rows| rows[0].1 > after).map(|rows| Pin { index, revision: rows[0].1 }));
+        }
         Self { sure: consistent(sure, evidence), hints }
     }
 
@@ -89,6 +82,11 @@ impl Pins {
     pub fn hints_in(&self, run: &RangeInclusive<u64>) -> &[Pin] {
         within(&self.hints, run)
     }
+}
+
+fn citations<'a>(request: &Request<'a>) -> impl Iterator<Item = Citation<'a>> {
+    let compares = if let Request::Txn(txn) = request { &txn.compares[..] } else { &[] };
+    compares.iter().filter_map(Citation::of)
 }
 
 fn within<'p>(pins: &'p [Pin], run: &RangeInclusive<u64>) -> &'p [Pin] {
@@ -118,17 +116,7 @@ fn agreeing(pins: &[Pin]) -> Vec<Pin> {
 
 /// The longest subsequence in which each pin may follow the one before. `may_follow` has to be an order.
 fn longest_chain(pins: &[Pin], may_follow: impl Fn(Pin, Pin) -> bool) -> Vec<Pin> {
-    let (mut ends, mut before): (Vec<usize>, Vec<Option<usize>>) = (Vec::new(), Vec::new());
-    for (at, pin) in pins.iter().enumerate() {
-        let length = ends.partition_point(|end| may_follow(pins[*end], *pin));
-        before.push(length.checked_sub(1).map(|shorter| ends[shorter]));
-        match ends.get_mut(length) {
-            Some(end) => *end = at,
-            None => ends.push(at),
-        }
-    }
-    let chain: HashSet<usize> = std::iter::successors(ends.last().copied(), |at| before[*at]).collect();
-    (0..pins.len()).filter(|at| chain.contains(at)).map(|at| pins[at]).collect()
+    longest_rising(pins, |earlier, later| may_follow(*earlier, *later)).into_iter().map(|at| pins[at]).collect()
 }
 
 #[cfg(test)]

@@ -164,7 +164,7 @@ fn copies_in_order<'a>(own: &Backend<'a>, runs: &[Run<'a>]) -> Vec<Duplicate<'a>
 fn best_of<'a>(copies: &[Duplicate<'a>]) -> Found<'a> {
     let mut best = &copies[0];
     for copy in copies {
-        let differs = copy.found.row.stored() != best.found.row.stored();
+        let differs = !std::ptr::eq(copy, best) && copy.found.row.stored() != best.found.row.stored();
         let is_well_formed = |copy: &Duplicate<'_>| {
             etcdfsck_kube::verify(copy.found.row.row().value).is_ok_and(|it| !matches!(it, Encoding::Other))
         };

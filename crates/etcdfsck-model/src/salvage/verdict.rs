@@ -1,10 +1,11 @@
 //! Decides each key once the log has been replayed, and makes the result obey etcd's own rules.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::btree_map::Entry;
 use std::ops::RangeInclusive;
 
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::schema::Lease;
+use foldhash::{HashMap, HashSet};
 
 use super::course::Replayed;
 use super::evidence::{Evidence, Fate};
@@ -30,7 +31,8 @@ pub(super) struct Decided<'a> {
 enum Witness {
     /// This position in the evidence.
     Page(usize),
-    Entry(u64),
+    /// The entry of this index, and the position among the rows that the replay wrote.
+    Entry { index: u64, written: usize },
 }
 
 struct Judge<'j, 'a> {
@@ -86,12 +88,12 @@ pub(super) fn decide<'s, 'a: 's>(
         has_newest_leases,
         has_all_leases: has_newest_leases && base.has_all_leases(evidence),
         open,
-        gone: HashSet::new(),
+        gone: HashSet::default(),
     };
     judge.decide_keys(member, arena);
     let (rows, mut tally) = judge.remaining_rows();
     tally.refuted = replayed.ledger.refuted.clone();
-    let mut open = judge.open;
+    let Judge { mut open, history: judged, witnesses, .. } = judge;
 
     let state = replayed.state;
     open.refused = state.refused;
@@ -104,7 +106,17 @@ pub(super) fn decide<'s, 'a: 's>(
         downgrade: state.downgrade,
         ..base.records.clone()
     };
-    let history = compact(History::new(rows), state.keys.revision(), compacted, &mut records, &mut open);
+    let mut history = compact(History::new(rows), state.keys.revision(), compacted, &mut records, &mut open);
+    let mut judged = judged.rows().iter().zip(witnesses);
+    for position in 0..history.rows().len() {
+        let revision = history.rows()[position].revision();
+        if let Some((_, Witness::Entry { written, .. })) = judged.find(|(row, _)| row.revision() == revision)
+            && let Some(row) =
+                arena.store(&Row { value: state.keys.written()[written].0.value, ..history.row(position) })
+        {
+            history.replace_value(position, row);
+        }
+    }
     provide_leases(&history, base, &mut records, &mut open);
     Decided { history, records, open, tally }
 }
@@ -148,7 +160,8 @@ fn traceless_until(compacted: i64, logged: &[RangeInclusive<i64>]) -> i64 {
     until
 }
 
-/// The adopted rows and the written ones in order. An estimated version is counted back from the key's next real row.
+/// The adopted rows and the written ones in order. These get their values only if they outlast compaction.
+/// An estimated version is counted back from the key's next real row.
 fn collect_rows<'a>(
     evidence: &Evidence<'a>,
     replayed: &Replayed<'_>,
@@ -156,19 +169,15 @@ fn collect_rows<'a>(
 ) -> (Vec<StoredRow<'a>>, Vec<Witness>) {
     let (keys, history) = (&replayed.state.keys, &evidence.history);
     let mut all: Vec<_> = keys.adopted().map(|position| (history.rows()[position], Witness::Page(position))).collect();
-    let mut next_rows: HashMap<&[u8], Row<'_>> = HashMap::new();
-    for &(mut row, index) in keys.written().iter().rev() {
+    let mut next_rows: HashMap<&[u8], Row<'_>> = HashMap::default();
+    // The keys of which a later written row is below the compaction point.
+    let mut overwritten: HashSet<&[u8]> = HashSet::default();
+    for (written, &(mut row, index)) in keys.written().iter().enumerate().rev() {
         if replayed.ledger.forgotten.get(row.key).is_some_and(|gone_at| row.revision.main <= *gone_at) {
             continue;
         }
         if replayed.ledger.recounted_rows.contains(&row.revision) {
-            let earlier = history.newest_before(row.key, history.end_of(row.revision.main));
-            let later = match earlier {
-                Some(earlier) => history.next(earlier),
-                None => {
-                    std::iter::successors(history.newest_before(row.key, usize::MAX), |at| history.previous(*at)).last()
-                }
-            };
+            let later = history.oldest_from(row.key, history.end_of(row.revision.main));
             let known = later.map(|position| history.row(position)).into_iter().chain(next_rows.get(row.key).copied());
             let next = known.min_by_key(|next| next.revision);
             if let Some(next) = next.filter(|next| next.version > 1 && next.create_revision <= row.revision.main) {
@@ -176,7 +185,13 @@ fn collect_rows<'a>(
             }
             next_rows.insert(row.key, row);
         }
-        all.extend(arena.store(&row).map(|stored| (stored, Witness::Entry(index))));
+        // Nearly all of an old member's log: replaced before the compaction, and shown by the pages to be gone.
+        let main = row.revision.main;
+        let is_compacted = main <= evidence.compacted && history.position_of(row.revision).is_none();
+        if is_compacted && !overwritten.insert(row.key) && evidence.covered.has(main..=main) {
+            continue;
+        }
+        all.extend(arena.store(&Row { value: &[], ..row }).map(|stored| (stored, Witness::Entry { index, written })));
     }
     all.sort_by_key(|(row, _)| row.revision());
     all.dedup_by_key(|(row, _)| row.revision());
@@ -194,7 +209,7 @@ impl<'a> Judge<'_, 'a> {
             }
             let doubt = match self.witnesses[position] {
                 Witness::Page(found) => self.doubt_about_stored(position, found),
-                Witness::Entry(index) => self.doubt_about_written(row, index),
+                Witness::Entry { index, .. } => self.doubt_about_written(row, index),
             };
             if doubt == Some(Doubt::Torn) && row.main() >= log_start {
                 first_lost_write = Some(first_lost_write.map_or(row.main(), |first| first.min(row.main())));
@@ -294,8 +309,7 @@ impl<'a> Judge<'_, 'a> {
 
     /// Revoking a lease deletes its keys.
     fn has_lost_its_lease(&self, row: StoredRow<'_>) -> bool {
-        let lease = row.row().lease;
-        lease != 0 && !self.replayed.state.leases.contains_key(&lease)
+        row.has_lease() && !self.replayed.state.leases.contains_key(&row.row().lease)
     }
 
     /// For the last row of a key, which only the log has.
@@ -330,10 +344,11 @@ impl<'a> Judge<'_, 'a> {
     /// deleted and put again would otherwise seem to have lasted until then.
     fn removed_versions(&self) -> HashSet<usize> {
         let (Evidence { history: found, facts, covered, compacted, .. }, history) = (self.evidence, &self.history);
-        let mut removed = HashSet::new();
+        let mut removed = HashSet::default();
         for position in (0..history.end_of(*compacted)).rev() {
             let mut later = std::iter::successors(history.next(position), |at| history.next(*at));
-            let Some(next) = later.find(|at| !removed.contains(at)).map(|at| history.row(at)) else { continue };
+            let next = later.find(|at| !removed.contains(at)).filter(|at| history.rows()[*at].main() > *compacted);
+            let Some(next) = next.map(|at| history.row(at)) else { continue };
             let (row, main) = (history.row(position), history.rows()[position].main());
             let is_created_anew = !row.tombstone && !next.tombstone && next.create_revision > main;
             // With no delete since the compaction, it was deleted before.
@@ -341,11 +356,11 @@ impl<'a> Judge<'_, 'a> {
                 is_created_anew && self.replayed.covered.has(compacted.saturating_add(1)..=next.revision.main);
             let is_removed = match self.witnesses[position] {
                 Witness::Page(at) => was_deleted || (is_created_anew && facts[at].fate != Fate::Kept),
-                Witness::Entry(_) => {
+                Witness::Entry { .. } => {
                     was_deleted || (covered.has(main..=main) && found.position_of(row.revision).is_none())
                 }
             };
-            removed.extend((is_removed && next.revision.main > *compacted).then_some(position));
+            removed.extend(is_removed.then_some(position));
         }
         removed
     }
@@ -354,7 +369,8 @@ impl<'a> Judge<'_, 'a> {
         let (mut rows, mut tally) = (Vec::new(), Tally::default());
         let removed = self.removed_versions();
         tally.tied = self.evidence.ties.iter().map(|tie| tie.other).collect();
-        for (position, (row, witness)) in self.history.rows().iter().zip(&self.witnesses).enumerate() {
+        for position in self.history.positions(self.witnesses.len(), |_| true) {
+            let (row, witness) = (&self.history.rows()[position], &self.witnesses[position]);
             let facts = if let Witness::Page(found) = witness { Some(self.evidence.facts[*found]) } else { None };
             if self.gone.contains(row.key())
                 || removed.contains(&position)
@@ -391,8 +407,8 @@ fn compact<'a>(
         let stored = Some(point).filter(|point| *point > 0);
         (records.scheduled_compaction, records.finished_compaction) = (stored, stored);
         let keys = Keyspace::new(history, revision, point);
-        let kept = keys.rows().filter_map(|row| history.position_of(row.revision));
-        History::new(kept.map(|position| history.rows()[position]).collect())
+        let mut rows = history.rows().iter();
+        History::new(keys.rows().filter_map(|kept| rows.find(|row| row.revision() == kept.revision).copied()).collect())
     };
     let history = compacted_at(&history, point, records);
     let faults = row_faults(&history, records).into_iter().map(|fault| {
@@ -416,10 +432,9 @@ fn provide_leases(history: &History<'_>, base: &Base<'_>, records: &mut Records,
         lease.ttl = lease.ttl.max(base.records.leases.get(id).map_or(0, |stored| stored.ttl));
     }
     records.leases.retain(|id, lease| lease.ttl > 0 || base.records.leases.contains_key(id));
-    for position in history.live_positions() {
-        let id = history.row(position).lease;
-        if id != 0 && !records.leases.contains_key(&id) {
-            records.leases.insert(id, Lease { id, ttl: STAND_IN_TTL, remaining_ttl: 0 });
+    for &(id, _) in history.leased().iter().filter(|(_, position)| history.is_live(*position as usize)) {
+        if let Entry::Vacant(place) = records.leases.entry(id) {
+            place.insert(Lease { id, ttl: STAND_IN_TTL, remaining_ttl: 0 });
             open.stand_in_leases += 1;
         }
     }

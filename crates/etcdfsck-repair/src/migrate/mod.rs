@@ -42,7 +42,7 @@ pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Pla
     let mut rebase = Rebase::at(member, served.index).ok_or_else(|| {
         Refusal::unrepairable("The log and the snapshots do not show the member's state for certain.")
     })?;
-    let unleased = if edits.reattach_leases { etcdfsck_check::unleased(&served) } else { Vec::new() };
+    let unleased = if edits.reattach_leases { served.keys.never_expiring() } else { Vec::new() };
     let mut contents = Contents::of(&member.backend);
     contents.advance_to(served, member);
 

@@ -1,5 +1,6 @@
 //! Where etcd, its distributions and its operators leave things behind, and what they call them.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -164,10 +165,12 @@ pub(crate) fn is_named_as_copy(name: &str, original: &str) -> bool {
 struct Search<'l> {
     layout: &'l Layout,
     found: Vec<Found>,
+    /// Those paths and every directory above them.
+    taken: HashSet<PathBuf>,
 }
 
 pub(crate) fn leftovers(layout: &Layout, undo_dir: &Path) -> Result<Vec<Found>> {
-    let mut search = Search { layout, found: Vec::new() };
+    let mut search = Search { layout, found: Vec::new(), taken: HashSet::new() };
     search.inside()?;
     search.beside()?;
     search.etcd_manager()?;
@@ -184,13 +187,15 @@ pub(crate) fn leftovers(layout: &Layout, undo_dir: &Path) -> Result<Vec<Found>> 
     for path in layout.member_files()?.iter().filter(|path| layout.is_read_by_etcd(path)) {
         live.push(files::resolve(path)?);
     }
-    search.found.retain(|found| live.iter().all(|path: &PathBuf| !path.starts_with(&found.path)));
+    let live: HashSet<&Path> = live.iter().flat_map(|path: &PathBuf| path.ancestors()).collect();
+    search.found.retain(|found| !live.contains(found.path.as_path()));
     Ok(search.found)
 }
 
 impl Search<'_> {
     fn add(&mut self, path: PathBuf, nature: Nature, origin: &'static str) {
-        if self.found.iter().all(|found| !found.path.starts_with(&path)) {
+        if !self.taken.contains(&path) {
+            self.taken.extend(path.ancestors().map(Path::to_owned));
             self.found.push(Found { path, nature, origin });
         }
     }

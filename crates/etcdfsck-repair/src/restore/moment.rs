@@ -4,7 +4,7 @@ use etcdfsck_check::Diagnosis;
 use etcdfsck_check::moment::Resolved;
 use etcdfsck_kube::Keyring;
 use etcdfsck_model::Member;
-use etcdfsck_model::past::Timeline;
+use etcdfsck_model::past::{Journal, Timeline};
 use etcdfsck_source::store::chain::Deltas;
 use jiff::ZonedDateTime;
 
@@ -26,7 +26,7 @@ pub(super) fn resolve(
             source.files.deltas = Some(Deltas { changes: std::mem::take(&mut source.changes), ..Deltas::default() });
         }
         let backup = Member::read(&source.files);
-        let timeline = Timeline::of(&backup, old.map(|old| &old.member), &Keyring::default());
+        let timeline = Timeline::of(&Journal::of(&backup), old.map(|old| &old.member), &Keyring::default());
         let resolved = Resolved::of(&timeline, time);
         let (compacted, base) = (backup.backend.records.compacted(), backup.backend.revision());
         let is_held = resolved.as_ref().is_ok_and(|resolved| resolved.revision >= compacted);

@@ -64,7 +64,7 @@ fn replay<'r>(case: &Case<'r>, damaged: &'r Damaged<'r>) -> Replay<'r> {
     match Replay::run(log, stored) {
         // A log that begins at the first entry needs nothing from the backend, so it has the last word.
         replay if replay.has_drifted && replay.origin == Origin::Beginning => {
-            Replay::from(log, StoredState { follows_drift: false, ..stored }, Origin::Beginning, &mut |_, _, _| {})
+            Replay::from(log, StoredState { follows_drift: false, ..stored }, Origin::Beginning)
         }
         replay => replay,
     }

@@ -1,5 +1,6 @@
 //! An undo record in the making.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -20,6 +21,8 @@ pub(super) struct Draft {
     complete: PathBuf,
     record: Record,
     items: Vec<Item>,
+    /// The copy of each item that is moved, by its original.
+    moved: HashMap<PathBuf, PathBuf>,
     losses: Option<Vec<u8>>,
 }
 
@@ -57,14 +60,14 @@ impl Draft {
                 }));
             }
         }
-        for Edit { target, .. } in edits {
-            if files::exists(target)? && items.iter().all(|item| item.original != *target) {
-                let is_removed = edits.iter().any(|edit| edit.target == *target && edit.is_removal());
-                items.push(Item {
-                    original: target.clone(),
-                    copy: Path::new("other").join(items.len().to_string()).join(files::name(target)),
-                    is_moved: is_removed && Mount::of(target)? == Mount::of(undo_dir)?,
-                });
+        let (mut saved, mut moved) =
+            (HashSet::<_>::from_iter(items.iter().map(|it| it.original.clone())), HashMap::new());
+        for edit @ Edit { target, .. } in edits {
+            if files::exists(target)? && saved.insert(target.clone()) {
+                let copy = Path::new("other").join(items.len().to_string()).join(files::name(target));
+                let is_moved = edit.is_removal() && Mount::of(target)? == Mount::of(undo_dir)?;
+                moved.extend(is_moved.then(|| (target.clone(), copy.clone())));
+                items.push(Item { original: target.clone(), copy, is_moved });
             }
         }
         let now = Timestamp::now();
@@ -83,7 +86,7 @@ impl Draft {
         };
         // Several members may share one undo directory.
         let partial = files::with_suffix(&complete, &format!(".{}.partial", std::process::id()));
-        Ok(Self { partial, complete, record, items, losses })
+        Ok(Self { partial, complete, record, items, moved, losses })
     }
 
     pub fn partial(&self) -> &Path {
@@ -99,8 +102,7 @@ impl Draft {
     }
 
     pub fn moved_to(&self, original: &Path) -> Option<PathBuf> {
-        let item = self.items.iter().find(|item| item.is_moved && item.original == original)?;
-        Some(self.partial.join(&item.copy))
+        Some(self.partial.join(self.moved.get(original)?))
     }
 
     pub fn size(&self) -> Result<u64> {
@@ -125,12 +127,14 @@ impl Draft {
             }
             record.saved.push(Saved { original: original.as_path().into(), copy: copy.as_path().into(), entries });
         }
+        let changed: HashSet<&Path> = journal.actions.iter().map(|action| action.target()).collect();
+        let saved: HashMap<&Path, &Saved> = record.saved.iter().map(|saved| (&*saved.original, saved)).collect();
         for (path, source) in journal.outcome()? {
-            let is_changed = journal.actions.iter().any(|action| action.target() == path);
+            let is_changed = changed.contains(path.as_path());
             if is_changed || (record.whole_member && record.layout.is_read_by_etcd(&path)) {
                 let file = match source {
                     Some(source) if is_changed => Some(contents::digest(&source)?),
-                    Some(_) => record.saved.iter().find(|saved| *saved.original == *path).and_then(Saved::digest),
+                    Some(_) => saved.get(path.as_path()).and_then(|saved| saved.digest()),
                     None => None,
                 };
                 record.after.push(After { path: StoredPath(path), file });

@@ -1,5 +1,6 @@
 //! A plan's changes with their paths worked out: one edit for each path.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use crate::error::{During, Result};
@@ -68,21 +69,24 @@ impl Content<'_> {
 }
 
 pub(crate) fn resolve<'a>(changes: Vec<Change<'a>>, layout: &Layout) -> Result<Vec<Edit<'a>>> {
-    let mut edits: Vec<Edit> = Vec::new();
+    let (mut edits, mut targets): (Vec<Edit>, _) = (Vec::new(), HashSet::new());
     for change in changes {
         match change {
             Change::Put { place, size, produce } => {
                 let target = layout.path_of(&place)?;
-                edits.retain(|edit| edit.target != target);
+                if !targets.insert(target.clone()) {
+                    edits.retain(|edit| edit.target != target);
+                }
                 edits.push(Edit { target, content: Content::Produced { size, produce } });
             }
             Change::Remove(place) => {
                 let target = layout.path_of(&place)?;
-                if edits.iter().all(|edit| edit.target != target) && files::exists(&target)? {
+                if files::exists(&target)? && targets.insert(target.clone()) {
                     edits.push(Edit { target, content: Content::Nothing });
                 }
             }
             Change::PutBack { target, saved, entries } => {
+                targets.insert(target.clone());
                 edits.push(Edit { target, content: Content::Saved { path: saved, entries } });
             }
         }

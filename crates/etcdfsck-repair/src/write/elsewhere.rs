@@ -1,5 +1,6 @@
 //! Writes the result as a new data directory. Its `member` appears last and whole.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -184,16 +185,17 @@ fn claim(path: PathBuf, made: &mut Vec<PathBuf>) -> Result<PathBuf> {
 fn unchanged(layout: &Layout, edits: &[Edit]) -> Result<Vec<PathBuf>> {
     let dirs = [layout.data(), layout.member(), layout.snap(), layout.wal()];
     let own = [super::journal::work_dir(layout), super::journal::fence(layout)];
-    let mut kept = Vec::new();
+    let (mut kept, mut seen) = (Vec::new(), HashSet::new());
+    seen.extend(edits.iter().map(|edit| edit.target.clone()));
     for dir in dirs {
         for path in files::children(dir)? {
             let is_skipped = dirs.contains(&files::resolve(&path)?.as_path())
                 || [layout.member().join("wal"), layout.member().join("snap")].contains(&path)
                 || own.contains(&path)
                 || path.ends_with("lost+found")
-                || edits.iter().any(|edit| edit.target == path)
+                || !seen.insert(path.clone())
                 || (!layout.is_read_by_etcd(&path) && Mount::of(&path)? != Mount::of(dir)?);
-            if !is_skipped && !kept.contains(&path) {
+            if !is_skipped {
                 kept.push(path);
             }
         }

@@ -17,7 +17,7 @@ use super::Request;
 use crate::error::{During, Error, Result};
 use crate::files::{self, sealed::Sealed, stored::StoredPath, tree};
 use crate::layout::Layout;
-use crate::locks::Locks;
+use crate::locks::{Locks, is_locked_by_etcd};
 
 /// Too short to hold bbolt's magic number, yet not empty, which bbolt would take for a new database.
 const SPOILED_DB_LENGTH: u64 = 16;
@@ -165,7 +165,7 @@ impl Journal {
     pub fn lock_incoming(&self, locks: &mut Locks) -> Result<()> {
         for action in &self.actions {
             if let Action::Replace { target, with, .. } = action
-                && self.layout.is_read_by_etcd(target)
+                && is_locked_by_etcd(&self.layout, target)
                 && files::exists(with)?
             {
                 locks.add(with)?;

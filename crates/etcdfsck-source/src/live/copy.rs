@@ -23,7 +23,7 @@ pub(super) struct Original {
 
 impl Original {
     pub fn of(blob: &Blob) -> io::Result<Self> {
-        let (file, path) = (blob.file().try_clone()?, blob.path().to_owned());
+        let (file, path) = (blob.file().ok_or(ErrorKind::NotFound)?.try_clone()?, blob.path().to_owned());
         Ok(Self { file, path, identity: identity(blob), buffer: Vec::new() })
     }
 

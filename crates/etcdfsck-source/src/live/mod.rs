@@ -83,7 +83,7 @@ struct Capture {
 impl Capture {
     /// Whether the backend's copy and the end of the log are now of one instant, with no commit in between.
     fn catch_up(&mut self, files: &Files) -> io::Result<bool> {
-        self.is_running = files.segments.iter().any(|segment| running::is_write_locked(segment.blob.file()));
+        self.is_running = files.segments.iter().filter_map(|segment| segment.blob.file()).any(running::is_write_locked);
         match &files.db {
             Some(db) if self.backend.as_ref().is_some_and(|backend| backend.is_of(db)) => {}
             db => self.backend = db.as_ref().map(BackendCopy::begin).transpose()?,

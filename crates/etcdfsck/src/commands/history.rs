@@ -1,5 +1,6 @@
 //! `history`: every version of one key that survives anywhere.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
@@ -11,7 +12,7 @@ use etcdfsck_check::view::{View, join, missing_from_log};
 use etcdfsck_check::words::{defuse, escape, quote};
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_model::backend::Arena;
-use etcdfsck_model::past::{Api, Certainty, KeyVersion, Past, Timeline};
+use etcdfsck_model::past::{Api, Certainty, Journal, KeyVersion, Past, Timeline};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -119,9 +120,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let salvaged = diagnosis.salvage(&arena);
     let names = Store { diagnosis: &diagnosis, salvaged: salvaged.as_ref(), old: None }.names();
     let (key, reader) = (args.namespace.key(&names, &given)?, reader.with_prefixes(names.prefixes.clone()));
-    let (past, timeline) = with_progress(|| {
-        let past = Past::of(member, |api, other| other == key && args.key.includes(api));
-        (past, Timeline::of(member, None, reader.keyring()))
+    let (timeline, past) = with_progress(|| {
+        let journal = Journal::of(member);
+        let past = || Past::of(&journal, |api, other| other == key && args.key.includes(api));
+        Timeline::beside(&journal, reader.keyring(), || Vec::from_iter(past().into_keys()))
     });
     let (asked, period) = match (args.at.resolve(out, || &timeline)?, args.period.resolve(out, &timeline)?) {
         (Ok(asked), Ok(period)) => (asked, period),
@@ -132,7 +134,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     };
 
     let (column, mut listing) = (TimeColumn::of(&timeline), Listing::begin(out, "versions")?);
-    for ((api, _), versions) in &past.0 {
+    let starts = timeline.deletions(&key).iter().filter(|deletion| deletion.is_start);
+    let starts = BTreeSet::from_iter(starts.map(|start| start.revision));
+    for ((api, _), versions) in &past {
         let is_later =
             |version: &KeyVersion<'_>| version.revision.is_some_and(|at| (1..at.main).contains(&asked.revision));
         let mut previous = None;
@@ -141,8 +145,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
             if period.may_hold(span) {
                 let mut listed = Listed::new(*api, &key, version, previous, &reader);
                 listed.time = When::of(span);
-                let mut starts = timeline.deletions(&key).iter().filter(|deletion| deletion.is_start);
-                listed.begins_deletion = starts.any(|start| Some(start.revision) == listed.revision).then_some(true);
+                listed.begins_deletion = listed.revision.is_some_and(|at| starts.contains(&at)).then_some(true);
                 if args.diff && version.value.is_some() {
                     listed.diff = Some(changes::between(&reader, &key, previous, version.value.as_deref()));
                     listed.shown = Shown::default();
@@ -156,7 +159,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         }
     }
     let is_empty = listing.len() == 0;
-    if past.0.is_empty() {
+    if past.is_empty() {
         remark(listing.out, &format!("no trace of the key {} is left", quote(&key)))?;
         suggest(listing.out, &names, &given, args.namespace.namespace.as_deref())?;
     } else if is_empty {

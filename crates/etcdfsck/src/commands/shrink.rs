@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use etcdfsck_check::Diagnosis;
 use etcdfsck_check::moment::Resolved;
 use etcdfsck_kube::Keyring;
-use etcdfsck_model::past::Timeline;
+use etcdfsck_model::past::{Journal, Timeline};
 use etcdfsck_repair::shrink::Shrink;
 use etcdfsck_repair::{Plan, Refusal};
 
@@ -40,7 +40,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let Some(session) = fix::begin("shrink", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };
     let files = session.open()?;
     let diagnosis = with_progress(|| Diagnosis::of(&files));
-    let timeline = || with_progress(|| Timeline::of(&diagnosis.member, None, &Keyring::default()));
+    let timeline = || with_progress(|| Timeline::of(&Journal::of(&diagnosis.member), None, &Keyring::default()));
     let at = match args.at.as_ref().map(|time| Resolved::of(&timeline(), time)).transpose() {
         Ok(at) => at,
         Err(why) => {

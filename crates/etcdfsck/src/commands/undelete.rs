@@ -16,7 +16,7 @@ use etcdfsck_kube::{Keyring, Prefixes};
 use etcdfsck_model::Member;
 use etcdfsck_model::backend::Arena;
 use etcdfsck_model::past::{
-    Api, Certainty, DeletedKey, Deletion, KeyVersion, LastValue, Present, Timeline, deleted_keys,
+    Api, Certainty, DeletedKey, Deletion, Journal, KeyVersion, LastValue, Present, Timeline, deleted_keys,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -212,21 +212,21 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let (member, arena) = (&diagnosis.member, Arena::default());
     let salvaged = diagnosis.salvage(&arena);
-    let (sources, timeline) =
-        with_progress(|| (Source::vet_all(member, &others), Timeline::of(member, None, &keyring)));
+    let (sources, journal) = with_progress(|| (Source::vet_all(member, &others), Journal::of(member)));
     let (copies, unused) = usable(out, member, &sources)?;
-    let period = match args.period.resolve(out, &timeline)? {
-        Ok(period) => period,
-        Err(why) => return Ok(Listing::begin(out, "deleted")?.finish(&Summary::default(), &[why])?),
-    };
-
     let whole = View::of(&diagnosis, salvaged.as_ref(), KeyRange::ALL);
     let present = Present { state: &whole.state, has_all_keys: whole.has_all_keys() };
-    let mut prefixes = kubernetes_prefixes(member, present, export.is_some() || args.objects.is_given());
+    let mut prefixes = kubernetes_prefixes(&journal, present, export.is_some() || args.objects.is_given());
     copies.iter().for_each(|copy| prefixes.add(copy.backend.history.kubernetes_prefixes()));
     let names = Names::of([member].into_iter().chain(copies.iter().copied()), prefixes);
     let (selection, prefixes) = (args.objects.select(&names, &given)?, &names.prefixes);
     let is_wanted = |api, key: &[u8]| selection.contains(key) && args.key.includes(api);
+    let (timeline, deleted) =
+        with_progress(|| Timeline::beside(&journal, &keyring, || deleted_keys(&journal, present, &copies, &is_wanted)));
+    let period = match args.period.resolve(out, &timeline)? {
+        Ok(period) => period,
+        Err(why) => return Ok(Listing::begin(out, "deleted")?.finish(&Summary::default(), &[why])?),
+    };
     let paths = copies.iter().map(|copy| copy.files.name.as_path()).collect();
     let (context, column) =
         (Context { timeline: &timeline, keyring: &keyring, copies: paths }, TimeColumn::of(&timeline));
@@ -238,7 +238,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         namespaces.extend(args.objects.namespace.as_ref().map(|name| (key(name), i64::MAX)));
     }
     let (mut listing, mut valueless) = (Listing::begin(out, "deleted")?, 0_u64);
-    for gone in deleted_keys(member, present, &copies, is_wanted).filter(|gone| period.may_hold(gone.span(&timeline))) {
+    for gone in deleted.filter(|gone| period.may_hold(gone.span(&timeline))) {
         let Some(last) = &gone.last_value else {
             valueless += 1;
             continue;
@@ -314,11 +314,11 @@ fn deleted_namespaces(namespaces: &BTreeMap<String, i64>, timeline: &Timeline) -
 }
 
 /// Where a whole cluster was deleted and compacted away, only its deleted namespaces tell its prefix.
-fn kubernetes_prefixes<'a>(member: &'a Member<'a>, present: Present<'_, 'a>, is_needed: bool) -> Prefixes {
+fn kubernetes_prefixes<'a>(journal: &Journal<'a>, present: Present<'_, 'a>, is_needed: bool) -> Prefixes {
     let keys = &present.state.keys;
     let mut prefixes = keys.kubernetes_prefixes();
     if is_needed && !prefixes.iter().any(|prefix| keys.has_cluster_under(prefix)) {
-        let deleted: Vec<_> = deleted_keys(member, present, &[], |_, key| Prefixes::is_marker(key)).collect();
+        let deleted: Vec<_> = deleted_keys(journal, present, &[], &|_, key| Prefixes::is_marker(key)).collect();
         let markers = deleted.iter().filter_map(|gone| Some((&gone.key[..], gone.last_value.as_ref()?.bytes())));
         prefixes.add(Prefixes::find(markers));
     }

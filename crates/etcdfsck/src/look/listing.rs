@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
-use crate::output::{Format, Output};
+use crate::output::{Format, Output, write_json_line};
 
 pub struct Listing<'o> {
     pub out: &'o mut Output,
@@ -36,10 +36,16 @@ impl<'o> Listing<'o> {
     pub fn push(&mut self, item: &impl Serialize, text: impl FnOnce(&mut Output) -> io::Result<()>) -> io::Result<()> {
         self.items += 1;
         match self.out.format {
-            Format::Json => self.out.list_item(item),
+            Format::Json => self.out.add_to_list(&serde_json::to_string(item)?),
             Format::Jsonl => self.out.json_line(item),
             _ => text(self.out),
         }
+    }
+
+    pub fn append(&mut self, lines: &Lines) -> io::Result<()> {
+        self.items += lines.len();
+        lines.items.iter().try_for_each(|item| self.out.add_to_list(item))?;
+        self.out.write_all(&lines.text)
     }
 
     pub fn len(&self) -> u64 {
@@ -52,6 +58,36 @@ impl<'o> Listing<'o> {
             self.out.end_list(&Ending { summary, missing })?;
         }
         report_missing(self.out, missing)
+    }
+}
+
+/// Items that are made ready for a [`Listing`] on another core.
+pub struct Lines {
+    format: Format,
+    count: u64,
+    /// Those of a JSON document. In the other formats each item is whole lines of `text`.
+    items: Vec<String>,
+    text: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(format: Format) -> Self {
+        Self { format, count: 0, items: Vec::new(), text: Vec::new() }
+    }
+
+    /// As [`Listing::push`].
+    pub fn push(&mut self, item: &impl Serialize, text: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+        self.count += 1;
+        match self.format {
+            Format::Json => self.items.push(serde_json::to_string(item)?),
+            Format::Jsonl => write_json_line(&mut self.text, item)?,
+            _ => text(&mut self.text)?,
+        }
+        Ok(())
+    }
+
+    pub fn len(&self) -> u64 {
+        self.count
     }
 }
 

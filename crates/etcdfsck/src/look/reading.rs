@@ -11,7 +11,7 @@ use etcdfsck_check::rewind::Rewound;
 use etcdfsck_check::view::{View, hidden_rows, join};
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_kube::{Keyring, Prefixes};
-use etcdfsck_model::past::Timeline;
+use etcdfsck_model::past::{Journal, Timeline};
 use etcdfsck_model::salvage::Salvaged;
 use etcdfsck_repair::restore::roll_for_reading;
 use etcdfsck_source::Files;
@@ -89,7 +89,7 @@ impl<'a> Store<'a> {
         keyring: &Keyring,
     ) -> io::Result<Result<Reading<'a>, String>> {
         let (member, old) = (&self.diagnosis.member, self.old.map(|old| &old.member));
-        let asked = moment.at.resolve(out, || with_progress(|| Timeline::of(member, old, keyring)))?;
+        let asked = moment.at.resolve(out, || with_progress(|| Timeline::of(&Journal::of(member), old, keyring)))?;
         let reading = asked.and_then(|asked| with_progress(|| self.read_at(asked, selection)));
         if let Ok(Reading { rewound: Some(Rewound { is_inferred: true, .. }), revision, .. }) = &reading {
             remark(out, &format!("revision {revision} is compacted, so its keys are inferred from the log"))?;

@@ -1,6 +1,8 @@
 //! Clock times in the Look commands: the flags that take one, and the column that shows one.
 
+use std::cell::RefCell;
 use std::io;
+use std::rc::Rc;
 
 use etcdfsck_check::moment::{Period, Resolved, When};
 use etcdfsck_model::past::Timeline;
@@ -88,22 +90,32 @@ impl PeriodFlags {
 }
 
 /// A column of times in the local zone. It takes no room for a store that has none.
-pub struct TimeColumn(Option<TimeZone>);
+pub struct TimeColumn {
+    zone: Option<TimeZone>,
+    /// The last cell. Neighbouring lines are mostly of one second.
+    last: RefCell<(Option<When>, Rc<str>)>,
+}
 
 impl TimeColumn {
     pub fn of(timeline: &Timeline) -> Self {
-        Self((!timeline.is_empty()).then(time::local_zone))
+        let column = Self { zone: (!timeline.is_empty()).then(time::local_zone), last: RefCell::default() };
+        column.last.replace((None, column.padded(|_| "?".into()).into()));
+        column
     }
 
     pub fn heading(&self) -> String {
         self.padded(|_| "TIME".into())
     }
 
-    pub fn cell(&self, when: Option<When>) -> String {
-        self.padded(|zone| when.map_or("?".into(), |when| when.in_words(zone)))
+    pub fn cell(&self, when: Option<When>) -> Rc<str> {
+        let mut last = self.last.borrow_mut();
+        if last.0 != when {
+            *last = (when, self.padded(|zone| when.map_or("?".into(), |when| when.in_words(zone))).into());
+        }
+        Rc::clone(&last.1)
     }
 
     fn padded(&self, text: impl FnOnce(&TimeZone) -> String) -> String {
-        self.0.as_ref().map(|zone| format!("{:30}  ", text(zone))).unwrap_or_default()
+        self.zone.as_ref().map(|zone| format!("{:30}  ", text(zone))).unwrap_or_default()
     }
 }

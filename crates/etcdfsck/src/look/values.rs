@@ -135,7 +135,7 @@ impl Reader {
 /// The Kubernetes field manager that wrote `value`. The value before it, where known, tells that more surely.
 pub fn field_manager(key: &[u8], value: &[u8], previous: Option<&[u8]>, keyring: &Keyring) -> Option<String> {
     let previous = previous.and_then(|previous| Stamps::of(key, previous, keyring));
-    Stamps::of(key, value, keyring)?.manager(previous.as_ref()).map(str::to_owned)
+    Stamps::of(key, value, keyring)?.manager(previous.as_ref()).map(String::from)
 }
 
 /// None for a value that is not meant to be a Kubernetes object.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_format::request::{Operation, Put, Request};
 use etcdfsck_kube::Prefixes;
 use foldhash::{HashMap, HashSet};
@@ -10,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::Stretch;
 use crate::Bitmap;
 use crate::backend::History;
+use crate::key_ranges::KeyRanges;
 use crate::replay::align::could_put;
 use crate::replay::logged_puts::LoggedPut;
 use crate::replay::weight::{Weight, is_object};
@@ -42,12 +42,21 @@ struct Matcher<'m, 'a> {
     verified: &'m mut Bitmap,
     found: Matches<'a>,
     writes_after: i64,
-    /// By the newest row of a key: the older row to look for next, once the newest has been found.
-    awaited: HashMap<usize, Option<usize>>,
+    searches: HashMap<&'a [u8], Option<Search>>,
     /// Newest first.
     copies: Vec<CopiedValue>,
     leases_of_copies: HashSet<(&'a [u8], i64)>,
     later: Deletions<'a>,
+}
+
+/// How far the rows of one key have been found. Keys without a row have none.
+#[derive(Clone, Copy)]
+struct Search {
+    newest: usize,
+    /// The row to look for next.
+    awaited: Option<usize>,
+    has_moved_on: bool,
+    has_sure_put: bool,
 }
 
 /// The row of a put that kept the value, and the row before it.
@@ -60,8 +69,7 @@ struct CopiedValue {
 #[derive(Default)]
 struct Deletions<'a> {
     keys: HashSet<&'a [u8]>,
-    /// The widest from each start.
-    ranges: BTreeMap<&'a [u8], KeyRange<'a>>,
+    ranges: KeyRanges<'a, ()>,
     revoked: HashSet<i64>,
 }
 
@@ -73,7 +81,7 @@ pub(super) fn find<'a>(stretch: &Stretch<'a>, verified: &mut Bitmap) -> Matches<
         verified,
         found: Matches::default(),
         writes_after: 0,
-        awaited: HashMap::default(),
+        searches: HashMap::default(),
         copies: Vec::new(),
         leases_of_copies: HashSet::default(),
         later: Deletions::default(),
@@ -115,7 +123,7 @@ impl<'a> Matcher<'_, 'a> {
             self.found.copying.insert(put.key);
             self.leases_of_copies.insert((put.key, put.lease));
         }
-        let Some(newest) = self.history.newest_before(put.key, self.end) else {
+        let Some(mut search) = self.search_for(put.key) else {
             if put.lease != 0 {
                 self.later.keys.insert(put.key);
             } else if weight == Weight::Sure && !self.later.may_delete(put.key) {
@@ -123,28 +131,45 @@ impl<'a> Matcher<'_, 'a> {
             }
             return;
         };
-        let awaited = self.awaited.get(&newest).copied().unwrap_or_else(|| self.value_at_or_before(Some(newest)));
-        match awaited {
-            Some(position) if put.ignore_value => self.match_copy(newest, position),
-            Some(position) => self.match_value(newest, position, put, weight),
+        let is_first_sure_put = weight == Weight::Sure && !search.has_sure_put;
+        match search.awaited {
+            Some(position) if put.ignore_value => self.match_copy(&mut search, position),
+            Some(position) => self.match_value(&mut search, position, put, weight),
+            None if !is_first_sure_put => return,
             None => {}
         }
-        if weight == Weight::Sure && !self.found.sure_puts.contains_key(&newest) {
-            self.found.sure_puts.insert(newest, logged);
+        if is_first_sure_put {
+            search.has_sure_put = true;
+            self.found.sure_puts.insert(search.newest, logged);
             // No earlier put can have written the newest row, so the search goes on with the one before.
-            if !self.awaited.contains_key(&newest) && awaited == Some(newest) && !self.found.copying.contains(put.key) {
-                self.await_row_before(newest, newest);
+            if !search.has_moved_on && search.awaited == Some(search.newest) && !self.found.copying.contains(put.key) {
+                let before = self.value_before(search.newest);
+                search.move_on(before);
             }
         }
+        self.searches.insert(put.key, Some(search));
     }
 
-    fn match_value(&mut self, newest: usize, position: usize, put: &Put<'a>, weight: Weight) {
+    fn search_for(&mut self, key: &'a [u8]) -> Option<Search> {
+        if let Some(search) = self.searches.get(key) {
+            return *search;
+        }
+        let search = self.history.newest_before(key, self.end).map(|newest| {
+            let awaited =
+                if self.history.rows()[newest].is_tombstone() { self.value_before(newest) } else { Some(newest) };
+            Search { newest, awaited, has_moved_on: false, has_sure_put: false }
+        });
+        self.searches.insert(key, search);
+        search
+    }
+
+    fn match_value(&mut self, search: &mut Search, position: usize, put: &Put<'a>, weight: Weight) {
         let row = self.history.row(position);
         let is_match = could_put(put, &row);
         // A later put may have kept the value and changed only the lease.
-        if is_match || (put.value == row.value && self.leases_of_copies.contains(&(put.key, row.lease))) {
+        if is_match || (self.leases_of_copies.contains(&(put.key, row.lease)) && put.value == row.value) {
             self.verified.insert(position);
-            self.await_row_before(newest, position);
+            search.move_on(self.value_before(position));
         }
         if is_match && weight > Weight::Nothing {
             self.found.weighty.push(Match { position, writes_after: self.writes_after });
@@ -152,21 +177,17 @@ impl<'a> Matcher<'_, 'a> {
     }
 
     /// Where the row before it survives, a copy is checked against that, and that against its own put.
-    fn match_copy(&mut self, newest: usize, copy: usize) {
+    fn match_copy(&mut self, search: &mut Search, copy: usize) {
         let Some(original) = self.history.previous(copy) else { return };
         let before = self.history.row(original);
         if !before.tombstone && before.value == self.history.row(copy).value {
             self.copies.push(CopiedValue { copy, original });
-            self.awaited.insert(newest, Some(original));
+            search.move_on(Some(original));
         }
     }
 
-    fn await_row_before(&mut self, newest: usize, position: usize) {
-        self.awaited.insert(newest, self.value_at_or_before(self.history.previous(position)));
-    }
-
-    fn value_at_or_before(&self, position: Option<usize>) -> Option<usize> {
-        let mut versions = std::iter::successors(position, |at| self.history.previous(*at));
+    fn value_before(&self, position: usize) -> Option<usize> {
+        let mut versions = std::iter::successors(self.history.previous(position), |at| self.history.previous(*at));
         versions.find(|at| !self.history.rows()[*at].is_tombstone())
     }
 
@@ -190,6 +211,12 @@ impl<'a> Matcher<'_, 'a> {
     }
 }
 
+impl Search {
+    fn move_on(&mut self, awaited: Option<usize>) {
+        (self.awaited, self.has_moved_on) = (awaited, true);
+    }
+}
+
 impl<'a> Deletions<'a> {
     fn add(&mut self, request: &Request<'a>) {
         if let Request::LeaseRevoke(lease) = request {
@@ -200,16 +227,13 @@ impl<'a> Deletions<'a> {
             let range = delete.range;
             if range.end.is_empty() {
                 self.keys.insert(range.key);
-                return;
-            }
-            let widest = self.ranges.entry(range.key).or_insert(range);
-            if range.end == [0] || (widest.end != [0] && range.end > widest.end) {
-                *widest = range;
+            } else {
+                self.ranges.insert(range, ());
             }
         });
     }
 
     fn may_delete(&self, key: &'a [u8]) -> bool {
-        self.keys.contains(key) || self.ranges.range(..=key).rev().any(|(_, range)| range.contains(key))
+        self.keys.contains(key) || self.ranges.last(key).is_some()
     }
 }

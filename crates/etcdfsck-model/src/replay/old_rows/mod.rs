@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 use etcdfsck_format::crc::differ_by_one_bit;
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::Put;
+use foldhash::HashSet;
+use rayon::prelude::*;
 
 use self::matching::Matches;
 use self::reach::Reach;
@@ -21,6 +23,7 @@ use super::weight::{Scales, TELLING_VALUE};
 use super::{Discrepancy, StoredState};
 use crate::Bitmap;
 use crate::backend::History;
+use crate::hashed::hash;
 use crate::log::Log;
 
 /// How many puts of its key, or of its value, a row is held against.
@@ -130,7 +133,12 @@ impl<'a> Stretch<'a> {
             return;
         }
         let mut rows_by_key: BTreeMap<&[u8], Vec<(usize, LoggedPut<'a>)>> = BTreeMap::new();
-        for position in (0..self.end).filter(|position| !verified.contains(*position)) {
+        let (history, end) = (self.history, self.end);
+        let missing: HashSet<_> = matches.missing.keys().flat_map(|key| halves(key)).collect();
+        let is_near =
+            |position: &usize| halves(history.rows()[*position].key()).iter().any(|half| missing.contains(half));
+        let open = history.par_positions(|position| position < end && !verified.contains(position));
+        for position in open.filter(is_near).collect::<Vec<_>>() {
             let row = self.history.row(position);
             let twin = self.twin_by_name(&row).filter(|twin| matches.missing.contains_key(twin.put.key));
             if let Some(twin) = twin.filter(|_| !row.tombstone && row.value.len() >= TELLING_VALUE) {
@@ -184,6 +192,11 @@ impl<'a> Stretch<'a> {
             .take_while(|position| *position >= self.end)
             .any(|position| could_put(put, &self.history.row(position)))
     }
+}
+
+/// Hashes of the bytes at even and at odd places. One flipped bit leaves one of the two as it was.
+fn halves(key: &[u8]) -> [u64; 2] {
+    [0, 1].map(|first| hash(&Vec::from_iter(key.iter().skip(first).step_by(2).copied())))
 }
 
 /// The first of these puts, unless another asks for something else.

@@ -1,10 +1,11 @@
 //! An entry before a revision that has rows. Those decide what it did, or that it did nothing.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use etcdfsck_format::mvcc::{Revision, Row};
 use etcdfsck_format::request::{Operation, Request};
+use foldhash::{HashMap, HashSet};
 
 use super::{Footing, LOOKAHEAD, Steer};
 use crate::replay::align::{could_put, could_write};
@@ -83,7 +84,7 @@ impl<'s> Steer<'s> {
     fn join(&mut self, index: u64, request: &Request<'s>, branch: &Branch<'s>, stored: Range<usize>) {
         let Evidence { history, facts, covered, compacted, .. } = self.scene.evidence;
         let main = self.state.keys.revision() + 1;
-        let (mut added, mut keys, mut subs) = (Vec::new(), HashSet::new(), BTreeSet::new());
+        let (mut added, mut keys, mut subs) = (Vec::new(), HashSet::default(), BTreeSet::new());
         for position in stored {
             let row = history.row(position);
             let is_sound = facts[position].condition == Condition::Whole && !facts[position].is_disputed;

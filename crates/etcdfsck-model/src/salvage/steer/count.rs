@@ -29,7 +29,7 @@ impl<'s> Steer<'s> {
     /// The same where a row or a commit shows it.
     pub(super) fn confirm(&mut self) {
         self.settle();
-        self.provisional.clear();
+        self.provisional = Default::default();
         self.guesses.clear();
         self.is_troubled = false;
         self.confirmed = self.state.keys.revision();

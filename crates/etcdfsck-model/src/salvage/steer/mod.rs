@@ -7,12 +7,12 @@ mod beside;
 mod count;
 mod unseen;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::{Envelope, Operation, Put, Request};
 use etcdfsck_format::schema::Lease;
+use foldhash::{HashMap, HashSet};
 
 use super::evidence::{Evidence, Fate};
 use super::guards::Knowledge;
@@ -70,13 +70,13 @@ pub(super) struct Steer<'s> {
     /// The last at which a row or a commit showed that.
     confirmed: i64,
     /// The keys that entries have touched since, and whether by a guess.
-    open: BTreeMap<&'s [u8], bool>,
+    open: HashMap<&'s [u8], bool>,
     has_open_guess: bool,
     /// Whether a guard has since cited another revision than the count gave.
     has_drifted: bool,
     is_troubled: bool,
     /// The keys of guesses that only guards have borne out, and all written beside them. Guards can agree by chance.
-    provisional: BTreeSet<&'s [u8]>,
+    provisional: HashSet<&'s [u8]>,
     /// The guesses since the last row, each with the revision before it.
     guesses: Vec<Pin>,
     stretch: Stretch<'s>,
@@ -105,11 +105,11 @@ impl<'s> Steer<'s> {
             knowledge,
             settled,
             confirmed: start,
-            open: BTreeMap::new(),
+            open: HashMap::default(),
             has_open_guess: false,
             has_drifted: false,
             is_troubled: false,
-            provisional: BTreeSet::new(),
+            provisional: HashSet::default(),
             guesses: Vec::new(),
             stretch: Stretch::default(),
         }
@@ -233,7 +233,7 @@ impl<'s> Steer<'s> {
         let mut named = Vec::new();
         request.for_each_operation(|operation| {
             if let Operation::Put(Put { lease, .. }) = operation {
-                named.push(*lease);
+                named.extend((*lease != 0).then_some(*lease));
             }
         });
         if let Request::LeaseRevoke(id) = request {

@@ -10,7 +10,7 @@ use etcdfsck_check::view::View;
 use etcdfsck_format::mvcc::KeyRange;
 use etcdfsck_kube::Keyring;
 use etcdfsck_model::backend::Arena;
-use etcdfsck_model::past::Timeline;
+use etcdfsck_model::past::{Journal, Timeline};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -53,7 +53,8 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let arena = Arena::default();
     let salvaged = diagnosis.salvage(&arena);
     let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange::ALL);
-    let asked = args.at.resolve(out, || with_progress(|| Timeline::of(member, None, &Keyring::default())))?;
+    let asked =
+        args.at.resolve(out, || with_progress(|| Timeline::of(&Journal::of(member), None, &Keyring::default())))?;
     let mut inspection = gather::inspect(&files.name, asked.as_ref().map_or(0, |asked| asked.revision), member, &view);
     match asked {
         Ok(asked) => inspection.at = asked.at,

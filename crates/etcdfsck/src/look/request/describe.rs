@@ -8,52 +8,48 @@ use etcdfsck_format::raft::{ConfChange, ConfChangeType, Entry, EntryType};
 use etcdfsck_format::request::{AuthChange, Compare, Delete, Operand, Operation, Put, Relation, Request, Txn};
 use etcdfsck_format::schema::{Alarm, MemberRecord};
 use etcdfsck_format::v2::V2Request;
+use etcdfsck_model::log::Logged;
 
 use super::{Description, Kind, MASK, Version};
 use crate::look::fields::{Access, AlarmKind, lease_id};
 
 impl<'a> Description<'a> {
-    pub fn of(entry: &Entry<'_>, request: &'a Request<'a>, values: bool) -> Self {
-        match (entry.kind, request) {
-            (EntryType::ConfChange, _) => {
-                ConfChange::decode(entry.data).map_or(unknown(), |change| conf_change(&change))
-            }
-            (EntryType::ConfChangeV2, _) => new(Kind::Member, "conf-change-v2"),
-            (_, Request::Empty) if entry.data.is_empty() => new(Kind::Empty, "new-leader"),
-            (_, Request::Empty) => unknown(),
-            (_, Request::Unknown(field)) => Self { field: Some(*field), ..unknown() },
-            (_, Request::V2(request)) => v2(request, values),
-            (_, Request::Put(request)) => put(request, values),
-            (_, Request::Delete(request)) => delete(request),
-            (_, Request::Txn(request)) => txn(request, values),
-            (_, Request::Compact(revision)) => Self { revision: Some(*revision), ..new(Kind::Compact, "compact") },
-            (_, Request::LeaseGrant(grant)) => Self { ttl: Some(grant.ttl), ..lease("lease-grant", grant.id) },
-            (_, Request::LeaseRevoke(id)) => lease("lease-revoke", *id),
-            (_, Request::LeaseCheckpoint(checkpoints)) => {
+    pub fn of(logged: &Logged<'_>, request: &'a Request<'a>, values: bool) -> Self {
+        match request {
+            Request::Empty => without_request(&logged.entry()),
+            Request::Unknown(field) => Self { field: Some(*field), ..unknown() },
+            Request::V2(request) => v2(request, values),
+            Request::Put(request) => put(request, values),
+            Request::Delete(request) => delete(request),
+            Request::Txn(request) => txn(request, values),
+            Request::Compact(revision) => Self { revision: Some(*revision), ..new(Kind::Compact, "compact") },
+            Request::LeaseGrant(grant) => Self { ttl: Some(grant.ttl), ..lease("lease-grant", grant.id) },
+            Request::LeaseRevoke(id) => lease("lease-revoke", *id),
+            Request::LeaseCheckpoint(checkpoints) => {
                 let parts = checkpoints
                     .iter()
                     .map(|part| Self { remaining_ttl: Some(part.remaining_ttl), ..lease("checkpoint", part.id) });
                 Self { leases: Some(parts.collect()), ..new(Kind::Lease, "lease-checkpoint") }
             }
-            (_, Request::AlarmSet(request)) => alarm("alarm-raise", request),
-            (_, Request::AlarmClear(request)) => alarm("alarm-clear", request),
-            (_, Request::Auth(change)) => auth(change),
-            (_, Request::ClusterVersion(version)) => {
+            Request::AlarmSet(request) => alarm("alarm-raise", request),
+            Request::AlarmClear(request) => alarm("alarm-clear", request),
+            Request::Auth(change) => auth(change),
+            Request::ClusterVersion(version) => {
                 Self { cluster_version: Some(named::Version(version)), ..new(Kind::Member, "cluster-version") }
             }
-            (_, Request::MemberAttributes(set)) => Self {
+            Request::MemberAttributes(set) => Self {
                 member_id: Some(Hex(set.member_id)),
                 name: Some(named::MemberName(set.attributes.name.as_bytes())),
                 client_urls: Some(&set.attributes.client_urls),
                 ..new(Kind::Member, "member-publish")
             },
-            (_, Request::Downgrade(downgrade)) => Self {
+            Request::Downgrade(downgrade) => Self {
                 version: Some(Version::OfEtcd(&downgrade.target_version)),
                 enabled: downgrade.enabled,
                 ..new(Kind::Member, "downgrade")
             },
-            (_, Request::Read(name @ "authenticate")) => Self { credentials: Some(MASK), ..new(Kind::Auth, name) },
-            (_, Request::Read(name)) => new(Kind::Read, name),
+            Request::Read(name @ "authenticate") => Self { credentials: Some(MASK), ..new(Kind::Auth, name) },
+            Request::Read(name) => new(Kind::Read, name),
         }
     }
 
@@ -70,6 +66,15 @@ impl<'a> Description<'a> {
         if is_shown {
             self.value = Some(named::Value(value));
         }
+    }
+}
+
+fn without_request<'a>(entry: &Entry<'_>) -> Description<'a> {
+    match entry.kind {
+        EntryType::ConfChange => ConfChange::decode(entry.data).map_or(unknown(), |change| conf_change(&change)),
+        EntryType::ConfChangeV2 => new(Kind::Member, "conf-change-v2"),
+        EntryType::Normal if entry.data.is_empty() => new(Kind::Empty, "new-leader"),
+        EntryType::Normal => unknown(),
     }
 }
 

@@ -45,7 +45,7 @@ fn replay_from_nothing_gives_what_the_server_serves() -> Result<()> {
         let version = series.release()?.parse()?;
         let stored =
             StoredState { history: &history, records: &records, version, has_holes: true, follows_drift: false };
-        let replay = Replay::from(&log, stored, Origin::Beginning, &mut |_, _, _| {});
+        let replay = Replay::from(&log, stored, Origin::Beginning);
         compare_with_server(&replay.state, server.client())
     })
 }

@@ -99,6 +99,39 @@ fn a_terabyte_of_hole_at_the_end_of_a_file_costs_nothing() -> Result<()> {
 }
 
 #[test]
+fn there_may_be_more_snap_files_than_can_be_open() -> Result<()> {
+    let root = scratch()?;
+    let member = etcdfsck_testkit::Member::new(Series::V3_5, root.path().join("data"))?;
+    let member = member.flag("--max-snapshots=0").flag("--snapshot-count=1");
+    let (server, dir) = (member.start()?, &member.data_dir);
+    while files::snaps(dir)?.len() < 150 {
+        server.client().put("/key", "value")?;
+    }
+    server.stop()?;
+    for line in ["check DIR", "undelete DIR", "backup DIR --out DIR.db", "shrink DIR --apply", "undo DIR --apply"] {
+        let mut command = Command::new("prlimit");
+        command.args(["--nofile=100", "timeout"]);
+        run_under(command, line, dir).exits(i32::from(line.starts_with("undelete")));
+    }
+    member.start()?.client().probe_write()
+}
+
+#[test]
+fn two_hundred_thousand_deleted_keys_are_listed() -> Result<()> {
+    let root = scratch()?;
+    let member = etcdfsck_testkit::Member::new(Series::V3_5, root.path().join("data"))?.flag("--max-txn-ops=2000");
+    let server = member.start()?;
+    for batch in 0..100 {
+        server.client().put_all((0..2000).map(|number| (format!("/d/{batch}/{number}"), "v")))?;
+    }
+    server.client().delete_range("/d/", "/d0")?;
+    server.stop()?;
+    let listed = capped("undelete DIR", &member.data_dir);
+    assert!(listed.code == 0 && listed.stdout.contains("200000 deleted keys"), "{}", listed.stderr);
+    Ok(())
+}
+
+#[test]
 fn transactions_nest_256_deep() -> Result<()> {
     for depth in [MAX_TXN_DEPTH, MAX_TXN_DEPTH + 1, 20_000] {
         let root = scratch()?;
