@@ -28,7 +28,7 @@ impl<'a> Keyspace<'a> {
     /// The events and API server leases that have no lease, in key order.
     pub fn never_expiring(&self) -> Vec<Row<'a>> {
         let prefixes = self.kubernetes_prefixes();
-        let may_be = |stored: &StoredRow<'_>| stored.never_expires() || !prefixes.are_usual();
+        let may_be = |stored: &StoredRow<'_>| stored.is_notable() || !prefixes.are_usual();
         let mut rows = self.live_among(may_be, |key| prefixes.needs_lease(key));
         rows.retain(|row| row.lease == 0);
         rows.sort_unstable_by_key(|row| row.key);

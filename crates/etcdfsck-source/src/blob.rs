@@ -144,7 +144,7 @@ impl Blob {
             .flat_map_iter(|start| {
                 let chunk = start..data_end.min(start.saturating_add(CHUNK));
                 progress::advance(chunk.len() as u64);
-                if self.populate(file, &chunk) { Vec::new() } else { self.mask_unreadable(file, chunk) }
+                self.mask_unreadable(file, chunk)
             })
             .collect();
         // What a truncation has taken must pass neither for a hole nor for bad sectors.
@@ -172,6 +172,7 @@ impl Blob {
         }
     }
 
+    /// Goes piece by piece also where nothing fails: while one is read in, no other thread can grow the heap.
     fn mask_unreadable(&self, file: &File, chunk: Range<usize>) -> Vec<Range<usize>> {
         let pieces = chunk.clone().step_by(PIECE).map(|start| start..chunk.end.min(start + PIECE));
         pieces

@@ -28,6 +28,9 @@ use crate::commands::{Cli, Exit};
 use crate::failure::Failure;
 use crate::output::Output;
 
+#[global_allocator]
+static ALLOCATOR: etcdfsck_source::HugePages = etcdfsck_source::HugePages;
+
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     static_glibc::use_built_in_name_services();

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use etcdfsck_format::mvcc::{KeyRange, Revision, Row};
+use etcdfsck_kube::Prefixes;
 use rayon::prelude::*;
 
 use super::StoredRow;
@@ -46,9 +47,10 @@ impl<'a> History<'a> {
         self.positions(self.rows.len(), |_| true).map(|position| self.row(position))
     }
 
-    /// The puts that pass [`etcdfsck_kube::Prefixes::is_marker`].
+    /// The puts that pass [`Prefixes::is_marker`].
     pub(crate) fn kubernetes_markers(&self) -> impl Iterator<Item = Row<'a>> {
-        let find = || (0..self.rows.len()).filter(|position| self.rows[*position].is_kubernetes_marker()).collect();
+        let is_marker = |row: &StoredRow<'_>| row.is_notable() && Prefixes::is_marker(row.key());
+        let find = || (0..self.rows.len()).filter(|position| is_marker(&self.rows[*position])).collect();
         self.kubernetes_markers.get_or_init(find).iter().map(|position| self.row(*position))
     }
 

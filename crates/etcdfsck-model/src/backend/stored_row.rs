@@ -8,10 +8,9 @@ use super::key_index::key_hash;
 const TOMBSTONE: u32 = 1 << 31;
 const FIRST_VERSION: u32 = 1 << 30;
 const LEASED: u32 = 1 << 29;
-/// These two are noted while the key is in the cache, which saves passes over all keys.
-const KUBERNETES_MARKER: u32 = 1 << 28;
-const NEVER_EXPIRES: u32 = 1 << 27;
-const SUB: u32 = NEVER_EXPIRES - 1;
+/// Noted while the key is in the cache, which saves passes over all keys.
+const NOTABLE: u32 = 1 << 28;
+const SUB: u32 = NOTABLE - 1;
 
 /// A row that is known to decode.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,8 +58,8 @@ impl<'a> StoredRow<'a> {
         let flag = |flag, set: bool| if set { flag } else { 0 };
         let is_first = row.version == 1 && row.create_revision == revision.main;
         let sub = sub | flag(TOMBSTONE, tombstone) | flag(FIRST_VERSION, is_first) | flag(LEASED, row.lease != 0);
-        let sub = sub | flag(KUBERNETES_MARKER, !tombstone && Prefixes::is_marker(row.key));
-        let sub = sub | flag(NEVER_EXPIRES, row.lease == 0 && Prefixes::usually_needs_lease(row.key));
+        let is_notable = Prefixes::is_marker(row.key) || (row.lease == 0 && Prefixes::usually_needs_lease(row.key));
+        let sub = sub | flag(NOTABLE, !tombstone && is_notable);
         Ok(Self { stored, main: revision.main, sub, hash: key_hash(row.key) })
     }
 
@@ -105,15 +104,10 @@ impl<'a> StoredRow<'a> {
         self.sub & LEASED != 0
     }
 
-    /// Whether it has no lease, and passes [`Prefixes::usually_needs_lease`].
+    /// Whether it is a put that passes [`Prefixes::is_marker`], or [`Prefixes::usually_needs_lease`] and has none.
     #[inline]
-    pub(crate) fn never_expires(&self) -> bool {
-        self.sub & NEVER_EXPIRES != 0
-    }
-
-    #[inline]
-    pub(super) fn is_kubernetes_marker(&self) -> bool {
-        self.sub & KUBERNETES_MARKER != 0
+    pub(crate) fn is_notable(&self) -> bool {
+        self.sub & NOTABLE != 0
     }
 
     #[inline]

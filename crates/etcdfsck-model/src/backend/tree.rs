@@ -4,10 +4,12 @@ use etcdfsck_format::bolt::{BucketValue, Geometry, Page, PageError, PageKind};
 use rayon::prelude::*;
 
 use crate::Bitmap;
-use crate::warm::warm_heads;
+use crate::warm::{HANDFUL, warm_heads};
 
 /// Two children a branch make a tree of this depth larger than any disk.
 const MAX_DEPTH: usize = 64;
+/// So many pages of a level are read on all cores before they are looked at.
+const PAGES_AT_ONCE: usize = 1 << 14;
 
 /// The keys that a page's parent allows it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -168,13 +170,28 @@ impl<'a> Walker<'a> {
     }
 
     fn visit(&mut self, bucket: &'a [u8], level: &[(u64, Bounds<'a>)], depth: usize) -> Vec<Node<'a>> {
-        let start = |id: u64| self.file.get(self.geometry.offset(id) as usize..);
-        let batches = level.par_chunks(32).with_min_len(32).flat_map_iter(|batch| {
-            warm_heads(batch.iter().filter_map(|(id, _)| start(*id)));
-            batch.iter().map(|(id, _)| self.page(*id))
-        });
-        let pages: Vec<_> = batches.collect();
         let mut nodes = Vec::with_capacity(level.len());
+        for stretch in level.chunks(PAGES_AT_ONCE) {
+            self.visit_stretch(bucket, stretch, depth, &mut nodes);
+        }
+        nodes
+    }
+
+    fn visit_stretch(
+        &mut self,
+        bucket: &'a [u8],
+        level: &[(u64, Bounds<'a>)],
+        depth: usize,
+        nodes: &mut Vec<Node<'a>>,
+    ) {
+        let start = |id: u64| self.file.get(self.geometry.offset(id) as usize..);
+        let read = |(number, (id, _)): (usize, &(u64, Bounds<'a>))| {
+            if number % HANDFUL == 0 {
+                warm_heads(level[number..].iter().take(HANDFUL).filter_map(|(id, _)| start(*id)));
+            }
+            self.page(*id)
+        };
+        let pages: Vec<_> = level.par_iter().enumerate().with_min_len(16 * HANDFUL).map(read).collect();
         for (&(id, bounds), page) in level.iter().zip(pages) {
             let page = page.and_then(|page| match page.kind {
                 PageKind::Meta | PageKind::Freelist => Err(PageError::WrongType(page.header.flags).into()),
@@ -195,7 +212,6 @@ impl<'a> Walker<'a> {
                 Err(problem) => self.faults.push(PageFault::new(bucket, id, problem, bounds)),
             }
         }
-        nodes
     }
 
     pub fn page(&self, id: u64) -> Result<Page<'a>, Problem> {

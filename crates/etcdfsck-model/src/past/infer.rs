@@ -43,20 +43,15 @@ pub(super) struct Inference<'a> {
 impl<'a> Inference<'a> {
     /// `final_revision` is the revision after the last of `indexes`, if that is known.
     pub fn new(member: &'a Member<'a>, indexes: RangeInclusive<u64>, final_revision: Option<i64>) -> Self {
-        let (mut keys, mut writers) = (HashMap::default(), 0);
-        for logged in member.log.entries(indexes.clone()).filter(|logged| logged.topic.may_write_rows()) {
-            writers += 1;
-            let Request::Txn(txn) = logged.request().unwrap_or_default().request else { continue };
-            for &Compare { range, relation, operand } in &txn.compares {
-                let cited = match (relation, operand) {
-                    (Relation::Equal, Operand::ModRevision(revision @ 1..)) => revision,
-                    _ => created_at(member, range.key).unwrap_or(NEVER),
-                };
-                if let Known::ExistedAt(revision) = keys.entry(range.key).or_insert(Known::ExistedAt(cited)) {
-                    *revision = cited.min(*revision);
-                }
-            }
-        }
+        let (first, last) = indexes.clone().into_inner();
+        let middle = first.midpoint(last).min(last);
+        let (mut cited, later) = rayon::join(
+            || first_cited(member, first..=middle),
+            || first_cited(member, middle.saturating_add(1)..=last),
+        );
+        later.into_iter().for_each(|(key, revision)| note_cited(&mut cited, key, revision));
+        let keys = cited.into_iter().map(|(key, revision)| (key, Known::ExistedAt(revision))).collect();
+        let writers = member.log.entries(indexes.clone()).filter(|logged| logged.topic.may_write_rows()).count() as i64;
         let auth = member.backend.records.auth.enabled.then(|| {
             let last_change = member.log.entries(1..=u64::MAX).rfind(|logged| logged.topic == Topic::Auth);
             let mut state = State::of(&member.backend, member.version);
@@ -260,6 +255,26 @@ impl<'a> Inference<'a> {
             Operation::Get(_) | Operation::Txn(_) => {}
         });
     }
+}
+
+/// For each key that these entries compare: the lowest revision at which it is known to have existed.
+fn first_cited<'a>(member: &'a Member<'a>, indexes: RangeInclusive<u64>) -> HashMap<&'a [u8], i64> {
+    let mut cited = HashMap::default();
+    for logged in member.log.entries(indexes).filter(|logged| logged.topic.may_write_rows()) {
+        let Request::Txn(txn) = logged.request().unwrap_or_default().request else { continue };
+        for &Compare { range, relation, operand } in &txn.compares {
+            let revision = match (relation, operand) {
+                (Relation::Equal, Operand::ModRevision(revision @ 1..)) => revision,
+                _ => created_at(member, range.key).unwrap_or(NEVER),
+            };
+            note_cited(&mut cited, range.key, revision);
+        }
+    }
+    cited
+}
+
+fn note_cited<'a>(cited: &mut HashMap<&'a [u8], i64>, key: &'a [u8], revision: i64) {
+    cited.entry(key).and_modify(|lowest| *lowest = revision.min(*lowest)).or_insert(revision);
 }
 
 /// The leases that seem to exist before entry `first`: the backend's, with each later grant and revocation taken back.

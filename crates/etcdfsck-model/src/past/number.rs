@@ -7,6 +7,7 @@
 use etcdfsck_format::mvcc::{KeyRange, Row};
 use etcdfsck_format::request::{Operand, Operation, Relation, Request, Topic};
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 use super::Certainty;
 use crate::backend::History;
@@ -131,11 +132,12 @@ impl<'a> Numbering<'a> {
         let Self { mut writes, mut pinned, gates, last_puts, .. } = self;
         if let Some(last) = final_revision {
             let end = history.end_of(last);
-            for (key, LastPut { position, value, .. }) in last_puts {
-                let row = history.newest_before(key, end).map(|at| history.row(at));
-                if let Some(row) = row.filter(|row| !row.tombstone && row.value == value) {
-                    pinned[position] = pinned[position].max(Some(row.revision.main));
-                }
+            let pin = |(key, LastPut { position, value, .. }): (&[u8], LastPut<'_>)| {
+                let row = history.row(history.newest_before(key, end)?);
+                (!row.tombstone && row.value == value).then_some(Pin { position, revision: row.revision.main })
+            };
+            for Pin { position, revision } in last_puts.into_par_iter().filter_map(pin).collect::<Vec<_>>() {
+                pinned[position] = pinned[position].max(Some(revision));
             }
             // As if one more entry followed.
             writes.push(Writes::Surely);

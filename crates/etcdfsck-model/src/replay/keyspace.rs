@@ -24,10 +24,17 @@ pub struct Keyspace<'a> {
     written: Written<'a>,
     /// With the base's rows from `lease_floors` on, these are all the keys that may have each lease.
     leased: BTreeSet<(i64, &'a [u8])>,
-    lease_floors: HashMap<i64, usize>,
+    lease_floors: HashMap<i64, LeaseFloor>,
     live_keys: LiveKeys<'a>,
     revision: i64,
     compacted: i64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct LeaseFloor {
+    position: usize,
+    /// How many keys had the lease then.
+    keys: usize,
 }
 
 impl<'a> Keyspace<'a> {
@@ -194,14 +201,23 @@ impl<'a> Keyspace<'a> {
         for key in Vec::from_iter(self.noted_with_lease(lease)) {
             self.leased.remove(&(lease, key));
         }
-        self.leased.extend(keys.into_iter().map(|key| (lease, key)));
+        self.leased.extend(keys.iter().map(|key| (lease, *key)));
         if !self.stored_with_lease(lease).is_empty() {
-            self.lease_floors.insert(lease, self.cursor);
+            self.lease_floors.insert(lease, LeaseFloor { position: self.cursor, keys: keys.len() });
         }
     }
 
+    /// Whether more rows have named the lease since it was tidied than it had keys then.
+    pub(super) fn is_lease_untidy(&self, lease: i64) -> bool {
+        self.stored_with_lease(lease).len() > self.lease_floor(lease).keys
+    }
+
+    fn lease_floor(&self, lease: i64) -> LeaseFloor {
+        self.lease_floors.get(&lease).copied().unwrap_or_default()
+    }
+
     fn stored_with_lease(&self, lease: i64) -> &'a [(i64, u32)] {
-        let (all, floor) = (self.base.leased(), self.lease_floors.get(&lease).copied().unwrap_or(0));
+        let (all, floor) = (self.base.leased(), self.lease_floor(lease).position);
         let before = |end: usize| all.partition_point(|(other, position)| (*other, *position as usize) < (lease, end));
         &all[before(floor)..before(self.cursor)]
     }

@@ -179,7 +179,9 @@ impl<'a> State<'a> {
             self.keys.tidy_lease(lease);
         } else if self.auth.enabled && self.version.authorises_leases() && !self.auth.is_root(envelope.user) {
             envelope.request.for_each_operation(|operation| match operation {
-                Operation::Put(put) if put.lease != 0 => self.keys.tidy_lease(put.lease),
+                Operation::Put(put) if put.lease != 0 && self.keys.is_lease_untidy(put.lease) => {
+                    self.keys.tidy_lease(put.lease)
+                }
                 _ => {}
             });
         }

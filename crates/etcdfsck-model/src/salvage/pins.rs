@@ -57,7 +57,7 @@ impl Pins {
             (first.index == last.index).then_some((*first, row.revision.main))
         };
         let mut matches: Vec<(Asked<'_>, i64)> = rows.filter_map(only_writer).collect();
-        matches.par_sort_unstable_by_key(|(asked, _)| (asked.index, asked.key, asked.value.hash));
+        matches.par_sort_unstable_by_key(|(asked, _)| (asked.index, asked.key, asked.value.bytes));
         let mut sure = Vec::new();
         for of_entry in matches.chunk_by(|(left, _), (right, _)| left.index == right.index) {
             let index = of_entry[0].0.index;

@@ -152,7 +152,8 @@ impl<'a> Requests<'a> {
     }
 
     pub fn cites_any(&self, key: &[u8], revisions: RangeInclusive<i64>) -> bool {
-        self.first_cited_from(key, *revisions.start()).is_some_and(|cited| cited.revision <= *revisions.end())
+        !revisions.is_empty()
+            && self.first_cited_from(key, *revisions.start()).is_some_and(|cited| cited.revision <= *revisions.end())
     }
 
     fn first_cited_from(&self, key: &[u8], revision: i64) -> Option<Cited> {

@@ -169,7 +169,7 @@ fn collect_rows<'a>(
 ) -> (Vec<StoredRow<'a>>, Vec<Witness>) {
     let (keys, history) = (&replayed.state.keys, &evidence.history);
     let mut all: Vec<_> = keys.adopted().map(|position| (history.rows()[position], Witness::Page(position))).collect();
-    let mut next_rows: HashMap<&[u8], Row<'_>> = HashMap::default();
+    let mut recounts: HashMap<&[u8], Recount<'_>> = HashMap::default();
     // The keys of which a later written row is below the compaction point.
     let mut overwritten: HashSet<&[u8]> = HashSet::default();
     for (written, &(mut row, index)) in keys.written().iter().enumerate().rev() {
@@ -177,13 +177,8 @@ fn collect_rows<'a>(
             continue;
         }
         if replayed.ledger.recounted_rows.contains(&row.revision) {
-            let later = history.oldest_from(row.key, history.end_of(row.revision.main));
-            let known = later.map(|position| history.row(position)).into_iter().chain(next_rows.get(row.key).copied());
-            let next = known.min_by_key(|next| next.revision);
-            if let Some(next) = next.filter(|next| next.version > 1 && next.create_revision <= row.revision.main) {
-                (row.create_revision, row.version) = (next.create_revision, next.version - 1);
-            }
-            next_rows.insert(row.key, row);
+            let newest = || Recount { earlier: history.newest_before(row.key, usize::MAX), next: None };
+            recounts.entry(row.key).or_insert_with(newest).correct(&mut row, history);
         }
         // Nearly all of an old member's log: replaced before the compaction, and shown by the pages to be gone.
         let main = row.revision.main;
@@ -196,6 +191,29 @@ fn collect_rows<'a>(
     all.sort_by_key(|(row, _)| row.revision());
     all.dedup_by_key(|(row, _)| row.revision());
     all.into_iter().unzip()
+}
+
+/// Goes back through one key's rows.
+struct Recount<'r> {
+    /// Its newest row on any page that has not been passed.
+    earlier: Option<usize>,
+    /// The oldest that has, from a page or estimated.
+    next: Option<Row<'r>>,
+}
+
+impl<'r> Recount<'r> {
+    fn correct(&mut self, row: &mut Row<'r>, history: &History<'r>) {
+        while let Some(position) = self.earlier.filter(|at| history.rows()[*at].main() > row.revision.main) {
+            if self.next.is_none_or(|next| history.rows()[position].revision() <= next.revision) {
+                self.next = Some(history.row(position));
+            }
+            self.earlier = history.previous(position);
+        }
+        if let Some(next) = self.next.filter(|next| next.version > 1 && next.create_revision <= row.revision.main) {
+            (row.create_revision, row.version) = (next.create_revision, next.version - 1);
+        }
+        self.next = Some(*row);
+    }
 }
 
 impl<'a> Judge<'_, 'a> {
@@ -341,15 +359,14 @@ impl<'a> Judge<'_, 'a> {
     }
 
     /// The old versions that compaction took, though a freed page or the log still has them. Those of a key that was
-    /// deleted and put again would otherwise seem to have lasted until then.
-    fn removed_versions(&self) -> HashSet<usize> {
+    /// deleted and put again would otherwise seem to have lasted until then. Each comes with its key's next row that stays.
+    fn removed_versions(&self) -> HashMap<usize, usize> {
         let (Evidence { history: found, facts, covered, compacted, .. }, history) = (self.evidence, &self.history);
-        let mut removed = HashSet::default();
+        let mut removed = HashMap::default();
         for position in (0..history.end_of(*compacted)).rev() {
-            let mut later = std::iter::successors(history.next(position), |at| history.next(*at));
-            let next = later.find(|at| !removed.contains(at)).filter(|at| history.rows()[*at].main() > *compacted);
-            let Some(next) = next.map(|at| history.row(at)) else { continue };
-            let (row, main) = (history.row(position), history.rows()[position].main());
+            let later = history.next(position).map(|next| removed.get(&next).copied().unwrap_or(next));
+            let Some(later) = later.filter(|at| history.rows()[*at].main() > *compacted) else { continue };
+            let (row, next, main) = (history.row(position), history.row(later), history.rows()[position].main());
             let is_created_anew = !row.tombstone && !next.tombstone && next.create_revision > main;
             // With no delete since the compaction, it was deleted before.
             let was_deleted =
@@ -360,7 +377,7 @@ impl<'a> Judge<'_, 'a> {
                     was_deleted || (covered.has(main..=main) && found.position_of(row.revision).is_none())
                 }
             };
-            removed.extend(is_removed.then_some(position));
+            removed.extend(is_removed.then_some((position, later)));
         }
         removed
     }
@@ -373,7 +390,7 @@ impl<'a> Judge<'_, 'a> {
             let (row, witness) = (&self.history.rows()[position], &self.witnesses[position]);
             let facts = if let Witness::Page(found) = witness { Some(self.evidence.facts[*found]) } else { None };
             if self.gone.contains(row.key())
-                || removed.contains(&position)
+                || removed.contains_key(&position)
                 || facts.is_some_and(|facts| facts.condition == Condition::Torn)
             {
                 continue;

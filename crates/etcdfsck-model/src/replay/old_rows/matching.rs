@@ -5,14 +5,19 @@ use std::collections::BTreeMap;
 use etcdfsck_format::request::{Operation, Put, Request};
 use etcdfsck_kube::Prefixes;
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 use super::Stretch;
 use crate::Bitmap;
 use crate::backend::History;
 use crate::key_ranges::KeyRanges;
+use crate::log::Logged;
 use crate::replay::align::could_put;
 use crate::replay::logged_puts::LoggedPut;
-use crate::replay::weight::{Weight, is_object};
+use crate::replay::weight::{Scales, Weight, is_object};
+
+/// Each share of the keys goes through all entries, so more cores gain little.
+const MOST_SHARES: usize = 4;
 
 /// A row that agrees with an entry of some weight.
 #[derive(Clone, Copy)]
@@ -20,6 +25,8 @@ pub(super) struct Match {
     pub position: usize,
     /// How many entries after that one, up to the end of the stretch, can take a revision.
     pub writes_after: i64,
+    /// How many puts were met before this one.
+    rank: u64,
 }
 
 /// What the entries show. Nothing here is a verdict yet.
@@ -39,9 +46,10 @@ struct Matcher<'m, 'a> {
     history: &'a History<'a>,
     kubernetes: &'m Prefixes,
     end: usize,
-    verified: &'m mut Bitmap,
+    verified: Bitmap,
     found: Matches<'a>,
     writes_after: i64,
+    rank: u64,
     searches: HashMap<&'a [u8], Option<Search>>,
     /// Newest first.
     copies: Vec<CopiedValue>,
@@ -73,41 +81,83 @@ struct Deletions<'a> {
     revoked: HashSet<i64>,
 }
 
+/// What becomes of a key's puts depends on no other key's, so the keys are shared out among the cores.
 pub(super) fn find<'a>(stretch: &Stretch<'a>, verified: &mut Bitmap) -> Matches<'a> {
-    let mut matcher = Matcher {
-        history: stretch.history,
-        kubernetes: &stretch.scales.kubernetes,
-        end: stretch.end,
-        verified,
-        found: Matches::default(),
-        writes_after: 0,
-        searches: HashMap::default(),
-        copies: Vec::new(),
-        leases_of_copies: HashSet::default(),
-        later: Deletions::default(),
-    };
-    for logged in stretch.log.entries(1..=stretch.index).rev().filter(|logged| logged.topic.may_write_rows()) {
-        let (index, envelope) = (logged.index, logged.request().unwrap_or_default());
-        let request = &envelope.request;
-        let is_unbroken = index >= stretch.unbroken_from;
-        let weight = if is_unbroken { stretch.scales.weigh(index, &envelope) } else { Weight::Nothing };
-        // A transaction may delete what it has put, so its deletes count as later ones.
-        matcher.later.add(request);
-        if let Some(put) = stretch.scales.sure_creation(index, &envelope).filter(|_| is_unbroken) {
-            matcher.visit_creation(LoggedPut { index, put: *put });
+    let &Stretch { log, history, index, end, unbroken_from, ref scales, .. } = stretch;
+    let shares = rayon::current_num_threads().min(MOST_SHARES);
+    let match_share = |share: usize| {
+        let mut matcher = Matcher::new(history, &scales.kubernetes, end);
+        for logged in log.entries(1..=index).rev().filter(|logged| logged.topic.may_write_rows()) {
+            let scales = Some(scales).filter(|_| logged.index >= unbroken_from);
+            matcher.visit(&logged, scales, |key| share_of(key) % shares == share);
         }
-        request.for_each_operation(|operation| {
-            if let Operation::Put(put) = operation {
-                matcher.visit_put(LoggedPut { index, put: *put }, weight);
-            }
-        });
-        matcher.writes_after += 1;
-    }
+        matcher
+    };
+    let whole = (0..shares).into_par_iter().map(match_share).reduce_with(Matcher::merge);
+    let Some(mut matcher) = whole else { return Matches::default() };
+    matcher.found.weighty.sort_by_key(|found| found.rank);
     matcher.confirm_rows_without_a_logged_value();
+    verified.insert_all(&matcher.verified);
     matcher.found
 }
 
-impl<'a> Matcher<'_, 'a> {
+/// Names differ at their ends.
+fn share_of(key: &[u8]) -> usize {
+    key.iter().rev().take(4).map(|byte| usize::from(*byte)).sum()
+}
+
+impl<'m, 'a> Matcher<'m, 'a> {
+    fn new(history: &'a History<'a>, kubernetes: &'m Prefixes, end: usize) -> Self {
+        let (found, searches, copies, leases_of_copies, later) = Default::default();
+        let verified = Bitmap::new(end);
+        Self {
+            history,
+            kubernetes,
+            end,
+            verified,
+            found,
+            writes_after: 0,
+            rank: 0,
+            searches,
+            copies,
+            leases_of_copies,
+            later,
+        }
+    }
+
+    /// Each has seen every delete.
+    fn merge(mut self, other: Self) -> Self {
+        self.verified.insert_all(&other.verified);
+        self.copies.extend(other.copies);
+        self.found.weighty.extend(other.found.weighty);
+        self.found.sure_puts.extend(other.found.sure_puts);
+        self.found.missing.extend(other.found.missing);
+        self.found.copying.extend(other.found.copying);
+        self
+    }
+
+    /// Without `scales` the entry has no weight.
+    fn visit(&mut self, logged: &Logged<'a>, scales: Option<&Scales<'_>>, is_own: impl Fn(&[u8]) -> bool) {
+        let (index, envelope) = (logged.index, logged.request().unwrap_or_default());
+        // A transaction may delete what it has put, so its deletes count as later ones.
+        self.later.add(&envelope.request);
+        let mut weight = None;
+        envelope.request.for_each_operation(|operation| {
+            let Operation::Put(put) = *operation else { return };
+            self.rank += 1;
+            if !is_own(put.key) {
+                return;
+            }
+            // A creation has no other put.
+            if scales.is_some_and(|scales| scales.sure_creation(index, &envelope).is_some()) {
+                self.visit_creation(LoggedPut { index, put });
+            }
+            let weigh = || scales.map_or(Weight::Nothing, |scales| scales.weigh(index, &envelope));
+            self.visit_put(LoggedPut { index, put }, *weight.get_or_insert_with(weigh));
+        });
+        self.writes_after += 1;
+    }
+
     fn visit_creation(&mut self, logged: LoggedPut<'a>) {
         let key = logged.put.key;
         // If it failed, the key may have had a lease. An API server gives one to all objects of a kind, or to none.
@@ -172,7 +222,7 @@ impl<'a> Matcher<'_, 'a> {
             search.move_on(self.value_before(position));
         }
         if is_match && weight > Weight::Nothing {
-            self.found.weighty.push(Match { position, writes_after: self.writes_after });
+            self.found.weighty.push(Match { position, writes_after: self.writes_after, rank: self.rank });
         }
     }
 

@@ -173,7 +173,7 @@ fn render(
         offset: logged.offset,
         standing: step.standing,
         time: When::of(span),
-        manager: pending.manager().filter(|_| !background.timeline.is_empty()),
+        manager: if background.timeline.is_empty() { None } else { pending.manager() },
         user: (!user.is_empty()).then_some(named::Requester(user)),
         kind: request.kind,
         request: &request,
