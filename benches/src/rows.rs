@@ -230,14 +230,16 @@ fn repair_large(bench: &Bench) -> Result<Race> {
 }
 
 fn repair(bench: &Bench, damaged: &Path, backup: &Path) -> Result<Race> {
-    let out = bench.inputs.output("repair");
+    // The list of losses is written beside the new directory.
+    let written = bench.inputs.output("repair");
+    let out = written.join("data");
     let repair = Contender::new(
         "etcdfsck repair --out",
         command!(bench.etcdfsck, "repair", damaged, "--accept-loss", "--out", out),
     );
     let restore = command!(bench.etcdutl()?, "snapshot", "restore", backup, "--data-dir", out);
     let restore = Contender::new("etcdutl snapshot restore of the sound backup", restore);
-    Ok(Race::new(repair.writes(&out), [restore.writes(&out).goal(1.0), bench.check(damaged).exits(1)]))
+    Ok(Race::new(repair.writes(&written), [restore.writes(&written).goal(1.0), bench.check(damaged).exits(1)]))
 }
 
 fn check_cold(bench: &Bench, dir: &Path) -> Result<Race> {
