@@ -6,7 +6,7 @@ use etcdfsck_check::space::Space;
 use etcdfsck_check::{Diagnosis, Options};
 use etcdfsck_fuzz::{Image, Input};
 use etcdfsck_model::Version;
-use etcdfsck_model::past::{Journal, Earlier, Past, Timeline};
+use etcdfsck_model::past::{Earlier, Journal, Past, Timeline};
 use etcdfsck_source::Files;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
