@@ -173,9 +173,12 @@ impl<'a> Member<'a> {
         let has_v3_traces =
             self.backend.buckets.contains_key(bucket::KEY) || self.log.scans.iter().any(|scan| scan.padded);
         let is_v2_log = self.log.scans.iter().any(|scan| scan.end > 0) && !has_v3_traces;
+        // A leader proposes a version only once every member runs it, so it need not be committed to count.
+        let pending = self.log.entries(self.committed().saturating_add(1)..=u64::MAX);
+        let proposed = Cluster::default().advanced(pending, 0, &BTreeSet::new()).membership.cluster_version;
         let traces = [
             records.storage_version,
-            declared.filter(|_| !is_v2_log),
+            declared.max(proposed).filter(|_| !is_v2_log),
             // A downgrade to 3.4 leaves snapshot records of 3.5 behind.
             (records.term.is_some() || has_v35_traces && declared.is_none()).then(|| Version::newest_of(3, 5)),
             has_v3_traces.then(|| Version::newest_of(3, if declared.is_some() { 0 } else { 4 })),

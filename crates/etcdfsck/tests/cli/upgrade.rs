@@ -58,7 +58,8 @@ fn a_newer_cluster_version_that_may_be_committed_leaves_the_older_release_in_dou
     append_entry(&voter.data_dir, EntryType::Normal, &raise, false)?;
     let run = etcdfsck_json!("check", voter.data_dir, "--etcd-version", "3.5");
     assert!(run.target()["restart"] == "unknown" && run.codes("warning").contains(&"version-too-old".into()), "{run}");
-    assert!(!etcdfsck!("check", voter.data_dir, "--etcd-version", "3.6").stdout.contains("version-too-old"));
+    let unasked = etcdfsck!("check", voter.data_dir).says("etcd 3.6");
+    assert!(!unasked.stdout.contains("version-too-old"), "{unasked}");
 
     // A sole voter commits it by itself, so here real etcd can show what follows.
     let alone = Fixture::whole_log(V3_5)?;
