@@ -64,6 +64,7 @@ fn a_newer_cluster_version_that_may_be_committed_leaves_the_older_release_in_dou
     // A sole voter commits it by itself, so here real etcd can show what follows.
     let alone = Fixture::whole_log(V3_5)?;
     append_entry(&alone.data_dir, EntryType::Normal, &raise, false)?;
+    etcdfsck!("check", alone.data_dir).exits(0).says("etcd 3.6 will start");
     confirm(&alone.data_dir, V3_5, "refuses")?.exits(1);
     Ok(())
 }
