@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use etcdfsck_format::request::{Operation, Request};
+use etcdfsck_format::request::Operation;
 
 use super::coverage::Coverage;
 use super::ledger::{Ledger, Trouble, Turns};
-use super::pins::Pin;
-use super::requests::Citation;
+use super::pins::{Pin, citations};
 use super::steer::{Course, Footing, Scene, Steer};
 use crate::Version;
 use crate::backend::Records;
@@ -279,8 +278,8 @@ impl<'s> Navigator<'s> {
     fn last_cited(&self, run: &RangeInclusive<u64>) -> i64 {
         let mut last = 0;
         for logged in self.scene.log.entries(run.clone()) {
-            if let Request::Txn(txn) = logged.request().unwrap_or_default().request {
-                last = txn.compares.iter().filter_map(Citation::of).map(|it| it.revision).fold(last, i64::max);
+            for cited in citations(&logged.request().unwrap_or_default().request) {
+                last = last.max(cited.revision);
             }
         }
         // No store gets this far; a guard that cites it was meant to fail.

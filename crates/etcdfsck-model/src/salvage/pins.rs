@@ -84,7 +84,8 @@ impl Pins {
     }
 }
 
-fn citations<'a>(request: &Request<'a>) -> impl Iterator<Item = Citation<'a>> {
+/// The rows that the guards of a request cite.
+pub(super) fn citations<'a>(request: &Request<'a>) -> impl Iterator<Item = Citation<'a>> {
     let compares = if let Request::Txn(txn) = request { &txn.compares[..] } else { &[] };
     compares.iter().filter_map(Citation::of)
 }
