@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail};
 
 /// Below the ephemeral ports, so that no outgoing connection takes one while its server restarts.
 const POOL: Range<u16> = 27_000..30_000;
+/// The peer port in etcd-manager's specimens. Their members listen on it in a network of their own, without claiming it.
+const SPECIMENS: u16 = 28_380;
 
 /// A loopback port that no other test, in this or another process, gets until this is dropped.
 #[derive(Debug)]
@@ -19,7 +21,9 @@ impl Port {
         // A random start keeps a new server away from the address that an old directory still dials.
         let first = fastrand::u16(POOL);
         for number in (first..POOL.end).chain(POOL.start..first) {
-            if let Some(port) = Self::try_claim(number)? {
+            if number != SPECIMENS
+                && let Some(port) = Self::try_claim(number)?
+            {
                 return Ok(port);
             }
         }
