@@ -15,6 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = Volume::open(path.parent().unwrap());
     let _ = gardener::decode_delta(&[bytes, &Sha256::digest(bytes)].concat(), None);
     manager::Record::parse(bytes);
+    etcdfsck_check::audit::Cache::parse(bytes);
     if let Ok(key) = str::from_utf8(bytes) {
         Name::of(key).taken(Default::default());
     }

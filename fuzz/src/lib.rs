@@ -5,6 +5,7 @@ mod input;
 mod log;
 mod member;
 mod message;
+mod session;
 mod snapshot;
 
 use std::fs;
@@ -13,6 +14,7 @@ use std::sync::{LazyLock, Once};
 
 pub use input::Input;
 pub use member::{Image, templates};
+pub use session::{begin, repair};
 
 /// So that an input takes the same path each time. It must come before any use of the pool.
 fn use_one_thread() {

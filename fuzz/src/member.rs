@@ -26,7 +26,12 @@ impl Image {
     /// The first byte chooses the member, and the rest are edits.
     pub fn chosen_by(input: &mut Input) -> Self {
         crate::use_one_thread();
-        let mut image = templates()[input.below(templates().len())].clone();
+        templates()[input.below(templates().len())].edited(input)
+    }
+
+    /// A copy with the edits that the input asks for.
+    pub fn edited(&self, input: &mut Input) -> Self {
+        let mut image = self.clone();
         for _ in 0..MOST_EDITS {
             if !input.0.is_empty() {
                 image.edit(input);
@@ -37,7 +42,10 @@ impl Image {
 
     /// Writes it as a data directory in [`crate::fresh_dir`].
     pub fn write(&self) -> PathBuf {
-        let data = crate::fresh_dir().join("data");
+        self.write_at(crate::fresh_dir().join("data"))
+    }
+
+    pub fn write_at(&self, data: PathBuf) -> PathBuf {
         for dir in ["member/snap", "member/wal"] {
             DirBuilder::new().recursive(true).mode(0o700).create(data.join(dir)).unwrap();
         }

@@ -23,8 +23,14 @@ fn main() {
         }
     };
     for (number, image) in templates().iter().enumerate() {
-        add("check", number, &[number as u8]);
-        add("repair", number, &[number as u8]);
+        for target in ["check", "repair", "bundle"] {
+            add(target, number, &[number as u8]);
+        }
+        // Their first byte says what to do with the member.
+        for choice in 0..8 {
+            add("sources", 8 * number + choice, &[choice as u8, number as u8]);
+            add("edits", 8 * number + choice, &[choice as u8, number as u8]);
+        }
         for (path, bytes) in &image.0 {
             if let Ok(snapshot) = Snapshot::decode(bytes) {
                 add("snap", 2 * number, bytes);

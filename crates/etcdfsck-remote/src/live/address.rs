@@ -21,13 +21,13 @@ pub fn is_endpoint(argument: &str) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Socket {
+pub enum Socket {
     Tcp { port: u16 },
     Unix(PathBuf),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Address {
+pub struct Address {
     /// What the server's certificate must name. An IPv6 address has no brackets.
     pub host: String,
     pub socket: Socket,

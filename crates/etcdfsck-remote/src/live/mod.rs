@@ -13,7 +13,7 @@ mod tls;
 use std::future::Future;
 use std::time::Duration;
 
-pub use address::is_endpoint;
+pub use address::{Address, is_endpoint};
 pub use auth::Auth;
 pub use connect::{Connection, Credentials};
 pub use error::LiveError;

@@ -5,7 +5,7 @@ use std::io;
 
 /// An answer that the library would misread, or would report without its cause.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum BadReply {
+pub enum BadReply {
     #[error("the answer is not a list of objects; is the endpoint that of the store's API, and not of its web page?")]
     NoListing,
     #[error("the list of objects is cut short or malformed")]

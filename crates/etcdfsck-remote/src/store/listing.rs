@@ -9,7 +9,7 @@ use quick_xml::events::Event;
 use super::error::BadReply;
 
 /// How a provider asks for a listing, and the elements of its answer.
-pub(super) struct Dialect {
+pub struct Dialect {
     request: &'static str,
     /// The parameter that asks for a later page.
     continuation: &'static str,
@@ -41,7 +41,7 @@ static DIALECTS: [Dialect; 2] = [
 
 /// What the pages so far have shown.
 #[derive(Debug, Default)]
-pub(super) struct Pages {
+pub struct Pages {
     /// Keys that were taken out, because the library rejects a whole listing over one of them.
     pub unusable_keys: BTreeSet<String>,
     tokens: BTreeSet<String>,

@@ -5,7 +5,7 @@ mod azure;
 mod error;
 mod google;
 mod http;
-mod listing;
+pub mod listing;
 mod settings;
 mod transport;
 
