@@ -14,7 +14,7 @@ use crate::text::Filter;
 pub struct Difference {
     /// What differs.
     pub kind: DifferenceKind,
-    /// The finding, unless it is the verdict.
+    /// The finding, unless the difference is in the verdict.
     pub code: Option<&'static Code>,
     /// Its severity.
     pub severity: Option<Severity>,

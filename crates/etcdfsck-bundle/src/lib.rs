@@ -70,7 +70,7 @@ pub struct Bundle {
     pub log_lines: Option<u64>,
     /// How many errors `check` finds in the original files.
     pub errors: usize,
-    /// Where `check` says something else of the bundle than of the original files. Empty if all damage was kept.
+    /// Where `check` gives different results for the bundle and the original files. Empty if all damage was kept.
     pub not_kept: Vec<Difference>,
 }
 
@@ -88,9 +88,9 @@ struct Manifest<'a> {
 pub enum Error {
     #[error("the name must end in .tar.gz, .tar.zst, .tar.xz, .tar or .zip")]
     UnknownEnding,
-    #[error("it exists already")]
+    #[error("it already exists")]
     Exists,
-    #[error("it would lie inside the directory that is read")]
+    #[error("it would be inside the directory that is read")]
     InsideInput,
     #[error("cannot read etcd's log")]
     Log(#[source] io::Error),
@@ -134,7 +134,8 @@ pub fn write(request: Request<'_>, out: &Path) -> Result<Bundle, Error> {
     let mut not_kept = left_out(files);
     match &of_copy {
         Some(of_copy) => not_kept.extend(findings::differences(&diagnosis.report, of_copy)),
-        None => not_kept.push(Difference::new(DifferenceKind::Verdict, "The copy is too damaged to pass for etcd's")),
+        None => not_kept
+            .push(Difference::new(DifferenceKind::Verdict, "The copy is too damaged to be recognised as etcd data")),
     }
 
     let original = config.as_ref().map_or(&diagnosis.report, |(_, report)| report);
@@ -202,8 +203,8 @@ fn known_ids(member: &Member<'_>) -> HashSet<u64> {
 fn left_out(files: &Files) -> Vec<Difference> {
     let parts = [
         (files.kind == Kind::Empty, "There is no member to copy, so check cannot open the bundle"),
-        (files.volume.is_some(), "Of the etcd-manager volume, only the live data directory is in the bundle"),
-        (files.deltas.is_some(), "Of the Gardener chain, only the full snapshot is in the bundle"),
+        (files.volume.is_some(), "Only the live data directory of the etcd-manager volume is in the bundle"),
+        (files.deltas.is_some(), "Only the full snapshot of the Gardener chain is in the bundle"),
     ];
     let missing = parts.into_iter().filter(|(is_missing, _)| *is_missing);
     missing.map(|(_, message)| Difference::new(DifferenceKind::LeftOut, message)).collect()

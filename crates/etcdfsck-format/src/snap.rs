@@ -10,7 +10,7 @@ use crate::raft::ConfState;
 pub enum SnapError {
     #[error("it is empty")]
     Empty,
-    #[error("it does not decode: {0}")]
+    #[error("it cannot be decoded: {0}")]
     Malformed(#[from] Malformed),
     #[error("it fails its checksum")]
     Checksum,

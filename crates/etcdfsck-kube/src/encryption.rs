@@ -37,7 +37,7 @@ pub enum Unreadable {
     PlainText,
     #[error("encrypted with {provider} key {name:?}, which the configuration does not have for this resource")]
     NoKey { provider: Provider, name: String },
-    #[error("{provider} key {name:?} does not decrypt it: the secret is another one, or the value is damaged")]
+    #[error("{provider} key {name:?} does not decrypt it: the secret is wrong, or the value is damaged")]
     WrongKey { provider: Provider, name: String },
     #[error("it decrypts, but {0}")]
     Malformed(Malformed),
@@ -71,7 +71,7 @@ pub enum DecryptError {
     External { provider: Provider, name: String },
     #[error("it is encrypted with {provider} key {name:?}; give an --encryption-config that has this key")]
     NoKey { provider: Provider, name: String },
-    #[error("{provider} key {name:?} does not decrypt it: the secret is another one, or the value is damaged")]
+    #[error("{provider} key {name:?} does not decrypt it: the secret is wrong, or the value is damaged")]
     Failed { provider: Provider, name: String },
 }
 

@@ -48,7 +48,7 @@ pub enum Provider {
 pub enum Malformed {
     #[error("its protobuf encoding is broken")]
     Protobuf,
-    #[error("it names no valid apiVersion and kind")]
+    #[error("it has no valid apiVersion and kind")]
     Type,
     #[error("its JSON is broken")]
     Json,

@@ -14,9 +14,9 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} is in use by a running etcd or another tool; stop it first", .0.display())]
     InUse(PathBuf),
-    #[error("{} is in use by another run of etcdfsck; wait until that has ended", .0.display())]
+    #[error("{} is in use by another run of etcdfsck; wait until that run has ended", .0.display())]
     Busy(PathBuf),
-    #[error("the write was interrupted and dropped; it had changed nothing")]
+    #[error("the write was interrupted and cancelled; it changed nothing")]
     Interrupted,
     #[error("{}: {problem}", path.display())]
     Unusable { path: PathBuf, problem: String },
@@ -24,7 +24,7 @@ pub enum Error {
     Refused(Refusal),
     #[error(transparent)]
     Source(#[from] etcdfsck_source::SourceError),
-    #[error("{0}. The write is unfinished, and etcd will refuse to start: remove the cause and run this command again")]
+    #[error("{0}. The write is unfinished, and etcd will refuse to start: fix the cause and run this command again")]
     Unfinished(Box<Error>),
 }
 
@@ -49,7 +49,7 @@ impl Error {
 fn advice(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => "; run this as root, or as the owner of the files and in their group",
-        Some(libc::EIO | libc::EROFS) => "; write the result to another disk, named by --out",
+        Some(libc::EIO | libc::EROFS) => "; write the result to another disk with --out",
         _ => "",
     }
 }

@@ -10,21 +10,21 @@ use serde::Serialize;
 
 use crate::loss::Loss;
 
-/// How many live keys there are before and after a new backend is written.
+/// How many live keys there are before and after a new db is written.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[schemars(rename = "common.key_counts")]
 pub struct KeyCounts {
-    /// What the backend's tree and the log give as they are. Damage may hide keys from this, or show deleted ones.
+    /// The keys in the db's tree and the WAL now. Damage may hide keys from this count, or add deleted ones.
     pub before: usize,
-    /// What the result has.
+    /// The keys in the result.
     pub after: usize,
     /// How many keys the losses name.
     pub named: usize,
-    /// The same for each group in which the count changes or a key is named, those with most named keys first.
+    /// The same counts for each group whose count changes or that has a named key. Most named keys first.
     pub groups: Vec<KeyGroup>,
 }
 
-/// The keys of one Kubernetes resource, or else of one first directory.
+/// The keys of one Kubernetes resource, or else of one top-level directory.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.key_group")]
 pub struct KeyGroup {

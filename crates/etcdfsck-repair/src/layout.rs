@@ -154,8 +154,10 @@ impl Layout {
         } else if let Ok(relative) = path.strip_prefix(earlier.default_undo_dir()) {
             path.0 = files::below(&self.default_undo_dir(), relative);
         } else if self.data != earlier.data {
-            let problem =
-                format!("belongs to a write made at {}; put the directory back there", earlier.data.display());
+            let problem = format!(
+                "belongs to a write that was made at {}; move the directory back there",
+                earlier.data.display()
+            );
             return Err(Error::unusable(path, problem));
         }
         Ok(())

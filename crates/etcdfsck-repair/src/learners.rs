@@ -13,9 +13,9 @@ pub(crate) fn warn(member: &Member<'_>, plan: &mut Plan<'_>) {
     let cluster = member.advance(member.cluster.clone(), member.log.last_index());
     for learner in cluster.membership.members.values().filter(|record| record.is_learner) {
         plan.note(format!(
-            "The learner {} has the data from before this repair, and so may have what is lost here: copy its directory \
-             before either starts, and try that with --from. After a loss, do not promote it as it is. Remove it with \
-             etcdctl, empty its directory, and add it anew.",
+            "The learner {} has the data from before this repair, so it may have what is lost here. Copy its directory \
+             before either member starts, and try that copy with --from. After a loss, do not promote the learner as \
+             it is. Remove it with etcdctl, empty its directory, and add it again.",
             label(learner)
         ));
     }

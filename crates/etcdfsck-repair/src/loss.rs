@@ -4,7 +4,7 @@ use etcdfsck_check::Key;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// Something that is gone once the plan is carried out.
+/// Something that is lost when the plan is applied.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.loss")]
 pub struct Loss {
@@ -16,9 +16,9 @@ pub struct Loss {
     pub keys: Vec<LostKey>,
     /// Keys whose value is right, and whose revisions and version are estimates.
     pub recounted_keys: Vec<Key>,
-    /// Revisions whose keys can no longer be named.
+    /// Revisions whose keys can no longer be identified.
     pub revisions: Vec<RevisionRange>,
-    /// Log entries whose writes can no longer be named.
+    /// WAL entries whose writes can no longer be identified.
     pub entries: Vec<EntryRange>,
 }
 
@@ -30,23 +30,23 @@ pub enum LossKind {
     LogEnd,
     /// The writes of `entries`.
     Entries,
-    /// The rows of `revisions`.
+    /// The key versions of `revisions`.
     Rows,
-    /// The same, where the last range has no end and is given as the largest number.
+    /// The key versions of `revisions`, where the last range has no end and is given as the largest number.
     NewestRows,
     /// Leases, alarms, users and roles.
     Records,
-    /// `keys` cannot be shown to be as they were.
+    /// Nothing confirms that `keys` are the same as before.
     UnprovenKeys,
     /// `keys` may have been deleted.
     RevivedKeys,
-    /// `keys` take another copy's value, which nothing proves right.
+    /// `keys` get the value of another copy, and nothing proves that this value is right.
     DisputedKeys,
     /// `keys` keep changes that came after lost writes.
     InexactReplay,
-    /// `keys` are otherwise than a page or an entry has them, for no known reason.
+    /// A db page or a WAL entry differs from the result in `keys`, for no known reason.
     UnaccountedKeys,
-    /// The requests of `entries`, for `keys`, are taken to have been refused, and no backend confirms that.
+    /// The requests of `entries`, for `keys`, are treated as refused, and no db confirms that.
     RefusedRequests,
     /// The revisions and version of `recounted_keys`.
     Counters,
@@ -54,17 +54,17 @@ pub enum LossKind {
     History,
     /// Keys of the v2 API.
     V2Keys,
-    /// Nothing is known to be lost, and nothing shows that.
+    /// Nothing is known to be lost, but nothing proves that the data is complete.
     Unproven,
     /// Writes that only another copy has.
     NewerCopy,
-    /// A copy that `prune` takes away.
+    /// A copy that `prune` removes.
     PrunedCopy,
-    /// Whatever was written after the change that `undo` reverses.
+    /// Everything that was written after the change that `undo` reverses.
     LaterWrites,
-    /// `keys` are deleted, as `edit` was asked to.
+    /// `keys` are deleted by `edit`, as requested.
     DeletedKeys,
-    /// The present values of `keys`, over which `edit` puts others before it compacts.
+    /// The current values of `keys`, which `edit` overwrites before it compacts.
     OverwrittenKeys,
 }
 
@@ -90,7 +90,8 @@ impl Loss {
     }
 
     pub(crate) fn of_v2_writes() -> Self {
-        let message = "v2 keys live only in the .snap file and the log. Writes to them in the lost entries are gone.";
+        let message =
+            "v2 keys are stored only in the .snap file and the WAL. Writes to v2 keys in the lost entries are gone.";
         Self::new(LossKind::V2Keys, message)
     }
 }
@@ -102,7 +103,7 @@ pub struct LostKey {
     pub key: Key,
     /// The revision of the older value that it holds afterwards; null if it has none.
     pub falls_back_to_revision: Option<i64>,
-    /// It keeps the value that it has now, which cannot be shown to be the right one.
+    /// The key keeps its current value, but nothing confirms that this value is right.
     pub unchanged: bool,
 }
 

@@ -50,7 +50,7 @@ pub fn offer(session: &Session, diagnosis: &Diagnosis<'_>, plan: &mut Plan<'_>) 
     for path in &copies {
         command = command.with("--from").with_path(path);
     }
-    let what = "First try the copies of this member that lie nearby:".to_owned();
+    let what = "First try the copies of this member that were found nearby:".to_owned();
     let advice = Advice::Person { what, command: Some(command) };
     match &mut plan.refusal {
         Some(refusal) => refusal.ways_on.insert(0, advice),

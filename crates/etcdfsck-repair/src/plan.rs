@@ -39,14 +39,14 @@ pub struct Plan<'a> {
     pub(crate) undoing: Option<Undoing>,
 }
 
-/// What became of a copy that was named with `--from`, or found in the directory.
+/// How the plan uses a copy that was named with `--from`, or found in the directory.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 #[schemars(rename = "common.source_use")]
 pub struct SourceUse {
-    /// As it was named.
+    /// The path as it was given.
     #[serde(serialize_with = "etcdfsck_check::json::lossy_path")]
     pub path: PathBuf,
-    /// Whether the plan takes anything from it, or counts on it as a witness.
+    /// Whether the plan takes anything from it, or relies on it as evidence.
     pub used: bool,
     /// Why it was left out.
     pub reason: Option<String>,

@@ -51,12 +51,16 @@ impl Refusal {
         let name = other.name();
         let diff = Command::new(["diff"]).with_path(other.path()).with_path(&diagnosis.report.path);
         Self::unsafe_for_cluster(format!(
-            "This member and {name} are two histories under the same IDs, as after a restore. Each may hold writes \
-             that the other lacks, so neither can stand in for the other."
+            "This member and {name} have the same IDs but different histories, for example after a restore. Each may \
+             hold writes that the other does not have, so neither can replace the other."
         ))
         .offering("To see how they differ:", diff)
-        .instead(format!("To keep this member's history, leave out {name}, and give --from only its present peers."))
-        .instead(format!("To keep the other, run `etcdfsck member solo` on {name}, and add the other members anew."))
+        .instead(format!(
+            "To keep this member's history, leave out {name}, and give --from only this member's current peers."
+        ))
+        .instead(format!(
+            "To keep the other history, run `etcdfsck member solo` on {name}, and add the other members again."
+        ))
     }
 
     pub(crate) fn advising(mut self, advice: Advice) -> Self {

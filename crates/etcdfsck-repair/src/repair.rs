@@ -32,7 +32,7 @@ pub fn plan<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Works
     if plan.refusal.is_none()
         && let Some(left) = diagnosis.findings().iter().find(is_left)
     {
-        plan.note(format!("This leaves {}: {}.", left.code.name, left.message));
+        plan.note(format!("This does not fix {}: {}.", left.code.name, left.message));
         plan.afterwards = Some(diagnosis.report.subject.check());
     }
     let is_bumped = || order.bump_revision.map_or_else(|| diagnosis.member.served().keys.is_kubernetes(), |by| by > 0);
@@ -47,7 +47,7 @@ pub fn plan<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Works
 fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Workspace) -> Result<Plan<'a>, Refusal> {
     sources::require_trusted(diagnosis)?;
     if let Some(finding) = diagnosis.error_in(Concern::Identity) {
-        return Err(Refusal::because_of("This is no damage to the files.", finding, diagnosis));
+        return Err(Refusal::because_of("The problem is not damage to the files.", finding, diagnosis));
     }
     if let Some(finding) = diagnosis.findings().iter().find(|finding| finding.code == &NO_VOTER)
         && finding.is_error()
@@ -77,7 +77,7 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
     if let Some(misfit) = misfit
         && !plan.changes.is_empty()
     {
-        plan.note(format!("This may leave {}, which takes a second run: {}.", misfit.code.name, misfit.message));
+        plan.note(format!("This may not fix {}, which then needs a second run: {}.", misfit.code.name, misfit.message));
         plan.afterwards = Some(diagnosis.report.subject.check());
     } else if (has_edits || misfit.is_some()) && diagnosis.damage().is_none() {
         let Order { upgrade_to, reattach_leases, .. } = order;
@@ -90,13 +90,13 @@ fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, order: Order, workspace: &'a Worksp
 }
 
 fn needs_sound_directory(diagnosis: &Diagnosis<'_>) -> Refusal {
-    Refusal::unrepairable("The directory is damaged, and these flags need a sound one.")
+    Refusal::unrepairable("The directory is damaged, and these flags need a healthy one.")
         .advising(Advice::Run(diagnosis.report.subject.command(Tool::Repair)))
 }
 
 /// Never advises the command that has just found no way.
 fn unmendable(finding: &Finding, diagnosis: &Diagnosis<'_>, order: Order) -> Refusal {
-    let refusal = Refusal::because_of("`repair` cannot mend this.", finding, diagnosis);
+    let refusal = Refusal::because_of("`repair` cannot fix this.", finding, diagnosis);
     let is_this_command = match finding.remedy() {
         Remedy::Run(Tool::Repair) => true,
         Remedy::Run(Tool::Upgrade) => order.upgrade_to.is_some() || !diagnosis.report.subject.names_version(),
@@ -106,7 +106,8 @@ fn unmendable(finding: &Finding, diagnosis: &Diagnosis<'_>, order: Order) -> Ref
         return refusal;
     }
     Refusal { ways_on: Vec::new(), ..refusal }.instead(if finding.concern() == Concern::Copies {
-        "The two are different histories, which cannot be merged. `etcdfsck diff` shows how they differ; keep one."
+        "The two copies have different histories, which cannot be merged. `etcdfsck diff` shows how they differ. Keep \
+         one of them."
     } else {
         "Restore a backup with `etcdfsck restore`, or replace this member from its cluster."
     })

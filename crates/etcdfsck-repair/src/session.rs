@@ -94,7 +94,7 @@ impl Session {
     pub fn begin(target: Files, call: Call) -> Result<Begun> {
         let name = target.name.clone();
         if !matches!(target.kind, Kind::DataDir | Kind::Empty | Kind::Proxy) || !target.is_in_place() {
-            let problem = "not a data directory; if it is a backup, `etcdfsck restore` makes one from it";
+            let problem = "not a data directory; if it is a backup, `etcdfsck restore` makes a data directory from it";
             return Err(Error::unusable(&name, problem));
         }
         let dir = match &target.volume {
@@ -122,13 +122,13 @@ impl Session {
         let step = if interrupted.is_committed {
             format!("Finish the interrupted `{earlier}`.")
         } else {
-            format!("Clear away the interrupted `{earlier}`, which had changed nothing yet.")
+            format!("Clean up after the interrupted `{earlier}`, which had not changed anything yet.")
         };
         let mut outcome = session.outcome(&mut Plan { steps: vec![step.clone()], ..Plan::default() }, true);
         match recovery(&interrupted, &session.call.request, session.call.writes_in_place()) {
             Recovery::Ignore => return session.ready(),
             Recovery::Show if session.call.out.is_some() => {
-                let problem = format!("a `{earlier}` is unfinished; run it again with --apply");
+                let problem = format!("an earlier `{earlier}` is unfinished; run it again with --apply");
                 return Err(Error::unusable(session.layout().data(), problem));
             }
             Recovery::Show => outcome.next = Some(Advice::Run(session.call.command_line.with("--apply"))),
@@ -211,8 +211,8 @@ impl Session {
         }
         if has_work && destination.is_none() {
             let dir = self.layout().default_undo_dir();
-            let problem = "would be on another file system, which may not outlive this run, and the record holds \
-                secrets. Name a lasting place with --undo-dir, or pass --no-undo";
+            let problem = "would be on another file system, which may be gone after this run, and the undo record \
+                           holds secrets. Name a permanent directory with --undo-dir, or pass --no-undo";
             if call.apply && plan.refusal.is_none() {
                 return Err(Error::unusable(&dir, problem));
             }
@@ -248,7 +248,7 @@ impl Session {
         if has_undo_dir {
             return Advice::Run(command);
         }
-        let what = "Name a lasting place for the undo record:".to_owned();
+        let what = "Name a permanent directory for the undo record:".to_owned();
         Advice::Person { what, command: Some(command.with("--undo-dir").with("PATH")) }
     }
 

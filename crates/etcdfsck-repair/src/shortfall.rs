@@ -25,18 +25,20 @@ pub(crate) fn losses(member: &Member<'_>, evidence: &Evidence<'_>, salvaged: &Sa
         (
             Doubt::Unproven,
             LossKind::UnprovenKeys,
-            "The revision or value of these keys cannot be shown to be what it was.",
+            "Nothing confirms that these keys have the same revision and value as before.",
         ),
         (Doubt::Disputed, LossKind::DisputedKeys, "Two copies of these keys differ, and nothing shows which is right."),
         (
             Doubt::MaybeDeleted,
             LossKind::RevivedKeys,
-            "These keys are kept as they were at an earlier time. If one was changed or deleted since, that is undone.",
+            "These keys are kept as they were at an earlier time. If a key was changed or deleted after that, the \
+             change or deletion is undone.",
         ),
         (
             Doubt::AfterLostWrites,
             LossKind::InexactReplay,
-            "These keys keep changes that came after the lost writes, and so meet another state than they first did.",
+            "These keys keep changes that were made after the lost writes. Those changes are now applied to different \
+             data than they originally were.",
         ),
     ] {
         let keys = keys_in(doubt);
@@ -48,13 +50,14 @@ pub(crate) fn losses(member: &Member<'_>, evidence: &Evidence<'_>, salvaged: &Sa
     let mut unnamed: BTreeSet<Vec<u8>> = unaccounted(&member.log, evidence, candidate);
     unnamed.retain(|key| !open.keys.contains_key(key.as_slice()));
     if !unnamed.is_empty() {
-        let message = "A page or an entry has these keys otherwise than the result, and nothing explains why.";
+        let message = "A db page or a WAL entry differs from the result in these keys, and nothing explains why.";
         let keys = unnamed.iter().map(|key| lost_key(member, history, key, Doubt::Unproven));
         losses.push(Loss::new(LossKind::UnaccountedKeys, message).with_keys(keys));
     }
     losses.extend(lost_records(salvaged));
     if open.has_unproven_records {
-        let message = "Leases, users and roles come from a copy that cannot be shown to be of this member's history.";
+        let message = "Leases, users and roles come from a copy, and nothing shows that this copy has the same history \
+                       as this member.";
         losses.push(Loss::new(LossKind::Records, message));
     }
     if !open.recounted.is_empty() {
@@ -66,7 +69,7 @@ pub(crate) fn losses(member: &Member<'_>, evidence: &Evidence<'_>, salvaged: &Sa
         losses.push(Loss { recounted_keys, ..Loss::new(LossKind::Counters, message) });
     }
     if let Some(point) = open.history_cut {
-        let message = format!("Old versions up to revision {point} are compacted, as that history is incomplete.");
+        let message = format!("Old versions up to revision {point} are compacted, because that history is incomplete.");
         losses.push(Loss::new(LossKind::History, message));
     }
     losses
@@ -80,9 +83,9 @@ fn lost_rows(salvaged: &Salvaged<'_>, torn: Vec<LostKey>) -> Option<Loss> {
     }
     let is_open_ended = holes.last().is_some_and(|hole| *hole.end() == i64::MAX);
     let message = format!(
-        "No whole copy is left of the rows of these revisions{}. Keys last written there may be gone or have an older value, and a key \
-         deleted there may be back.",
-        if is_open_ended { ", nor of any after them" } else { "" }
+        "No intact copy is left of the key versions of these revisions{}. Keys that were last written in these \
+         revisions may be gone or have an older value. Keys that were deleted in them may be back.",
+        if is_open_ended { ", or of any later revision" } else { "" }
     );
     let kind = if is_open_ended { LossKind::NewestRows } else { LossKind::Rows };
     let revisions = holes.iter().map(|hole| RevisionRange { first: *hole.start(), last: *hole.end() }).collect();
@@ -91,19 +94,18 @@ fn lost_rows(salvaged: &Salvaged<'_>, torn: Vec<LostKey>) -> Option<Loss> {
 
 fn lost_records(salvaged: &Salvaged<'_>) -> Option<Loss> {
     if salvaged.base.origin == BaseOrigin::Remains {
-        let message =
-            "Leases, alarms, users and roles could not all be read; those that the log does not hold are gone.";
+        let message = "Not all leases, alarms, users and roles could be read. Those that are not in the WAL are gone.";
         return Some(Loss::new(LossKind::Records, message));
     }
     let gaps = &salvaged.open.entries;
     let mut spans: Vec<_> =
         gaps.iter().take(GAPS_IN_A_MESSAGE).map(|gap| span("entry", "entries", gap.start(), gap.end())).collect();
     if gaps.len() > GAPS_IN_A_MESSAGE {
-        spans.push(count(gaps.len() - GAPS_IN_A_MESSAGE, "further gap"));
+        spans.push(count(gaps.len() - GAPS_IN_A_MESSAGE, "more gap"));
     }
     let message = format!(
-        "Neither a whole commit nor the log has {}. What they did to leases, users and members is lost, as is any write \
-         that left no row.",
+        "No intact db commit and no WAL file has {}. Their changes to leases, users and members are lost. Any write \
+         that left no key version in the db is lost too.",
         spans.join(" and ")
     );
     (!gaps.is_empty()).then(|| Loss::new(LossKind::Entries, message).with_entries(gaps.iter().cloned()))

@@ -15,19 +15,19 @@ use crate::layout::Place;
 use crate::plan::{Plan, Voters};
 use crate::refusal::Refusal;
 
-/// What shrinking a member comes to. Sizes are bytes.
+/// The result of shrinking a member. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.shrink")]
 pub struct Figures {
-    /// The backend's pages, which is what counts against the quota.
+    /// The size of the db's pages, which is what counts against the quota.
     pub size_before: u64,
-    /// The same afterwards.
+    /// The size of the db's pages afterwards.
     pub size_after: u64,
-    /// On disk, the old log included, once no undo record holds them.
+    /// The disk space that is freed, including the old WAL, once no undo record holds the old files.
     pub freed: u64,
     /// The new compaction point, if there is one.
     pub compact_revision: Option<i64>,
-    /// Old versions and tombstones that go.
+    /// How many old versions and tombstones are dropped.
     pub dropped_rows: usize,
     /// Whether a NOSPACE alarm is cleared.
     pub clears_nospace: bool,
@@ -109,7 +109,7 @@ impl<'a> Shrink<'a> {
             ));
         }
         if changes_content || size_after < size_before {
-            plan.step(format!("Defragment the backend: {} becomes {}.", size(size_before), size(size_after)));
+            plan.step(format!("Defragment the db: {} becomes {}.", size(size_before), size(size_after)));
         }
         if clears_nospace {
             plan.step("Clear the NOSPACE alarm.");
@@ -118,10 +118,10 @@ impl<'a> Shrink<'a> {
         if changes_content {
             let index = self.contents.records.consistent_index;
             let Some(mut rebase) = Rebase::at(&self.diagnosis.member, index) else {
-                let reason = format!("Its files do not show the membership at entry {index}.");
+                let reason = format!("This member's files do not show the membership at entry {index}.");
                 return Plan::refused(Refusal::unrepairable(reason).instead("Compact and defragment it with etcdctl."));
             };
-            plan.step(format!("Start the log anew at entry {index}, keeping the member's IDs, term and vote."));
+            plan.step(format!("Begin a new WAL at entry {index}, keeping the member's IDs, term and vote."));
             plan.steps.extend(mark_break(&mut rebase, &mut self.contents.records));
             rebase.put_into(&mut plan, Some(self.diagnosis.member.files));
         }
@@ -133,18 +133,18 @@ impl<'a> Shrink<'a> {
 
     fn refusal(&self) -> Option<Refusal> {
         if let Some(finding) = self.diagnosis.error_in(Concern::Identity).or(self.diagnosis.damage()) {
-            let context = "The member is damaged, and shrinking would drop the copies that can mend it.";
+            let context = "The member is damaged, and shrinking would drop the copies of data that a repair can use.";
             return Some(Refusal::because_of(context, finding, self.diagnosis));
         }
         if self.diagnosis.member.backend.meta.is_none() {
             return Some(
-                Refusal::unrepairable("This member has no v3 backend to shrink.")
-                    .instead("`etcdfsck space` shows what takes the room."),
+                Refusal::unrepairable("This member has no v3 db to shrink.")
+                    .instead("`etcdfsck space` shows what uses the space."),
             );
         }
         (self.wants_compaction && !self.is_alone).then(|| {
-            let reason = "This member is not alone in its cluster. Compacted on its own, it would refuse transactions \
-                that the others apply.";
+            let reason = "This member is not the only one in its cluster. If only this member were compacted, it would \
+                          refuse transactions that the others apply.";
             self.online_steps().into_iter().fold(Refusal::unsafe_for_cluster(reason), Refusal::instead)
         })
     }
@@ -154,20 +154,17 @@ impl<'a> Shrink<'a> {
         let mut notes = Vec::new();
         if !self.is_alone {
             notes.push(
-                "This member is not alone in its cluster, so it is only defragmented: compacting or clearing an alarm \
-                 here alone would make the members diverge. For the rest:"
+                "This member is not the only one in its cluster, so it is only defragmented. Compacting or clearing an \
+                 alarm on only this member would make the members diverge. To do the remaining steps:"
                     .to_owned(),
             );
             notes.extend(self.online_steps().iter().map(|step| format!("  {step}")));
         }
         let remedy = "Delete keys (`etcdfsck space` shows the largest), or raise --quota-backend-bytes.";
         if clears_nospace && size_after >= quota {
-            notes.push(format!(
-                "The backend is still over a quota of {}, so NOSPACE will return. {remedy}",
-                size(quota)
-            ));
+            notes.push(format!("The db is still over a quota of {}, so NOSPACE will return. {remedy}", size(quota)));
         } else if clears_nospace && size_after >= size_before / 10 * 9 {
-            notes.push(format!("Nearly all of the backend is live data, so NOSPACE may soon return. {remedy}"));
+            notes.push(format!("Nearly all of the db is live data, so NOSPACE may soon return. {remedy}"));
         }
         if self.contents.records.alarms.iter().any(|alarm| alarm.kind == Alarm::CORRUPT) {
             notes.push("The CORRUPT alarm stays, and etcd still refuses writes: `etcdfsck compare` shows which member differs.".to_owned());

@@ -28,7 +28,7 @@ pub(crate) fn account_for(diagnosis: &Diagnosis<'_>, plan: &mut Plan<'_>) {
             let fork = diagnosis.disputes.iter().find(|it| it.source == number && it.ruling == Ruling::Forked);
             let reason = match fork {
                 Some(fork) => {
-                    format!("It differs in several of its last rows, from revision {} on.", fork.revision.main)
+                    format!("It differs in several of its last key versions, from revision {} on.", fork.revision.main)
                 }
                 None => format!("It {}.", why_unused(source, &diagnosis.member, was_needed)),
             };
@@ -45,21 +45,23 @@ fn why_unused(source: &Source<'_>, member: &Member<'_>, was_needed: bool) -> Str
     } else if source.log == LogOwner::OtherCluster {
         "is a member of another cluster".to_owned()
     } else if source.log == LogOwner::Namesake {
-        "has the IDs of a peer, but no entry or recent row shows that it is of this member's history".to_owned()
+        "has the IDs of a peer, but no entry or recent key version shows that it has the same history as this member"
+            .to_owned()
     } else if source.rows == Rows::Unproven && !member.backend.history.rows().is_empty() && !source.is_peer() {
-        "shares too few rows with this member to count as its history".to_owned()
+        "shares too few key versions with this member to show that both have the same history".to_owned()
     } else if !was_needed {
         "was not needed".to_owned()
     } else if source.is_peer() {
         "is not enough".to_owned()
     } else if index > last && records.term.is_none() {
         format!(
-            "is at entry {index}, past the end of the log at {last}, and before 3.5 a backup lacks the term that it takes to go on from there"
+            "is at entry {index}, past the end of the WAL at {last}, and a backup from before 3.5 does not have the \
+             term that is needed to continue from there"
         )
     } else if index > last {
-        format!("is at entry {index}, past the end of the log at {last}, and cannot be shown to continue it")
+        format!("is at entry {index}, past the end of the WAL at {last}, and nothing shows that it continues this WAL")
     } else if log.reach_from(index) < last {
-        format!("is at entry {index}, and the log no longer holds all entries after that")
+        format!("is at entry {index}, and the WAL no longer holds all entries after that")
     } else {
         "does not hold what is missing".to_owned()
     }

@@ -29,13 +29,16 @@ pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, split: Split, bump: Option<
     let by_default = (contents.keys.is_kubernetes() && rebase.entries.is_empty()).then_some(KUBERNETES_BUMP);
     if let Some(by) = bump.or(by_default).filter(|by| *by > 0) {
         if !rebase.entries.is_empty() {
-            let refusal =
-                Refusal::unrepairable("The revision can be raised only once the log and backend are one again.");
+            let refusal = Refusal::unrepairable(
+                "The revision can be raised only after the WAL and the db have the same history again.",
+            );
             return Err(refusal.advising(Advice::Run(diagnosis.report.subject.command(Tool::Repair))));
         }
         contents.bump_revision(by);
         let raised = contents.keys.revision();
-        plan.step(format!("Raise the revision to {raised} and compact up to it, so that clients list anew."));
+        plan.step(format!(
+            "Raise the revision to {raised} and compact up to it, so that clients list their keys again."
+        ));
     }
     plan.steps.extend(mark_break(&mut rebase, &mut contents.records));
     contents.put_into(&mut plan);
@@ -66,7 +69,7 @@ pub(crate) fn loss_of_backend(diagnosis: &Diagnosis<'_>) -> Loss {
         }
     }
     let message =
-        "The backend is of another history than the log that the peers share. Its version of these keys is lost.";
+        "The db has a different history than the WAL that the peers share. The db's version of these keys is lost.";
     Loss::new(LossKind::DisputedKeys, message).with_keys(keys)
 }
 
@@ -88,18 +91,21 @@ pub(crate) fn set_log_aside<'a>(
     let rebase =
         if is_sound && member.row_faults().is_empty() { continued(member).or_else(|| anew(member)) } else { None };
     let Some(rebase) = rebase else {
-        let reason = "The log and the backend are two histories, and the backend cannot go on by itself as it is.";
+        let reason =
+            "The WAL and the db have different histories, and the db cannot be used alone in its current state.";
         return Err(Refusal::unrepairable(reason).instead(keep_backend(member)).instead(keep_log(member, split)));
     };
 
     let kept = member.state_at(rebase.entries.last().map_or(0, |entry| entry.index)).keys;
-    plan.step("Keep the backend as it is, and set the log aside: the two are different histories.");
+    plan.step("Keep the db as it is, and remove the WAL: they have different histories.");
     plan.losses.push(loss_of_log(member, &kept));
     let mut stores = member.snapshots().filter_map(|snapshot| Cluster::from_snapshot(&snapshot));
     if rebase.cluster.store.has_custom_content() || stores.any(|cluster| cluster.store.has_custom_content()) {
         plan.losses.push(Loss::of_v2_writes());
     }
-    plan.note("If the backend's own log still exists, as on a disk that is not mounted, put that back instead.");
+    plan.note(
+        "If the db's own WAL still exists, for example on a disk that is not mounted, put that WAL back instead.",
+    );
     plan.before_accepting = Some(Advice::Person { what: keep_log(member, split), command: None });
 
     records.consistent_index = rebase.cluster.index;
@@ -150,8 +156,8 @@ fn loss_of_log(member: &Member<'_>, kept: &Keyspace<'_>) -> Loss {
             keys.push(LostKey { unchanged: row.is_some(), ..LostKey::new(key, None) });
         }
     }
-    let message = "The writes that only this log has are dropped. If it was begun over the backend, etcd never \
-        acknowledged them. Whatever only the backend's own log held is lost too.";
+    let message = "The writes that only this WAL has are dropped. If this WAL was begun on top of the existing db, \
+                   etcd never acknowledged them. Any data that only the db's own WAL held is lost too.";
     let entries = log.first_index().map(|first| first..=log.last_index());
     Loss::new(LossKind::Entries, message).with_keys(keys).with_entries(entries)
 }
@@ -159,13 +165,13 @@ fn loss_of_log(member: &Member<'_>, kept: &Keyspace<'_>) -> Loss {
 fn choose_restore_or_log(diagnosis: &Diagnosis<'_>, has_own_log: bool) -> Refusal {
     let (member, log) = (&diagnosis.member, shell_path(&diagnosis.member.files.wal_dir));
     let refusal = Refusal::unrepairable(format!(
-        "The backend comes from a restore, and the log in {log} is from before that. Applying the log would repeat \
-         whatever the restore was meant to take back."
+        "The db comes from a restore, and the WAL in {log} is from before that restore. Applying the WAL would repeat \
+         the changes that the restore was meant to undo."
     ));
     let refusal = if has_own_log {
         let what = format!(
-            "To keep the restore, start etcd without --wal-dir, or replace the files in {log} by those in member/wal. \
-             To check it with its own log:"
+            "To keep the restore, start etcd without --wal-dir, or replace the files in {log} with those in \
+             member/wal. To check the directory with its own WAL:"
         );
         refusal.offering(what, Command::new(["check"]).with_path(&diagnosis.report.path))
     } else {
@@ -178,20 +184,24 @@ fn choose_restore_or_log(diagnosis: &Diagnosis<'_>, has_own_log: bool) -> Refusa
 
 fn unsafe_for_voter(diagnosis: &Diagnosis<'_>) -> Refusal {
     Refusal::unsafe_for_cluster(
-        "This is, or may be, one of several voters, and its log and backend are two histories. Only its peers can show \
-         which is the cluster's.",
+        "This is, or may be, one of several voting members, and its WAL and db have different histories. Only its \
+         peers can show which history is the cluster's.",
     )
-    .instead("If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.")
-    .instead("If they have none: stop them all, and repair with --from for the directory of each.")
+    .instead(
+        "If the other members have quorum: remove this member with etcdctl, empty its directory, and add it again.",
+    )
+    .instead(
+        "If the other members have no quorum: stop them all, and repair with a --from for each member's directory.",
+    )
     .offering(
-        "If they are gone for good, keep this backend and make it the only member:",
+        "If the other members are permanently gone, keep this db and make this member the only member:",
         diagnosis.report.subject.command(Tool::Solo),
     )
 }
 
 fn keep_backend(member: &Member<'_>) -> String {
     let log = shell_path(&member.files.wal_dir);
-    format!("To keep the backend, move the files in {log} out of the data directory, and repair again.")
+    format!("To keep the db, move the files in {log} out of the data directory, and repair again.")
 }
 
 fn keep_log(member: &Member<'_>, split: Split) -> String {
@@ -201,7 +211,7 @@ fn keep_log(member: &Member<'_>, split: Split) -> String {
         Split::Restore { .. } => format!("the files in {}", shell_path(&member.files.snap_dir)),
     };
     format!(
-        "To keep the log's history instead, move {backend} out of the data directory, and repair again, with --from \
-         for a backup if the log is purged."
+        "To keep the WAL's history instead, move {backend} out of the data directory, and repair again. If old WAL \
+         files were purged, add --from with a backup."
     )
 }

@@ -29,7 +29,7 @@ impl Supervisor {
 /// For a result whose revision may be below that of Gardener's store. `flags` raise it.
 pub(crate) fn gardener_needs_bump(flags: &str) -> String {
     format!(
-        "Gardener may undo this: it deletes a directory whose revision is below that of its newest snapshot, and \
-         restores that snapshot. To keep the result, add {flags}."
+        "Gardener may undo this: if a directory's revision is below that of the newest snapshot, Gardener deletes the \
+         directory and restores that snapshot. To keep the result, add {flags}."
     )
 }

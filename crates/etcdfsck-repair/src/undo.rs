@@ -32,7 +32,7 @@ pub(crate) fn plan(directory: &mut Directory, undo_dir: &Path) -> Result<Plan<'s
     }
     let mut plan = Plan::default();
     plan.note(format!(
-        "{} has no record of a write to this directory. If that had --undo-dir, give it here too.",
+        "{} has no record of a write to this directory. If the write used --undo-dir, give it here too.",
         undo_dir.display()
     ));
     Ok(plan)
@@ -54,7 +54,7 @@ fn reverse(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static
     for saved in &record.saved {
         let is_inside = saved.copy.components().all(|component| matches!(component, Component::Normal(_)));
         if !is_inside || !tree::matches(&dir.join(&*saved.copy), &saved.entries)? {
-            return Ok(damaged(&dir, &format!("{} is not what was saved", saved.copy.display())));
+            return Ok(damaged(&dir, &format!("{} has changed since it was saved", saved.copy.display())));
         }
     }
     let shown = |path: &Path| path.strip_prefix(layout.data()).unwrap_or(path).display().to_string();
@@ -72,9 +72,9 @@ fn reverse(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static
         plan.losses.push(Loss::new(
             LossKind::LaterWrites,
             if has_run {
-                format!("etcd has run since, and whatever it wrote is dropped. Changed: {names}.")
+                format!("etcd has run since then, and everything that it wrote is dropped. Changed: {names}.")
             } else {
-                format!("Changed since, and overwritten: {names}.")
+                format!("These files have changed since then, and are overwritten: {names}.")
             },
         ));
     }
@@ -102,7 +102,10 @@ fn reverse(layout: &Layout, dir: PathBuf, record: Record) -> Result<Plan<'static
             && !layout.is_member_file(&target)
         {
             let reason = format!("{} exists again, and would be overwritten.", target.display());
-            plan.refusal = Some(Refusal::new(RefusalKind::Unrepairable, reason).instead("Move it away, then undo."));
+            plan.refusal = Some(
+                Refusal::new(RefusalKind::Unrepairable, reason)
+                    .instead("Move it away, then run `etcdfsck undo` again."),
+            );
             return Ok(plan);
         }
         plan.step(format!("Put back {}.", shown(&target)));
@@ -145,11 +148,14 @@ fn has_peers_now(layout: &Layout) -> Result<bool> {
 
 fn voter_has_run(record: &Record) -> Refusal {
     let reason = format!(
-        "This member may be one of several voters, and it has run since the `{}`. Undoing that would make it forget \
-        votes and entries that it has acknowledged, which can cost the whole cluster committed writes.",
+        "This member may be one of several voting members, and it has run since the `{}`. An undo would make it lose \
+         votes and entries that it has acknowledged. The whole cluster could then lose committed writes.",
         record.command
     );
     Refusal::new(RefusalKind::UnsafeForCluster, reason)
-        .instead("To be rid of this member's state, remove it with `etcdctl member remove` and add it again empty.")
+        .instead(
+            "To discard this member's state, remove it with `etcdctl member remove` and add it again with an empty \
+             directory.",
+        )
         .instead("To read the old data, give the record's `old` directory to `etcdfsck keys` or `etcdfsck get`.")
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 pub enum SourceError {
     #[error("{}: {error}", path.display())]
     Io { path: PathBuf, error: io::Error },
-    #[error("{}: not an etcd data directory, backend, log or backup", .0.display())]
+    #[error("{}: not an etcd data directory, db, WAL or backup", .0.display())]
     NotEtcd(PathBuf),
     #[error("{}: in use by a running etcd; stop it first", .0.display())]
     InUse(PathBuf),
@@ -15,7 +15,7 @@ pub enum SourceError {
     Restless(PathBuf),
     #[error("{}: holds {count} backups or data directories ({examples}); unpack it and name one", path.display())]
     Several { path: PathBuf, count: usize, examples: String },
-    #[error("{}: holds the snapshots of several clusters; name one's directory", .0.display())]
+    #[error("{}: holds the snapshots of several clusters; name the directory of one cluster", .0.display())]
     SeveralClusters(PathBuf),
 }
 

@@ -32,10 +32,10 @@ pub enum Kind {
     Empty,
     /// A v2 proxy's directory, which holds no data.
     Proxy,
-    /// A WAL directory or one segment.
+    /// A WAL directory or one WAL file.
     Wal,
     Snap,
-    /// A backend under the name etcd gives it.
+    /// A db file with the name that etcd gives it.
     Db,
     /// Any other bbolt file, with or without its SHA-256.
     Backup,

@@ -31,7 +31,7 @@ pub fn watch() {
                 std::process::exit(2);
             }
             state.is_pending = true;
-            say("interrupted; finishing or dropping the write first");
+            say("interrupted; finishing or cancelling the write first");
         }
     };
     if signals.thread_block().is_ok() && std::thread::Builder::new().spawn(wait).is_err() {

@@ -95,7 +95,7 @@ impl<W: Write + Seek> Builder<W> {
 
     fn add(&mut self, key: &[u8], value: &[u8], buckets: bool) -> io::Result<()> {
         if key <= &self.last_key[..] {
-            return Err(io::Error::other("rows for a new backend are not in ascending order"));
+            return Err(io::Error::other("the keys for a new db are not in ascending order"));
         }
         key.clone_into(&mut self.last_key);
         if self.leaf.is_full(key.len() + value.len(), self.geometry.page_size) {
@@ -193,7 +193,7 @@ impl Node {
 }
 
 fn narrow<T: TryFrom<usize>>(number: usize) -> io::Result<T> {
-    T::try_from(number).map_err(|_| io::Error::other("a row is too large for a bbolt page"))
+    T::try_from(number).map_err(|_| io::Error::other("a key or value is too large for a bbolt page"))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub enum PageKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PageError {
-    #[error("lies beyond the end of the file")]
+    #[error("is beyond the end of the file")]
     BeyondFile,
     #[error("is all zeros where its header should be")]
     Zeroed,

@@ -27,13 +27,13 @@ pub struct StoredRow<'a> {
 pub enum RowFlaw {
     #[error("is not stored under a revision")]
     RowKey,
-    #[error("does not decode")]
+    #[error("cannot be decoded")]
     Undecodable,
     #[error("has fields that etcd does not write")]
     Foreign,
-    #[error("has revisions or a version that contradict its place")]
+    #[error("has revisions or a version that contradict the revision it is stored under")]
     Contradictory,
-    #[error("lies on a sector that cannot be read")]
+    #[error("is on a sector that cannot be read")]
     Unreadable,
 }
 

@@ -48,9 +48,9 @@ impl<'a> PageFault<'a> {
 pub enum Problem {
     #[error(transparent)]
     Page(#[from] PageError),
-    #[error("lies outside the pages in use")]
+    #[error("is outside the pages in use")]
     Unallocated,
-    #[error("is reached twice")]
+    #[error("is referenced twice")]
     ReachedTwice,
     #[error("is a leaf or branch on the wrong level")]
     WrongLevel,

@@ -21,7 +21,7 @@ use crate::{Member, Overlap};
 #[schemars(extend("closed" = ["committed", "uncommitted", "overwritten"]))]
 pub enum Standing {
     Committed,
-    /// Above the commit index. Its effect is the one that it would have.
+    /// Above the commit index. The effect shown is what it would do if it were committed.
     Uncommitted,
     /// A later leader replaced it. It had no effect.
     Overwritten,
@@ -33,9 +33,9 @@ pub enum Standing {
 #[schemars(extend("closed" = ["exact", "inferred", "unknown"]))]
 pub enum Certainty {
     Exact,
-    /// Worked out from the entries around it. Its rows may lack their revision, and a deletion may lack keys.
+    /// Inferred from the entries around it. Its key versions may have no revision, and a deletion may be missing keys.
     Inferred,
-    /// Its rows are those that it may have written.
+    /// The key versions shown are those that it may have written.
     Unknown,
 }
 

@@ -14,7 +14,7 @@ use crate::Member;
 use crate::backend::{StoredRow, carve_leaves};
 use crate::cluster::{Cluster, V2Node};
 
-/// The two keyspaces have nothing to do with each other.
+/// The v2 and v3 keyspaces are completely separate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schemars(extend("closed" = ["v3", "v2"]))]

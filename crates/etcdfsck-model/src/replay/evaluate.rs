@@ -47,14 +47,14 @@ pub enum Refusal {
     BadLease,
     #[error("no such key to take the value or lease from")]
     UnknownKey,
-    #[error("the revision is compacted or yet to come")]
+    #[error("the revision is compacted or in the future")]
     Revision,
-    #[error("the user or role is missing, protected or already so")]
+    #[error("the user or role is missing, is protected, or already has that setting")]
     AuthChange,
     #[error("not a known request")]
     Undecodable,
     /// Only in a [`super::Replay`].
-    #[error("the backend shows no effect of it")]
+    #[error("the db shows no effect of it")]
     NoTrace,
 }
 

@@ -23,7 +23,7 @@ pub enum LiveError {
     PermissionDenied,
     #[error("the cluster compacted the revision while it was being read; try again, or use a backup")]
     Compacted,
-    #[error("this member does not offer the request: {0}")]
+    #[error("this member does not support the request: {0}")]
     Unsupported(String),
     #[error("this member is a learner, which does not serve the request; name a voting member")]
     Learner,

@@ -70,7 +70,7 @@ impl Endpoint {
             match page.kvs().last() {
                 _ if !page.more() => return Ok(()),
                 Some(last) if last.key() >= from.as_slice() => from = [last.key(), b"\0"].concat(),
-                _ => return Err(LiveError::Refused("the member promises more keys but sends none".to_owned())),
+                _ => return Err(LiveError::Refused("the member reports more keys but sends none".to_owned())),
             }
             limit = (limit.saturating_mul(PAGE_BYTES) / bytes.max(1)).clamp(1, MAX_PAGE_KEYS.min(limit * 4));
         }

@@ -28,7 +28,7 @@ pub(super) fn client(connection: &Connection) -> Result<ClientConfig, LiveError>
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity(cert, key, &provider)?)))
         }
         (None, None) => builder.with_no_client_auth(),
-        _ => return Err(LiveError::Usage("--cert and --key go together")),
+        _ => return Err(LiveError::Usage("--cert and --key must be given together")),
     };
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(config)

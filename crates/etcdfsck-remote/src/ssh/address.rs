@@ -29,14 +29,14 @@ impl Address {
             _ => (place, ""),
         };
         let port =
-            (!port.is_empty()).then(|| port.parse()).transpose().map_err(|_| invalid("the port is no number"))?;
+            (!port.is_empty()).then(|| port.parse()).transpose().map_err(|_| invalid("the port is not a number"))?;
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(ipv6) if is_name(ipv6, ":%") => ipv6,
             None if is_name(host, "") => host,
-            _ => return Err(invalid("the host is no name or address")),
+            _ => return Err(invalid("the host is not a name or an address")),
         };
         if user.is_some_and(|user| !is_name(user, "@")) {
-            return Err(invalid("the user is no plain name"));
+            return Err(invalid("the user is not a plain name"));
         }
         let (login, user) = (login.to_owned(), user.map(str::to_owned));
         Ok(Self { login, user, host: host.to_owned(), port, path: absolute(Path::new(path))? })
@@ -58,7 +58,7 @@ fn is_name(text: &str, also: &str) -> bool {
 
 fn absolute(path: &Path) -> io::Result<PathBuf> {
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-        return Err(invalid("a path on another host begins with / and has no .."));
+        return Err(invalid("a path on another host must begin with / and must not contain .."));
     }
     Ok(path.components().collect())
 }

@@ -87,7 +87,7 @@ impl Directory {
         let copy = copy.map_err(io::Error::other)?;
         // The archive was made just now, so a fault in it says nothing about the member.
         if let Some(damage) = &copy.damage {
-            return Err(io::Error::other(format!("the copy did not arrive whole. {damage}")));
+            return Err(io::Error::other(format!("the copy arrived incomplete or damaged. {damage}")));
         }
         let host = Host { login: login.clone(), path: path.clone(), wal_dir, uses_sudo: self.uses_sudo, copy };
         Ok((host, call.heading == "running"))

@@ -35,7 +35,9 @@ pub(super) fn settings(mut variables: Variables) -> io::Result<Settings> {
     if !variables.has_any(&ENDPOINTS) {
         if profile.values.contains_key("services") {
             let name = &profile.name;
-            return Err(invalid(format!("the services of AWS profile {name} are not read; set AWS_ENDPOINT_URL")));
+            return Err(invalid(format!(
+                "etcdfsck does not read the `services` setting of AWS profile {name}; set AWS_ENDPOINT_URL"
+            )));
         }
         profile.fill_in(&mut variables, &[("endpoint_url", "AWS_ENDPOINT_URL")]);
     }
@@ -116,8 +118,8 @@ impl Profile {
             self.fill_in(variables, &keys);
         } else if let Some(login) = INDIRECT_LOGINS.into_iter().find(|login| has(login)) {
             return Err(invalid(format!(
-                "AWS profile {} logs in by {login}, which etcdfsck cannot follow; set AWS_ACCESS_KEY_ID and the rest \
-                 with: eval \"$(aws configure export-credentials --format env)\"",
+                "AWS profile {} logs in by {login}, which etcdfsck does not support; set AWS_ACCESS_KEY_ID and the \
+                 other variables with: eval \"$(aws configure export-credentials --format env)\"",
                 self.name
             )));
         }

@@ -6,11 +6,14 @@ use std::io;
 /// An answer that the library would misread, or would report without its cause.
 #[derive(Debug, thiserror::Error)]
 pub enum BadReply {
-    #[error("the answer is not a list of objects; is the endpoint that of the store's API, and not of its web page?")]
+    #[error("the answer is not a list of objects; check that the endpoint is the store's API, not its web page")]
     NoListing,
-    #[error("the list of objects is cut short or malformed")]
+    #[error("the list of objects is truncated or malformed")]
     CutShort,
-    #[error("the list of objects is cut short: the server has more, but does not offer ListObjectsV2 to ask for them")]
+    #[error(
+        "the list of objects is truncated: the server has more, but does not support ListObjectsV2, which is needed to \
+         get them"
+    )]
     NoNextPage,
     #[error("the list of objects never ends: the server sends the same page again")]
     Circular,
@@ -42,7 +45,9 @@ impl Hints {
             return io::Error::other(deepest);
         }
         if message.contains("<Code>InvalidObjectState<") || message.contains("<Code>BlobArchived<") {
-            return io::Error::other("it is in archive storage, and must be brought back before it can be read");
+            return io::Error::other(
+                "it is in archive storage, and must be restored from the archive before it can be read",
+            );
         }
         match (&error, self.missing_credentials) {
             (object_store::Error::NotFound { .. }, _) => io::Error::new(io::ErrorKind::NotFound, "no such object"),

@@ -36,7 +36,7 @@ fn write(source: &Files, written: &mut PathBuf, account: &mut Plan<'_>) -> Resul
     }
     let is_live_directory = source.is_writable_member();
     if is_live_directory && out.starts_with(files::resolve(&source.root)?) {
-        return Err(Error::unusable(&out, "lies inside the data directory, where stray files do harm"));
+        return Err(Error::unusable(&out, "is inside the data directory, where extra files can cause problems"));
     }
     // Keeps etcd from starting meanwhile.
     let _held =
@@ -48,7 +48,7 @@ fn write(source: &Files, written: &mut PathBuf, account: &mut Plan<'_>) -> Resul
     if member.backend.meta.is_none() {
         return Err(Error::unusable(
             &source.name,
-            "holds only v2 data, which a backup cannot; archive the directory instead",
+            "holds only v2 data, and a backup cannot hold v2 data; archive the directory instead",
         ));
     }
 
@@ -57,12 +57,15 @@ fn write(source: &Files, written: &mut PathBuf, account: &mut Plan<'_>) -> Resul
     if revision > member.backend.revision() {
         let entries = span("entry", "entries", applied + 1, state.index);
         let revisions = span("revision", "revisions", member.backend.revision() + 1, revision);
-        account.step(format!("Applied {entries} from the log: {revisions}, which a copy of `db` would lack."));
+        account
+            .step(format!("Applied {entries} from the WAL: {revisions}, which would be missing from a copy of `db`."));
     }
     account.notes.extend(uncommitted_note(member));
     if member.cluster.store.has_custom_content() {
         let keys = count(member.cluster.store.keys().count(), "v2 key");
-        account.note(format!("The member also has {keys}, which a backup cannot hold. Keep the directory for those."));
+        account.note(format!(
+            "The member also has {keys}, which a backup cannot hold. Keep the directory if you need its v2 data."
+        ));
     }
     let mut contents = Contents::of(&member.backend);
     contents.advance_to(state, member);

@@ -30,7 +30,10 @@ pub(super) fn open(out: &Path, source: &Files) -> Result<Option<ManagerStore>> {
     }
     let store = ManagerStore::open(out).during("list", out)?;
     match store.filter(|store| !store.is_empty() || source.volume.is_some()) {
-        None if is_bucket => Err(Error::unusable(out, "not a store of etcd-manager; write a file, and upload that")),
+        None if is_bucket => Err(Error::unusable(
+            out,
+            "not an etcd-manager backup store; write the backup to a file, and upload that file",
+        )),
         store => Ok(store),
     }
 }
@@ -67,10 +70,10 @@ pub(super) fn add(
         store.upload(&data_key, &packed).during("upload", &home)?;
         store.upload(&join_key(&name, META_FILE), &meta).during("upload", &home)?;
     }
-    account.step(format!("Packed it as etcd-manager does, with its {META_FILE}."));
+    account.step(format!("Packed the backup as etcd-manager does, with its {META_FILE}."));
     account.note(format!(
-        "To have the manager restore it, without leases and revisions:  etcd-manager-ctl --backup-store={} \
-         restore-backup {}",
+        "To restore it with etcd-manager, which does not keep leases and revisions:  etcd-manager-ctl \
+         --backup-store={} restore-backup {}",
         shell_path(&store.name),
         shell_word(name.as_bytes())
     ));

@@ -89,7 +89,7 @@ impl<'a> Contents<'a> {
         }
         self.geometry = self.geometry.to_native();
         let order = if self.geometry.big_endian { "big" } else { "little" };
-        Some(format!("The new backend is {order}-endian, as this machine is and the old one was not."))
+        Some(format!("The new db is {order}-endian, like this machine. The old db had the other byte order."))
     }
 
     /// The room that the file takes, at most.

@@ -24,8 +24,8 @@ use crate::plan::SourceUse;
 use crate::refusal::Refusal;
 use crate::unconfirmed::Witnesses;
 
-const GIVE_ALL: &str = "Stop every member, give a copy of each other one's directory with --from, and pass \
-    --save-plan FILE. Then apply that file on each with --plan.";
+const GIVE_ALL: &str = "Stop every member, give a copy of each other member's directory with --from, and pass \
+                        --save-plan FILE. Then apply that file on each member with --plan.";
 
 /// What `--from` names, by what it is good for.
 pub(super) struct Copies<'a> {
@@ -62,10 +62,16 @@ impl<'a> Copies<'a> {
         let mut uses: Vec<_> = self.peers.iter().map(|peer| account(peer, None)).collect();
         for other in &self.others {
             let reason = match other.log {
-                LogOwner::Nobody => "It has no log, so it cannot stand for a member.",
-                LogOwner::OtherCluster => "It has another cluster ID, as when only one of the two has had an edit.",
-                LogOwner::Namesake => "No entry or recent row shows that it is of this member's history.",
-                LogOwner::Peer | LogOwner::SameMember => "It is a second directory of a member, or of a removed one.",
+                LogOwner::Nobody => "It has no WAL, so it does not count as a member.",
+                LogOwner::OtherCluster => {
+                    "It has another cluster ID. This happens, for example, when only one of the two members was edited."
+                }
+                LogOwner::Namesake => {
+                    "No entry or recent key version shows that it has the same history as this member."
+                }
+                LogOwner::Peer | LogOwner::SameMember => {
+                    "It is a second directory of a member, or the directory of a removed member."
+                }
             };
             uses.push(account(other, Some(reason).filter(|_| !self.has_donors)));
         }
@@ -82,7 +88,8 @@ pub(super) fn settle<'a>(
     let identity = require_editable(diagnosis)?.log.identity;
     let mut at_hand = vec![diagnosis];
     for peer in &copies.peers {
-        let without_it = "Or leave that --from out, if the others are a majority, and add that member anew afterwards.";
+        let without_it =
+            "Or leave out that --from, if the other members are a majority, and add that member again afterwards.";
         require_editable(&peer.diagnosis).map_err(|refusal| refusal.instead(without_it))?;
         at_hand.push(&peer.diagnosis);
     }
@@ -107,7 +114,7 @@ pub(super) fn settle<'a>(
 
     let unconfirmed = unconfirmed(&arrivals);
     let Some(latest) = arrivals.iter().max_by_key(|arrival| arrival.state.keys.compacted()) else {
-        return Err(Refusal::unrepairable("No member's files lead to the end of the log."));
+        return Err(Refusal::unrepairable("No member's files can be replayed to the end of the WAL."));
     };
     let mut notes = Vec::new();
     let puts = values::find(edit, value, &copies.others, &latest.state, &mut notes)?;
@@ -125,7 +132,7 @@ pub(super) fn settle<'a>(
     // skips only what a log would have taken for the edit: an entry for each revision.
     let skipped = revision.abs_diff(old_revision).max(1);
     let new_index = if is_alone { mark_after(highest) } else { highest.checked_add(skipped) };
-    let new_index = new_index.ok_or_else(|| Refusal::unrepairable("The log's index is impossibly high."))?;
+    let new_index = new_index.ok_or_else(|| Refusal::unrepairable("The WAL's index is impossibly high."))?;
     // Derived, so that the plan shows the ID that --apply then writes, and no two plans give the same.
     let result = fingerprint.get(..16).and_then(|start| u64::from_str_radix(start, 16).ok()).unwrap_or(0);
     let parts =
@@ -164,21 +171,24 @@ fn require_no_other_plan(
         }
         if Some(last_entry(member)) > best {
             let reason = format!(
-                "{name} has had a plan that this member has not, and has a new cluster ID. A second plan would split \
-                 the cluster."
+                "A plan was applied on {name} but not on this member, so {name} has a new cluster ID. A second plan \
+                 would split the cluster."
             );
             return Err(Refusal::unsafe_for_cluster(reason)
-                .instead("Apply the file that was saved for it here too, with --plan FILE and no --from.")
-                .instead("If that file is lost, `etcdfsck undo` the plan there, and plan again from fresh copies.")
-                .instead("If that member is given up, leave its --from out."));
+                .instead("Apply the saved file of that plan here too, with --plan FILE and no --from.")
+                .instead("If that file is lost, run `etcdfsck undo` on that member, and plan again from fresh copies.")
+                .instead("If you no longer need that member, leave out its --from."));
         }
         if !survivors.coverage().is_complete() {
-            let reason = format!("{name} is a member under another cluster ID: only one of the two has had a plan.");
+            let reason = format!(
+                "{name} is a member with another cluster ID: a plan was applied on only one of the two members."
+            );
             return Err(Refusal::unsafe_for_cluster(reason)
                 .instead(
-                    "Apply the file that was saved then on each member, with --plan FILE. It says if that is done.",
+                    "Apply the saved file of that plan on each member, with --plan FILE. The command tells you if the \
+                     plan is already applied.",
                 )
-                .instead("For a further edit, give --from copies that were made since."));
+                .instead("For another edit, give --from copies that were made after that plan was applied."));
         }
     }
     Ok(())
@@ -193,13 +203,13 @@ fn require_every_write(
     if let Some(fork) = survivors.log.fork() {
         let reason = format!("These members have committed different entries at index {}.", fork.index);
         return Err(Refusal::unsafe_for_cluster(reason)
-            .instead("Run `etcdfsck compare` on them, and give --from only members of one history."));
+            .instead("Run `etcdfsck compare` on them, and give --from only members that have the same history."));
     }
     for other in &copies.others {
         match other.tie {
             Some(Tie::Broken) if !copies.has_donors => return Err(Refusal::of_two_histories(diagnosis, other)),
             Some(Tie::Shown | Tie::Unproven) if other.member().committed() > survivors.last => {
-                let reason = format!("{} has committed entries that these members lack.", other.name());
+                let reason = format!("{} has committed entries that these members do not have.", other.name());
                 return Err(Refusal::unsafe_for_cluster(reason)
                     .instead("Plan the edit on the best member that `etcdfsck compare` names."));
             }
@@ -210,9 +220,9 @@ fn require_every_write(
     if coverage.is_complete() {
         return Ok(());
     }
-    let reason = format!("This member is not alone in its cluster. {}.", describe_coverage(&coverage));
+    let reason = format!("This member is not the only one in its cluster. {}.", describe_coverage(&coverage));
     Err(Refusal::unsafe_for_cluster(reason).instead(GIVE_ALL).offering(
-        "If the others are gone for good, first make this one the only member:",
+        "If the other members are permanently gone, first make this one the only member:",
         diagnosis.report.subject.command(Tool::Solo),
     ))
 }
@@ -242,13 +252,14 @@ fn require_edited_leader(membership: &Membership, brought_along: &BTreeSet<u64>)
         return Ok(());
     }
     let reason = format!(
-        "The edit cannot reach {}, which could elect a leader without it: {}. Their directories are not given, or \
-         are too far behind.",
-        count(left.len(), "voter"),
+        "The edit cannot be applied to {}, which could elect a leader that does not have the edit: {}. Their \
+         directories were not given, or are too far behind.",
+        count(left.len(), "voting member"),
         left.join(", ")
     );
     Err(Refusal::unsafe_for_cluster(reason).instead(GIVE_ALL).instead(
-        "Or run `etcdfsck member solo` on the best member that `etcdfsck compare` names, edit that, and add the others anew.",
+        "Or run `etcdfsck member solo` on the best member that `etcdfsck compare` names, edit that member, and add the \
+         others again.",
     ))
 }
 
@@ -288,12 +299,13 @@ fn common_result<'a>(arrivals: Vec<Arrival<'a>>, change: &'a Change) -> Result<(
         return Ok(results.pop().unwrap_or_default());
     };
     let reason = format!(
-        "{} and {} would hold different data after the edit, so they differ already.",
+        "{} and {} would hold different data after the edit. This means that their data already differs.",
         shown_path(paths[0]),
         shown_path(paths[other])
     );
     let compare = paths.iter().fold(Command::new(["compare"]), |command, path| command.with_path(path));
-    Err(Refusal::unsafe_for_cluster(reason).offering("See which is right, and repair the other first:", compare))
+    Err(Refusal::unsafe_for_cluster(reason)
+        .offering("See which member is right, and repair the other one first:", compare))
 }
 
 #[cfg(test)]

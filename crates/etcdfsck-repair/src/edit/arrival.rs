@@ -28,7 +28,7 @@ pub(super) struct Arrival<'a> {
 pub(super) fn require_editable<'a>(diagnosis: &'a Diagnosis<'a>) -> Result<Rewrite<'a>, Refusal> {
     let rewrite = Rewrite::of(diagnosis)?;
     if !diagnosis.member.version.has_backend() || diagnosis.member.backend.meta.is_none() {
-        let reason = format!("{} has no v3 backend, and v2 keys cannot be edited.", shown_path(&diagnosis.report.path));
+        let reason = format!("{} has no v3 db, and v2 keys cannot be edited.", shown_path(&diagnosis.report.path));
         return Err(Refusal::unrepairable(reason).instead("Change them with etcdctl, on the running cluster."));
     }
     rewrite.require_own_membership()?;

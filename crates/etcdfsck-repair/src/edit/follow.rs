@@ -21,8 +21,8 @@ use crate::plan::{Plan, Voters};
 use crate::refusal::Refusal;
 use crate::shrink::written_size;
 
-const ADD_ANEW: &str = "If the edited members are to go on, remove this one with `etcdctl member remove`, and add it \
-    again with an empty directory.";
+const ADD_ANEW: &str = "To keep the edited members, remove this one with `etcdctl member remove`, and add it again \
+                        with an empty directory.";
 
 pub struct Planned<'a> {
     pub plan: Plan<'a>,
@@ -36,7 +36,7 @@ impl From<Refusal> for Planned<'_> {
     }
 }
 
-/// What an edit comes to.
+/// The result of an edit.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.edit")]
 pub struct Figures {
@@ -44,7 +44,7 @@ pub struct Figures {
     pub fingerprint: String,
     /// The revision afterwards.
     pub revision: i64,
-    /// The cluster ID afterwards. It is a new one unless the member is alone.
+    /// The cluster ID afterwards. It is a new ID unless this is the only member.
     pub cluster_id: Hex,
     /// Whether all history is compacted, and any NOSPACE alarm cleared.
     pub compacts: bool,
@@ -89,7 +89,7 @@ pub(super) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, saved: &'a SavedEdit, quota
         return Ok(Planned { plan, figures: Some(Figures { cluster_id: Hex(saved.old_cluster_id), ..figures }) });
     }
     if is_done(member, &old_log, saved) {
-        plan.notes = vec!["This member has had the plan already.".to_owned()];
+        plan.notes = vec!["The plan is already applied on this member.".to_owned()];
         return Ok(Planned { plan, figures: Some(figures) });
     }
     require_as_planned(member, &old_log, saved)?;
@@ -101,7 +101,7 @@ pub(super) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, saved: &'a SavedEdit, quota
             return Err(Refusal::unsafe_for_cluster(
                 "This directory is older than the one that the plan was made from.",
             )
-            .instead("Apply the plan to the member's present data directory."));
+            .instead("Apply the plan to the member's current data directory."));
         }
         None => {
             figures.waits_for_leader = true;
@@ -111,12 +111,12 @@ pub(super) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, saved: &'a SavedEdit, quota
     plan.losses.extend(saved.unconfirmed.as_ref().map(Unconfirmed::loss));
     if saved.new_cluster_id != saved.old_cluster_id {
         plan.step(format!(
-            "Take the new cluster ID {:x}, which fences any member without this edit.",
+            "Set the new cluster ID {:x}, so that a member without this edit cannot connect.",
             saved.new_cluster_id
         ));
         plan.note(format!(
-            "Fingerprint {}. Apply this plan on every member; etcd then starts with its usual flags. One that is left \
-             out is turned away with `cluster ID mismatch` until it has had the plan too.",
+            "Fingerprint {}. Apply this plan on every member, then start etcd with its usual flags. A member without \
+             the plan is rejected with `cluster ID mismatch` until you apply the plan there too.",
             saved.fingerprint
         ));
     }
@@ -131,8 +131,8 @@ fn advise_on_damage(refusal: Refusal, diagnosis: &Diagnosis<'_>, saved: &SavedEd
     }
     refusal
         .instead(
-            "If that needs a peer, give --from one as it was before the edit, such as `old` in its undo record. Then \
-             apply this plan.",
+            "If that needs a peer, give --from a copy of a peer from before the edit, such as `old` in its undo \
+             record. Then apply this plan.",
         )
         .instead(ADD_ANEW)
 }
@@ -147,23 +147,30 @@ fn is_done(member: &Member<'_>, log: &Rebase<'_>, saved: &SavedEdit) -> bool {
 fn require_as_planned(member: &Member<'_>, log: &Rebase<'_>, saved: &SavedEdit) -> Result<(), Refusal> {
     let (id, cluster_id) = (log.identity.member_id, log.identity.cluster_id);
     if cluster_id != saved.old_cluster_id {
-        let reason =
-            format!("The plan is for cluster {:x}, and this member is of {cluster_id:x}.", saved.old_cluster_id);
+        let reason = format!(
+            "The plan is for cluster {:x}, but this member belongs to cluster {cluster_id:x}.",
+            saved.old_cluster_id
+        );
         return Err(Refusal::unsafe_for_cluster(reason)
-            .instead("Each edit gives a cluster a new ID. If this member has missed one, apply that plan first.")
-            .instead("If it has had another plan than the others and has not run since, `etcdfsck undo` that."));
+            .instead(
+                "Each edit gives a cluster a new ID. If this member has missed an edit, apply the plan of that edit \
+                 first.",
+            )
+            .instead(
+                "If this member got a different plan than the others and has not run since, reverse that plan with \
+                 `etcdfsck undo`.",
+            ));
     }
     if !saved.members.contains(&id) {
-        return Err(
-            Refusal::unsafe_for_cluster(format!("The cluster has no member {id:x} by the plan.")).instead(ADD_ANEW)
-        );
+        return Err(Refusal::unsafe_for_cluster(format!("According to the plan, the cluster has no member {id:x}."))
+            .instead(ADD_ANEW));
     }
     let position =
         Position { committed: member.committed(), last: last_entry(member), was_seen: saved.seen.contains(&id) };
     let best = EntryId { term: saved.best_log.last_term, index: saved.best_log.last_index };
     if position.has_moved_on(best, saved.new_term) {
-        let reason = "This member has entries that the plan knows nothing of: etcd has run since it was made, or it was \
-            made from an old copy.";
+        let reason = "This member has entries that the plan does not include: etcd has run since the plan was made, or \
+                      the plan was made from an old copy.";
         return Err(Refusal::unsafe_for_cluster(reason)
             .instead("Stop every member, undo the plan where it was applied, and plan again from fresh copies.")
             .instead(ADD_ANEW));
@@ -175,9 +182,10 @@ fn edit<'a>(mut arrival: Arrival<'a>, saved: &'a SavedEdit, quota: u64, plan: &m
     let before = arrival.state.keys.clone();
     saved.change.apply(&mut arrival.state);
     if arrival.fingerprint() != saved.fingerprint {
-        let reason = "This member would hold other data than those that the plan was made from, so it differs already.";
+        let reason = "After the edit, this member would hold different data than the members that the plan was made \
+                      from. This means that its data already differs.";
         return Err(Refusal::unsafe_for_cluster(reason)
-            .instead("`etcdfsck compare` shows which is right, on directories from before the edit.")
+            .instead("To see which member is right, run `etcdfsck compare` on directories from before the edit.")
             .instead(ADD_ANEW));
     }
     let Arrival { member, mut state, mut log, new_cluster_version, reconciled } = arrival;
@@ -203,19 +211,19 @@ fn edit<'a>(mut arrival: Arrival<'a>, saved: &'a SavedEdit, quota: u64, plan: &m
 
     let bytes = written_size(&contents);
     plan.step(format!(
-        "Write a backend of {} at revision {}, and a new log that begins at entry {index} of term {term}.",
+        "Write a db of {} at revision {}, and a new WAL that begins at entry {index} of term {term}.",
         size(bytes),
         saved.revision
     ));
     if bytes >= quota {
         plan.note(format!(
-            "The backend is still over a quota of {}, so etcd will raise NOSPACE. Delete more, {}or raise \
-             --quota-backend-bytes; if etcd has that flag, give it here too.",
+            "The db is still over a quota of {}, so etcd will raise NOSPACE. Delete more, {}or raise \
+             --quota-backend-bytes. If etcd runs with that flag, give it here too.",
             size(quota),
             if saved.change.compacts { "" } else { "add --compact, " }
         ));
     }
-    plan.note("Take a new backup once etcd runs: no earlier one leads into the new log.");
+    plan.note("Take a new backup once etcd runs: the new WAL cannot be replayed on an earlier backup.");
     log.put_into(plan, Some(member.files));
     plan.put(Place::db(), bytes, move |file| contents.write(file));
     Ok(())
@@ -228,13 +236,13 @@ fn describe_catching_up(member: &Member<'_>, saved: &SavedEdit, plan: &mut Plan<
     let first_dropped = first_new.unwrap_or(best.last_index.saturating_add(1));
     if first_dropped <= own.last_index() {
         let entries = span("entry", "entries", first_dropped, own.last_index());
-        plan.step(format!("Drop its own {entries}, which no majority had and no client was told of."));
+        plan.step(format!("Drop this member's {entries}, which no majority had and which no client got a reply for."));
     }
     if let Some(first) = first_new {
-        plan.step(format!("Take {} from the best log.", span("entry", "entries", first, best.last_index)));
+        plan.step(format!("Take {} from the best WAL.", span("entry", "entries", first, best.last_index)));
     }
     if member.backend.records.consistent_index < best.last_index {
-        plan.step(format!("Apply the log up to its end, entry {}, as etcd would have.", best.last_index));
+        plan.step(format!("Apply the WAL up to its end, entry {}, as etcd would have done.", best.last_index));
     }
 }
 
@@ -242,7 +250,7 @@ fn describe_catching_up(member: &Member<'_>, saved: &SavedEdit, plan: &mut Plan<
 pub(super) fn name_losses(keys: &Keyspace<'_>, change: &Change) -> Vec<Loss> {
     let (doomed, mut losses) = (change.asked.doomed(keys), Vec::new());
     let way_back = if change.compacts {
-        "The old values then survive only in backups and in any undo record."
+        "The old values then exist only in backups and in the undo record, if there is one."
     } else {
         "`etcdfsck undelete` finds the old values until the next compaction."
     };
@@ -262,7 +270,8 @@ pub(super) fn name_losses(keys: &Keyspace<'_>, change: &Change) -> Vec<Loss> {
         losses.push(Loss::new(LossKind::OverwrittenKeys, message).with_keys(lost));
     }
     if change.compacts && !change.asked.compact {
-        let message = "The old versions of all keys go too. NOSPACE is raised, and only a compaction frees room.";
+        let message =
+            "The old versions of all keys are deleted too. NOSPACE is raised, and only a compaction frees space.";
         losses.push(Loss::new(LossKind::History, message));
     }
     losses
@@ -272,10 +281,13 @@ pub(super) fn name_losses(keys: &Keyspace<'_>, change: &Change) -> Vec<Loss> {
 fn leave_to_leader<'a>(member: &'a Member<'a>, mut log: Rebase<'a>, saved: &SavedEdit, plan: &mut Plan<'a>) {
     plan.steps = saved.change.steps.iter().map(|step| format!("On the other members: {step}")).collect();
     plan.step(
-        "Keep this member's data for now: it is too far behind for the plan to bring it along. Once it starts, the \
-         leader sends it the edited backend.",
+        "Keep this member's data for now: it is too far behind for the plan to update it. When it starts, the leader \
+         sends it the edited db.",
     );
-    plan.note("If it stays at `too many requests` after that, the cluster is idle. Any write gets it going.");
+    plan.note(
+        "If this member still answers `too many requests` after that, the cluster is idle. Any write to the cluster \
+         fixes this.",
+    );
     plan.losses = saved.true_losses.clone().unwrap_or_else(|| name_losses(&member.served().keys, &saved.change));
     // No majority had these, and etcd would read them back as following the leader's snapshot.
     log.entries.retain(|entry| entry.index <= saved.best_log.last_index);

@@ -50,7 +50,7 @@ impl Decision {
     pub fn load(path: &Path) -> Result<Self> {
         let saved = SavedEdit::read(path)?;
         let saved =
-            saved.ok_or_else(|| Error::unusable(path, "not a whole plan saved by `etcdfsck edit --save-plan`"))?;
+            saved.ok_or_else(|| Error::unusable(path, "not a complete plan saved by `etcdfsck edit --save-plan`"))?;
         Ok(Self { settled: Ok(saved), sources: Vec::new(), is_from_file: true })
     }
 

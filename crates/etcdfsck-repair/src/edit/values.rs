@@ -58,7 +58,9 @@ fn take_from(donors: &[&Source<'_>], key: &Key) -> Result<Put, Refusal> {
             Some((first, _)) if first.value == put.value => {}
             Some((_, other)) => {
                 let reason = format!("{} and {} have different values for {name}.", other.name(), donor.name());
-                return Err(Refusal::unrepairable(reason).instead("Give --from only the one that is right."));
+                return Err(
+                    Refusal::unrepairable(reason).instead("Give --from only the copy that has the right value.")
+                );
             }
         }
     }
@@ -80,7 +82,7 @@ fn read(donor: &Source<'_>, key: &Key) -> Result<Option<Put>, Refusal> {
         let reason = format!("{} cannot be trusted for {}: {why}.", donor.name(), quote(&key.0));
         Refusal::unrepairable(reason)
             .instead("Use another copy.")
-            .instead("To take this value all the same, save it with `etcdfsck get`, and pass --value-file.")
+            .instead("To use this value anyway, save it with `etcdfsck get`, and pass --value-file.")
     };
     if let Some(fault) = donor.diagnosis.failed_checksum() {
         return Err(untrusted(&fault.message));
@@ -103,7 +105,7 @@ fn require_readable(put: &Put, keys: &Keyspace<'_>) -> Result<(), Refusal> {
         .parse(&put.key.0)
         .is_some_and(|object| !object.prefix.is_empty() && keys.has_cluster_under(object.prefix.as_bytes()));
     let why = match verify(&put.value) {
-        Ok(Encoding::Other) if is_object => "it is neither protobuf, JSON, CBOR nor encrypted".to_owned(),
+        Ok(Encoding::Other) if is_object => "it is not protobuf, JSON or CBOR, and it is not encrypted".to_owned(),
         Err(malformed) if is_object => malformed.to_string(),
         _ => return Ok(()),
     };

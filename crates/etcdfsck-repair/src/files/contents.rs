@@ -86,7 +86,7 @@ fn scan(file: &File, path: &Path, mut visit: impl FnMut(u64, &[u8]) -> Result<()
 
 fn name_early_end(error: io::Error) -> io::Error {
     match error.kind() {
-        io::ErrorKind::UnexpectedEof => io::Error::other("it shrank while it was being read"),
+        io::ErrorKind::UnexpectedEof => io::Error::other("it got smaller while it was being read"),
         _ => error,
     }
 }

@@ -28,7 +28,7 @@ pub trait Sealed: Serialize + DeserializeOwned {
             None => self.write(path),
             Some(Some(earlier)) if text(&earlier) == text(self) => Ok(()),
             Some(_) => {
-                Err(Error::unusable(path, "exists already, and other hosts may have followed it; name a new file"))
+                Err(Error::unusable(path, "already exists, and may have been applied on other hosts; name a new file"))
             }
         }
     }

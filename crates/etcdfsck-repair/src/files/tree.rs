@@ -41,7 +41,7 @@ pub fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
         let status = path.symlink_metadata().during("examine", &path)?;
         if status.is_dir() {
             if Mount::of(&path)? != mount {
-                return Err(Error::unusable(&path, "a mount point"));
+                return Err(Error::unusable(&path, "is a mount point"));
             }
             pending.extend(super::children(&path)?.iter().rev().map(|child| relative.join(super::name(child))));
         }
@@ -65,7 +65,7 @@ fn other_kind(path: &Path, status: &Metadata) -> Result<Kind> {
     } else if status.is_symlink() {
         Ok(Kind::Link(StoredPath(fs::read_link(path).during("read", path)?)))
     } else {
-        Err(Error::unusable(path, "neither a file, a directory nor a link"))
+        Err(Error::unusable(path, "not a file, a directory or a link"))
     }
 }
 

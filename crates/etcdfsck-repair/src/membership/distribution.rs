@@ -29,11 +29,11 @@ pub(super) fn update(
     }
     let stored = root.join(K3S_NAME).is_file().then(|| fs::read(root.join(K3S_NAME)).ok()).flatten();
     if !own.name.is_empty() && stored.as_deref() != Some(own.name.as_bytes()) {
-        plan.step(format!("Write {} into the name file, by which k3s and RKE2 find their member.", own.name));
+        plan.step(format!("Write {} into the `name` file, which k3s and RKE2 use to find their member.", own.name));
         plan.put_bytes(Place::Other(K3S_NAME.into()), own.name.clone().into_bytes());
     }
     if has(K3S_TOMBSTONE) && after.members.len() == 1 {
-        plan.step("Take away the tombstone file, which would make k3s or RKE2 set this directory aside.");
+        plan.step("Remove the tombstone file, which would make k3s or RKE2 move this directory away.");
         plan.remove(Place::Other(K3S_TOMBSTONE.into()));
     }
 }
@@ -77,7 +77,7 @@ fn update_manager_state(
         cluster.nodes = cluster.nodes.iter().filter_map(updated).collect();
     }
     if new != old {
-        plan.step("Update the nodes in etcd-manager's state file, from which it makes etcd's flags.");
+        plan.step("Update the nodes in etcd-manager's state file, which it uses to build etcd's flags.");
         plan.put_bytes(Place::Other(volume.join(manager::STATE)), new.encode_to_vec());
     }
 }

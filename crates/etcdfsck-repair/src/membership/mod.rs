@@ -64,9 +64,11 @@ pub fn plan<'a>(
             plan.note(format!("Saved. On each host:  etcdfsck {command} DIR --plan {path} --apply"));
         }
         (Some(saved), None) if saved.involves_other_hosts() => {
-            let refusal = Refusal::unsafe_for_cluster("Every survivor must get exactly these entries and this term.");
-            plan.refusal =
-                Some(refusal.instead("Add --save-plan FILE, and apply that file on each survivor with --plan."));
+            let refusal =
+                Refusal::unsafe_for_cluster("Every surviving member must get exactly these entries and this term.");
+            plan.refusal = Some(
+                refusal.instead("Add --save-plan FILE, and apply that file on each surviving member with --plan."),
+            );
         }
         _ => {}
     }
@@ -88,8 +90,9 @@ pub fn follow<'a>(diagnosis: &'a Diagnosis<'a>, saved: &SavedPlan) -> Planned<'a
 fn attempt<'a>(diagnosis: &'a Diagnosis<'a>, edit: &Edit, workspace: &'a Workspace) -> Result<Planned<'a>, Refusal> {
     sources::require_trusted(diagnosis)?;
     if let Some(foreign) = diagnosis.sources.iter().find(|source| source.log == LogOwner::OtherCluster) {
-        return Err(Refusal::unsafe_for_cluster(format!("{} has no log of this cluster.", foreign.name()))
-            .instead("Give --from only this cluster's members and backups; `etcdfsck compare` tells them apart."));
+        return Err(Refusal::unsafe_for_cluster(format!("{} has no WAL of this cluster.", foreign.name())).instead(
+            "Give --from only this cluster's members and backups. `etcdfsck compare` shows which ones those are.",
+        ));
     }
     require_one_history(diagnosis)?;
     if matches!(edit, Edit::Solo { .. }) && diagnosis.damage().is_some() {
@@ -126,7 +129,8 @@ fn require_one_history(diagnosis: &Diagnosis<'_>) -> Result<(), Refusal> {
         // Across a gap no entry is taken from it.
         if source.log == LogOwner::Namesake && source.member().log.entry(next).is_some() {
             let name = source.name();
-            let reason = format!("No entry or recent row shows that {name} is of this member's history.");
+            let reason =
+                format!("No entry or recent key version shows that {name} has the same history as this member.");
             return Err(Refusal::unsafe_for_cluster(reason)
                 .instead(format!("Leave out {name}, or run `etcdfsck member solo` on it instead.")));
         }
@@ -174,7 +178,7 @@ fn solo_from_remains<'a>(
     if let Some(sound) = diagnosis.sources.iter().find(|peer| peer.is_peer() && peer.diagnosis.damage().is_none()) {
         return Err(Refusal::unrepairable(format!("This member is damaged, and {} is not.", sound.name()))
             .advising(Advice::Run(diagnosis.report.subject.command(Tool::Repair)))
-            .instead("Or make the sound member the sole one."));
+            .instead("Or make the healthy member the only member."));
     }
     let mut plan = Plan::default();
     let (rebase, backend) = if let Some(split) = diagnosis.split {
@@ -217,7 +221,7 @@ fn require_fingerprint(found: &str, expected: &str, whose: &str) -> Result<(), R
         return Ok(());
     }
     let reason =
-        format!("The fingerprint of {whose} would be {found}, not {expected}: it knows other members or addresses.");
+        format!("The fingerprint of {whose} would be {found}, not {expected}: it has different members or addresses.");
     Err(Refusal::unsafe_for_cluster(reason)
         .instead("Run `etcdfsck member list` on each directory to see where they differ."))
 }

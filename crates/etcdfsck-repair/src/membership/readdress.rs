@@ -60,9 +60,10 @@ pub(super) fn apply(
     };
     if peers(&rewrite.outcome()) != peers(&wanted) {
         return Err(Refusal::unsafe_for_cluster(
-            "A new URL belonged to another member so recently that the log would replay differently.",
+            "One of the new URLs recently belonged to another member, so a replay of the WAL would give a different \
+             result.",
         )
-        .instead("Choose another address for it."));
+        .instead("Choose another address."));
     }
 
     for (old, new) in before.members.values().zip(wanted.members.values()) {
@@ -75,7 +76,7 @@ pub(super) fn apply(
     }
     if wanted != before {
         if volume.is_some() {
-            plan.note("Start etcd-manager as usual. It makes etcd's flags and certificates from `state`.");
+            plan.note("Start etcd-manager as usual. It builds etcd's flags and certificates from `state`.");
         } else {
             advise(rewrite.log.identity.member_id, &before, &wanted, plan);
         }
@@ -96,7 +97,7 @@ fn require_known_addresses(maps: &[AddressMap], membership: &Membership) -> Resu
         }
         if !urls.iter().any(|url| map.old.matches(url) || map.new.matches(url)) {
             return Err(Refusal::unrepairable(format!(
-                "No member has a peer URL at {}. They are: {}.",
+                "No member has a peer URL at {}. The peer URLs are: {}.",
                 map.old,
                 urls.join(", ")
             )));
@@ -124,8 +125,8 @@ fn require_names_of_manager(
         let is_new = before.members.get(id).is_some_and(|record| record.name != *name);
         if is_new && !(*id == own_id && volume.node_name.as_ref() == Some(name)) {
             return Err(Refusal::unrepairable(
-                "etcd-manager takes a node's name from its volume's tag or from `myid`, and would never start a \
-                 member of another name.",
+                "etcd-manager takes a node's name from its volume's tag or from `myid`, and would never start a member \
+                 with a different name.",
             )
             .instead("Leave out --rename."));
         }
@@ -168,9 +169,9 @@ fn advise(own_id: u64, before: &Membership, after: &Membership, plan: &mut Plan<
     flags.push(initial_cluster(after));
     plan.note("Change these flags of this member, or their ETCD_ variables:");
     plan.notes.extend(flags.iter().map(|flag| format!("  {}", shell_word(flag.as_bytes()))));
-    plan.note("Wherever --listen-client-urls and --advertise-client-urls name an old address, change it too.");
+    plan.note("If --listen-client-urls or --advertise-client-urls contains an old address, change it too.");
     if after.members.values().flat_map(|record| &record.peer_urls).any(|url| url.starts_with("https:")) {
-        plan.note("The peer certificates must cover the new addresses.");
+        plan.note("The peer certificates must be valid for the new addresses.");
     }
 }
 

@@ -16,7 +16,7 @@ use crate::refusal::Refusal;
 pub(crate) fn reconcile_records(member: &Member<'_>, records: &mut Records) -> Result<Vec<String>, Refusal> {
     let index = records.consistent_index;
     let mut cluster = member.counted_at(index, &records.membership).ok_or_else(|| {
-        Refusal::unrepairable(format!("No .snap file and log show who the members are at entry {index}."))
+        Refusal::unrepairable(format!("The .snap files and the WAL do not show who the members are at entry {index}."))
     })?;
     require_agreement(&cluster)?;
     let steps = against(member, records, &mut cluster);
@@ -29,9 +29,9 @@ pub(super) fn require_agreement(cluster: &Cluster) -> Result<(), Refusal> {
         return Ok(());
     }
     Err(Refusal::unsafe_for_cluster(
-        "The .snap file's list of members is not the one that raft counts, and nothing says which is meant.",
+        "The list of members in the .snap file differs from the list that raft uses, and nothing shows which is right.",
     )
-    .instead("Look at `etcdfsck member list`. To go on from this member alone, use `etcdfsck member solo`."))
+    .instead("Look at `etcdfsck member list`. To continue with only this member, use `etcdfsck member solo`."))
 }
 
 /// Says how `records` differ from `cluster`, and adds the IDs that only they have to its removed ones.
@@ -48,23 +48,21 @@ pub(super) fn against(member: &Member<'_>, records: &Records, cluster: &mut Clus
     for real in truth.members.values().filter(|real| !changing.contains(&real.id)) {
         let name = label(real);
         let Some(row) = rows.members.get(&real.id) else {
-            steps.push(format!("Add member {name} to the backend, which lacks it."));
+            steps.push(format!("Add member {name} to the db, where it is missing."));
             continue;
         };
         if row.is_learner != real.is_learner {
             steps.push(format!(
-                "Mark {name} as a {} in the backend, as raft has it.",
-                if real.is_learner { "learner" } else { "voter" }
+                "Mark {name} as a {} in the db, to match raft.",
+                if real.is_learner { "learner" } else { "voting member" }
             ));
         }
         if row.peer_urls != real.peer_urls {
-            steps.push(format!(
-                "Give {name} its present peer URLs in the backend, which has {}.",
-                row.peer_urls.join(",")
-            ));
+            steps
+                .push(format!("Set the current peer URLs of {name} in the db, which has {}.", row.peer_urls.join(",")));
         }
         if rows.removed.contains(&real.id) {
-            steps.push(format!("Take {name} off the backend's list of removed members."));
+            steps.push(format!("Remove {name} from the db's list of removed members."));
         }
     }
     let is_gone = |id: &u64| !truth.members.contains_key(id) && !changing.contains(id);
@@ -72,12 +70,12 @@ pub(super) fn against(member: &Member<'_>, records: &Records, cluster: &mut Clus
     steps.extend(
         zombies
             .iter()
-            .map(|row| format!("Remove the zombie member {} from the backend; raft does not know it.", label(row))),
+            .map(|row| format!("Remove the zombie member {} from the db; raft does not know it.", label(row))),
     );
     let gone: Vec<_> = zombies.iter().map(|row| row.id).chain(rows.removed.iter().copied().filter(is_gone)).collect();
     truth.removed.extend(gone);
     if records.conf_state.as_ref().is_some_and(|stored| !is_same(stored, &cluster.conf_state)) {
-        steps.push("Refresh the backend's record of the voters.".to_owned());
+        steps.push("Update the db's list of voting members.".to_owned());
     }
     steps
 }
@@ -94,11 +92,13 @@ pub(super) fn advice(member: &Member<'_>, has_steps: bool) -> Option<String> {
     let voters = member.membership().voters().count();
     if has_steps {
         (voters > 1).then(|| {
-            "Do the same on every member: a leader's snapshot carries its whole backend to the others.".to_owned()
+            "Do the same on every member: a leader's snapshot copies its whole db to the other members.".to_owned()
         })
     } else {
         (member.version.takes_voters_from_backend() && voters > 1).then(|| {
-            "From 3.7 every member in the backend counts for the quorum. Take one that is not real out with `etcdfsck member remove`.".to_owned()
+            "From etcd 3.7, every member in the db counts for the quorum. If one of them is not a real member, remove \
+             it with `etcdfsck member remove`."
+                .to_owned()
         })
     }
 }

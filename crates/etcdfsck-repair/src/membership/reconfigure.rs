@@ -43,7 +43,7 @@ pub(super) fn plan<'a>(
             "These members have committed different entries at index {}.",
             fork.index
         ))
-        .instead("Run `etcdfsck compare` on them, and give --from only members of one history."));
+        .instead("Run `etcdfsck compare` on them, and give --from only members that have the same history."));
     }
     let at_the_end = survivors.membership_at(survivors.last);
     // The same change may be logged already, and wait for a quorum that will never come.
@@ -153,12 +153,12 @@ impl Change {
         }
         if change.after.voters().next().is_none() {
             return Err(Refusal::unsafe_for_cluster(
-                "That would remove the last voter, and a cluster without one can never start.",
+                "That would remove the last voting member, and a cluster without one can never start.",
             )
-            .instead("To go on from a learner, run `etcdfsck member solo` on its directory."));
+            .instead("To continue from a learner, run `etcdfsck member solo` on its directory."));
         }
         if change.before.members.contains_key(&own_id) && !change.after.members.contains_key(&own_id) {
-            return Err(Refusal::unsafe_for_cluster("That would remove this very member.")
+            return Err(Refusal::unsafe_for_cluster("That would remove this member itself.")
                 .instead("Run the command on a member that stays."));
         }
         Ok(change)
@@ -328,22 +328,25 @@ fn require_one_future(after: &Membership, heirs: &[Heir], coverage: &Coverage) -
     let absent: Vec<_> = after.members.values().filter(|record| heir(record.id).is_none()).map(label).collect();
     if !absent.is_empty() && !coverage.overlaps_every_majority() {
         let reason = format!(
-            "{} would stay in the cluster, and may hold entries or a term that this edit knows nothing of.",
+            "{} would stay in the cluster, and may have entries or a term that this edit does not include.",
             absent.join(" and ")
         );
         return Err(Refusal::unsafe_for_cluster(reason)
-            .instead("Stop all survivors, give a copy of each one's directory with --from, and pass --save-plan FILE.")
-            .instead("If a member is gone for good, remove it too."));
+            .instead(
+                "Stop all surviving members, give a copy of each one's directory with --from, and pass --save-plan \
+                 FILE.",
+            )
+            .instead("If a member is permanently gone, remove it too."));
     }
     let behind = after.voters().filter(|id| heir(*id).is_none_or(|heir| heir.keeps.is_none())).count();
     if heirs.iter().any(|heir| heir.keeps.is_none()) && behind > after.voters().count() / 2 {
         return Err(Refusal::unsafe_for_cluster(
-            "The entries that lead from these survivors to the best log are purged or damaged.",
+            "The entries that these surviving members need to catch up with the best WAL are purged or damaged.",
         )
         .instead(
-            "Run `etcdfsck member solo` on the best member that `etcdfsck compare` names, and add the others anew.",
+            "Run `etcdfsck member solo` on the best member that `etcdfsck compare` names, and add the others again.",
         )
-        .instead("To give up what only a damaged directory holds, leave out its --from."));
+        .instead("If you accept losing the data that only a damaged directory holds, leave out its --from."));
     }
     Ok(())
 }

@@ -60,10 +60,10 @@ impl<'a> Rewrite<'a> {
             return reconcile::require_agreement(&self.log.cluster);
         }
         Err(Refusal::unsafe_for_cluster(format!(
-            "Member {id:x} was removed from its cluster, or has not learnt yet that it belongs to it."
+            "Member {id:x} was removed from its cluster, or does not know yet that it belongs to the cluster."
         ))
-        .instead("Make the edit on the other members, then empty this directory and add it anew.")
-        .instead("To run this one alone, use `etcdfsck member solo`."))
+        .instead("Make the edit on the other members, then empty this directory and add this member again.")
+        .instead("To run this member alone, use `etcdfsck member solo`."))
     }
 
     /// Says what the backend has wrong, and records its zombies as removed.
@@ -96,7 +96,7 @@ impl<'a> Rewrite<'a> {
         };
         let index = log.cluster.index;
         plan.step(format!(
-            "Write these members into the backend, and into a new .snap file and log that begin at entry {index}{kept}."
+            "Write these members into the db, and into a new .snap file and WAL that begin at entry {index}{kept}."
         ));
         if member.version.has_backend() {
             let mut backend = backend.unwrap_or_else(|| Draft::of(&member.backend));

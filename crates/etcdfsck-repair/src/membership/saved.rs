@@ -29,7 +29,7 @@ impl SavedPlan {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(path)?.ok_or_else(|| Error::unusable(path, "not a whole plan saved by --save-plan"))
+        Self::read(path)?.ok_or_else(|| Error::unusable(path, "not a complete plan saved by --save-plan"))
     }
 
     /// Whether the edit invents entries that other members must get as well.

@@ -89,7 +89,7 @@ impl Succession {
         let (member, identity) = (rewrite.member, rewrite.log.identity);
         let heir = self.heirs.iter().find(|heir| heir.id == identity.member_id).ok_or_else(|| {
             Refusal::unsafe_for_cluster(format!(
-                "Member {:x} is not one of the survivors that the plan was made for.",
+                "Member {:x} is not one of the surviving members that the plan was made for.",
                 identity.member_id
             ))
         })?;
@@ -107,7 +107,9 @@ impl Succession {
         }
         let Some(keeps) = heir.keeps else {
             plan.steps.extend(self.steps.iter().cloned());
-            plan.step("Keep its own log: it is too far behind for the plan to bring it along, and the leader will.");
+            plan.step(
+                "Keep this member's WAL: it is too far behind for the plan to update it. The leader will update it.",
+            );
             self.install(rewrite, member.committed(), plan);
             return Ok(());
         };
@@ -116,13 +118,13 @@ impl Succession {
         if !(rewrite.log.cluster.index..=rewrite.last_index()).contains(&keeps)
             || !rest.all(|entry| expected.next() == Some(entry.index))
         {
-            return Err(Refusal::unrepairable("The entries in the plan do not continue this member's log."));
+            return Err(Refusal::unrepairable("The entries in the plan do not continue this member's WAL."));
         }
         let is_new = |entry: &&SavedEntry| {
             entry.term < self.term && entry.index > keeps && member.log.term_at(entry.index) != Some(entry.term)
         };
         if let Some((first, last)) = self.entries.iter().find(is_new).zip(self.entries.iter().rfind(is_new)) {
-            plan.step(format!("Take {} from the best log.", span("entry", "entries", first.index, last.index)));
+            plan.step(format!("Take {} from the best WAL.", span("entry", "entries", first.index, last.index)));
         }
         rewrite.log.entries.retain(|entry| entry.index <= keeps);
         self.take_over(rewrite, plan);
@@ -140,7 +142,7 @@ impl Succession {
         }));
         let last = rewrite.last_index();
         plan.steps.extend(self.steps.iter().cloned());
-        plan.step(format!("Commit the whole log, up to entry {last}, in the new term {}.", self.term));
+        plan.step(format!("Commit the whole WAL, up to entry {last}, in the new term {}.", self.term));
         self.install(rewrite, last, plan);
     }
 

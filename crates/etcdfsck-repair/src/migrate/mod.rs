@@ -36,11 +36,11 @@ pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Pla
     let member = &diagnosis.member;
     let mut plan = Plan { voters: Voters::of(member), ..Plan::default() };
     if member.backend.meta.is_none() {
-        return Err(Refusal::unrepairable("The member has no v3 backend.").instead("Run it on etcd 3.0 or 3.1 first."));
+        return Err(Refusal::unrepairable("The member has no v3 db.").instead("Run it on etcd 3.0 or 3.1 first."));
     }
     let served = member.served();
     let mut rebase = Rebase::at(member, served.index).ok_or_else(|| {
-        Refusal::unrepairable("The log and the snapshots do not show the member's state for certain.")
+        Refusal::unrepairable("The WAL and the snapshots do not show the member's state for certain.")
     })?;
     let unleased = if edits.reattach_leases { served.keys.never_expiring() } else { Vec::new() };
     let mut contents = Contents::of(&member.backend);
@@ -63,11 +63,11 @@ pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, edits: Edits) -> Result<Pla
         contents.bump_revision(by);
         let after = contents.keys.revision();
         plan.step(format!(
-            "Raise the revision from {before} to {after} and compact up to it, so that clients list anew."
+            "Raise the revision from {before} to {after} and compact up to it, so that clients list their keys again."
         ));
     }
     if !plan.steps.is_empty() {
-        plan.step(format!("Write a new backend, and begin the log at a snapshot of entry {}.", rebase.cluster.index));
+        plan.step(format!("Write a new db, and begin the WAL at a snapshot of entry {}.", rebase.cluster.index));
         if member.is_alone() {
             plan.steps.extend(mark_break(&mut rebase, &mut contents.records));
         }
@@ -81,8 +81,8 @@ fn require_lone_member(member: &Member<'_>, online: &str) -> Result<(), Refusal>
     if member.is_alone() {
         return Ok(());
     }
-    let reason = "This is, or may be, one of several members. Its keys would no longer match theirs.";
-    let solo = "Or make it the only one with `etcdfsck member solo`, run this again, and add the others anew.";
+    let reason = "This is, or may be, one of several members. Its keys would no longer match the keys of the others.";
+    let solo = "Or make it the only member with `etcdfsck member solo`, run this again, and then add the others again.";
     Err(Refusal::unsafe_for_cluster(reason).instead(online).instead(solo))
 }
 
@@ -103,25 +103,27 @@ fn make_fit(
         && version.caps_record_size()
     {
         let reason = format!(
-            "Entry {} is too large for etcd {version}, and has to stay: only the cluster can say whether it was committed.",
+            "Entry {} is too large for etcd {version}, and cannot be removed: only the cluster knows whether it was \
+             committed.",
             entry.index
         );
         let later = version.first_without(Version::caps_record_size);
         return Err(Refusal::unsafe_for_cluster(reason)
             .instead(
-                "If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.",
+                "If the other members have quorum: remove this member with etcdctl, empty its directory, and add it \
+                 again.",
             )
-            .instead(format!("Or run etcd {later} or later, which reads the entry.")));
+            .instead(format!("Or run etcd {later} or later, which can read the entry.")));
     }
     for misfit in misfits {
         if misfit.code == &DB_BYTE_ORDER {
             plan.steps.extend(contents.convert_byte_order());
         } else {
-            plan.step(format!("Get round {}: {}.", misfit.code.name, misfit.message));
+            plan.step(format!("Fix {}: {}.", misfit.code.name, misfit.message));
         }
     }
     if plan.voters == Voters::Several {
-        plan.note("Check each of the other members before its next start: the same may stop it.");
+        plan.note("Check each of the other members before its next start: it may have the same problem.");
     }
     Ok(())
 }
@@ -136,7 +138,11 @@ fn clear_the_way<'a>(
     let member = &diagnosis.member;
     for finding in diagnosis.findings().iter().filter(|finding| finding.is_error()) {
         if finding.concern() == Concern::Version && finding.remedy() == Remedy::Operator {
-            return Err(Refusal::because_of(&format!("No edit makes etcd {version} start here."), finding, diagnosis));
+            return Err(Refusal::because_of(
+                &format!("No edit can make etcd {version} start on this directory."),
+                finding,
+                diagnosis,
+            ));
         }
     }
     if version.trusts_backend_membership() && !member.stale_rows().is_empty() {
@@ -148,12 +154,16 @@ fn clear_the_way<'a>(
         v2_export::drop_and_save(store, rebase.cluster.index, &member.files.root, plan);
         plan.step(format!("Leave out the v2 requests and directories that etcd {version} refuses."));
         if !version.decodes_v2_requests() {
-            plan.note(format!("Start etcd {version} next: every start of 3.5 or older logs a v2 request again."));
+            plan.note(format!(
+                "Use etcd {version} for the next start: every start of 3.5 or older writes a v2 request to the WAL \
+                 again."
+            ));
         }
     }
     if !plan.steps.is_empty() && plan.voters == Voters::Several {
         plan.note(
-            "Do this on every member before it is upgraded: a leader's snapshot brings back what its own files hold.",
+            "Do this on every member before it is upgraded: otherwise a leader's snapshot brings back the old data \
+             from the leader's files.",
         );
     }
     Ok(())

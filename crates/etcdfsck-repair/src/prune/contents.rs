@@ -17,12 +17,12 @@ use crate::files::{self, tree};
 
 pub(super) type Listing = [(PathBuf, Metadata)];
 
-/// The etcd data in a leftover. Of several members or backends in one, the one that most deserves keeping.
+/// The etcd data in a leftover. If it holds several members or db files, the one that is most important to keep.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Data {
     /// Its cluster.
     pub cluster_id: Option<Hex>,
-    /// Null without a backend.
+    /// Null without a db.
     pub revision: Option<i64>,
     /// Its live keys.
     pub keys: usize,
@@ -30,7 +30,7 @@ pub struct Data {
     pub sound: bool,
     /// How it relates to the member.
     pub lineage: Lineage,
-    /// Current in the copy and gone from the member, as deleted keys are.
+    /// Keys that are current in the copy but missing from the member, such as deleted keys.
     #[serde(rename = "keys_only_here", serialize_with = "as_count")]
     #[schemars(with = "usize")]
     pub missing_keys: Vec<Vec<u8>>,
@@ -87,7 +87,7 @@ pub(super) fn read(root: &Path, listing: &Listing, nature: Nature, live: &Holdin
         let is_of_member = find::is_needed(&path) && members.iter().any(|member| path.starts_with(member));
         if status.is_symlink() && (relative.as_os_str().is_empty() || find::is_needed(&path)) {
             contents.obstacle =
-                Some(format!("{} is a symbolic link, which is not followed.", files::name(&path).display()));
+                Some(format!("{} is a symbolic link, and etcdfsck does not follow it.", files::name(&path).display()));
         } else if !status.is_file() && !status.is_dir() && !status.is_symlink() {
             contents.obstacle = Some(format!("{} is a device, socket or pipe.", files::name(&path).display()));
         } else if status.is_file() && !is_of_member {

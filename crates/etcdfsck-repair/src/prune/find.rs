@@ -14,9 +14,9 @@ use crate::record::{self, Record};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Nature {
-    /// Made to hold a member's data. It goes only if it is shown to be redundant.
+    /// Made to hold a member's data. It is removed only if it is proven to be redundant.
     Copy,
-    /// Scratch or a by-product. It goes unless it turns out to hold data that the member lacks.
+    /// A temporary file or a by-product. It is removed unless it holds data that the member does not have.
     Debris,
     UndoRecord,
     Unrecognised,
@@ -44,23 +44,23 @@ const OWN_COPY: &str = "operator's copy";
 const IN_DATA_DIR: &[Rule] = &[
     ("openshift-backup-*", Nature::Copy, "OpenShift 3 backup"),
     ("member-removed-archive-*", Nature::Copy, "OpenShift 4 archive of a removed member"),
-    ("restore-????????-????-????-????-????????????", Nature::Debris, "OpenShift 4 restore scratch"),
+    ("restore-????????-????-????-????-????????????", Nature::Debris, "temporary files of an OpenShift 4 restore"),
     ("etcd_perf.#", Nature::Debris, "OpenShift 4 disk benchmark"),
-    ("revision.json.tmp", Nature::Debris, "OpenShift 4 scratch file"),
+    ("revision.json.tmp", Nature::Debris, "OpenShift 4 temporary file"),
     ("*.db.part", Nature::Debris, "unfinished snapshot save"),
 ];
 const IN_MEMBER: &[Rule] = &[
-    ("wal.tmp", Nature::Debris, "log of an interrupted first start"),
-    ("wal.broken.#", Nature::Debris, "log of a failed first start"),
+    ("wal.tmp", Nature::Debris, "WAL of an interrupted first start"),
+    ("wal.broken.#", Nature::Debris, "WAL of a failed first start"),
 ];
 const IN_SNAP: &[Rule] = &[
     ("db.tmp", Nature::Debris, "unfinished defragmentation"),
     ("db.tmp.#", Nature::Debris, "unfinished defragmentation"),
     ("tmp#", Nature::Debris, "unfinished transfer from the leader"),
-    ("*.snap.broken", Nature::Debris, "snapshot that etcd set aside"),
+    ("*.snap.broken", Nature::Debris, "snapshot that etcd marked as broken"),
 ];
-const IN_WAL: &[Rule] = &[("*.wal.broken", Nature::Debris, "segment as it was before etcd cut its tail")];
-const IN_PROXY: &[Rule] = &[("cluster.bak", Nature::Debris, "v2 proxy's scratch file")];
+const IN_WAL: &[Rule] = &[("*.wal.broken", Nature::Debris, "WAL file from before etcd truncated it")];
+const IN_PROXY: &[Rule] = &[("cluster.bak", Nature::Debris, "v2 proxy's temporary file")];
 const IN_K3S_DB: &[Rule] = &[
     ("etcd-old-#", Nature::Copy, "k3s or RKE2 directory from before a restore"),
     ("etcd-backup-#", Nature::Copy, "k3s or RKE2 directory of a removed member"),
@@ -68,7 +68,7 @@ const IN_K3S_DB: &[Rule] = &[
 ];
 const IN_GARDENER_VOLUME: &[Rule] = &[
     ("new.etcd.part", Nature::Debris, "Gardener's unfinished restore"),
-    ("restoration.tmp", Nature::Debris, "Gardener's restore scratch"),
+    ("restoration.tmp", Nature::Debris, "temporary files of a Gardener restore"),
     ("validation_marker", Nature::Debris, "marker of an older Gardener"),
 ];
 const IN_ORIGIN: &[Rule] = &[("etcd-backup-*", Nature::Copy, "OpenShift 3 backup")];
@@ -76,18 +76,18 @@ const IN_ORIGIN: &[Rule] = &[("etcd-backup-*", Nature::Copy, "OpenShift 3 backup
 pub(super) const MOVED_ASIDE: &str = "extra-data-dir-contents";
 const IN_OPENSHIFT_BACKUP: &[Rule] = &[
     ("member", Nature::Copy, "OpenShift 4 member from before a restore"),
-    (MOVED_ASIDE, Nature::Debris, "what OpenShift 4 moved aside for a restore"),
+    (MOVED_ASIDE, Nature::Debris, "files that OpenShift 4 moved away for a restore"),
 ];
 const IN_KUBEADM_TMP: &[Rule] = &[
     ("kubeadm-backup-etcd-*", Nature::Copy, "kubeadm upgrade backup"),
     ("kubeadm-backup-manifests-#", Nature::Debris, "kubeadm's manifests from before an upgrade"),
-    ("kubeadm-upgraded-manifests", Nature::Debris, "kubeadm upgrade scratch"),
-    ("kubeadm-upgraded-manifests#", Nature::Debris, "kubeadm upgrade scratch"),
+    ("kubeadm-upgraded-manifests", Nature::Debris, "temporary files of a kubeadm upgrade"),
+    ("kubeadm-upgraded-manifests#", Nature::Debris, "temporary files of a kubeadm upgrade"),
 ];
 const IN_RKE: &[Rule] = &[("etcd-snapshots-restore", Nature::Copy, "RKE restore directory")];
-const MANAGER_RETIRED: &str = "etcd-manager's retired directory";
-const MANAGER_STUCK: &str = "directory that etcd-manager failed to retire";
-pub(super) const MANAGER_KEYS: &str = "etcd-manager's keys for a retired cluster";
+const MANAGER_RETIRED: &str = "etcd-manager's old data directory";
+const MANAGER_STUCK: &str = "old data directory that etcd-manager failed to move to data-trashcan";
+pub(super) const MANAGER_KEYS: &str = "etcd-manager's keys for an old cluster";
 
 /// What etcd or a distribution keeps in a data directory, at any depth.
 const NEEDED: &[&str] = &[
@@ -262,7 +262,7 @@ impl Search<'_> {
         }
         let first_log = files::with_suffix(self.layout.wal(), ".tmp");
         if files::status(&first_log)?.is_some_and(|status| status.is_dir()) {
-            self.add(first_log, Nature::Debris, "log of an interrupted first start");
+            self.add(first_log, Nature::Debris, "WAL of an interrupted first start");
         }
         Ok(())
     }

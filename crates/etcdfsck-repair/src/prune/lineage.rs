@@ -15,9 +15,9 @@ use etcdfsck_model::{Member, Overlap, Pair, Tie, pair_rows};
 pub enum Lineage {
     /// It holds no key and no history.
     Empty,
-    /// An earlier state of the member, or its present one.
+    /// An earlier state of the member, or its current state.
     Older,
-    /// The two have nothing in common by which to tell.
+    /// The copy and the member have nothing in common that shows how they are related.
     Unknown,
     Newer,
     OtherHistory,

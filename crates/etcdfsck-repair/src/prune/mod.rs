@@ -43,9 +43,9 @@ pub enum Fate {
     Goes,
     /// Redundant, but kept by the policy.
     Retained,
-    /// May hold what the member lacks; it goes only if it is named, and the loss accepted.
+    /// May hold data that the member does not have. It is removed only with `--only` and `--accept-loss`.
     Unique,
-    /// Stays whatever the flags.
+    /// Never removed, with any flags.
     Protected,
 }
 
@@ -57,15 +57,15 @@ pub struct Leftover {
     pub path: PathBuf,
     /// What it is.
     pub nature: Nature,
-    /// What leaves such a thing.
+    /// Where this kind of leftover comes from.
     pub origin: &'static str,
-    /// On disk.
+    /// Its size on disk.
     pub size: u64,
     /// Seconds since a file in it was last written.
     pub age: Option<i64>,
     /// The etcd data in it.
     pub data: Option<Data>,
-    /// Only what `goes` is taken.
+    /// A leftover is removed only if this is `goes`.
     pub fate: Fate,
     /// Why it has that fate.
     #[serde(rename = "reason")]
@@ -98,7 +98,7 @@ impl Survey {
             let may_be_source =
                 leftover.nature != Nature::Debris || leftover.data.is_some() || layout.is_member_file(&leftover.path);
             if survey.damage.is_some() && leftover.fate != Fate::Protected && may_be_source {
-                leftover.decide(Fate::Protected, "The live member is damaged, and this may be what mends it.");
+                leftover.decide(Fate::Protected, "The live member is damaged, and this may be needed to repair it.");
             }
             survey.leftovers.push(leftover);
         }
@@ -122,7 +122,7 @@ impl Survey {
         let mut copies: Vec<_> = self.leftovers.iter_mut().filter(|leftover| leftover.is_worth_keeping()).collect();
         copies.sort_by_key(|copy| (Reverse(copy.data.as_ref().and_then(|data| data.revision)), copy.age));
         for copy in copies.into_iter().take(keep) {
-            copy.decide(Fate::Retained, format!("--keep {keep} keeps the newest sound copies."));
+            copy.decide(Fate::Retained, format!("--keep {keep} keeps the newest healthy copies."));
         }
         let records = self.leftovers.iter_mut().rev().filter(|leftover| leftover.nature == Nature::UndoRecord);
         for (rank, record) in records.enumerate().filter(|(_, record)| record.fate == Fate::Goes) {
@@ -133,7 +133,7 @@ impl Survey {
         for leftover in self.leftovers.iter_mut().filter(|leftover| leftover.fate != Fate::Protected) {
             let is_young = |limit: &i64| leftover.age.is_none_or(|age| age < *limit);
             if leftover.nature == Nature::UndoRecord && !policy.delete {
-                leftover.decide(Fate::Retained, "Undo records go only with --delete.");
+                leftover.decide(Fate::Retained, "Undo records are removed only with --delete.");
             } else if let Some(limit) = policy.older_than.filter(is_young) {
                 leftover.decide(Fate::Retained, format!("It is not older than {}.", duration(limit)));
             }
@@ -162,8 +162,10 @@ impl Survey {
                 (true, Fate::Unique) => {
                     leftover.fate = Fate::Goes;
                     let missing = leftover.data.iter().flat_map(Data::keys_at_stake);
-                    let loss =
-                        Loss::new(LossKind::PrunedCopy, format!("{} goes. {}", leftover.path.display(), leftover.why));
+                    let loss = Loss::new(
+                        LossKind::PrunedCopy,
+                        format!("{} is removed. {}", leftover.path.display(), leftover.why),
+                    );
                     self.losses.push(loss.with_keys(missing.map(|key| LostKey::new(key, None))));
                 }
                 _ => {}
@@ -182,7 +184,7 @@ impl Survey {
                 && keys.fate == Fate::Goes
                 && tokens.iter().any(|token| token == files::name(&keys.path))
             {
-                keys.decide(Fate::Retained, "The directory of that cluster stays.");
+                keys.decide(Fate::Retained, "The data directory of that cluster is kept.");
             }
         }
     }
@@ -210,18 +212,20 @@ impl Survey {
             (None, true) => {}
             (None, false) if self.delete => plan.note(format!("This frees {freed}.")),
             (None, false) => plan.note(format!(
-                "The room ({freed}) is not yet free while the undo record is on this disk. --delete frees it at once."
+                "The space ({freed}) is not freed while the undo record is on this disk. --delete frees it immediately."
             )),
         }
         if self.leftovers.iter().any(|leftover| leftover.fate == Fate::Unique) {
-            plan.note("To take a copy that may hold what the member lacks, name it: --only PATH --accept-loss");
+            plan.note(
+                "To remove a copy that may hold data that the member does not have, name it: --only PATH --accept-loss",
+            );
         }
         Ok(plan)
     }
 }
 
 fn damage_of(diagnosis: &Diagnosis<'_>) -> Option<Refusal> {
-    let context = "The live member is damaged, so every copy stays.";
+    let context = "The live member is damaged, so every copy is kept.";
     if let Some(finding) = diagnosis.error_in(Concern::Identity).or(diagnosis.damage()) {
         return Some(Refusal::because_of(context, finding, diagnosis));
     }
@@ -241,13 +245,13 @@ impl Leftover {
             .and_then(|listing| within_mount(&leftover.path, layout).map(|()| listing))
         {
             Ok(listing) => listing,
-            Err(error) => return Ok(Self { why: format!("It is left alone: {error}."), ..leftover }),
+            Err(error) => return Ok(Self { why: format!("It is not touched: {error}."), ..leftover }),
         };
         leftover.size = contents::size_on_disk(&listing);
         leftover.age =
             contents::last_written(&listing).map(|time| jiff::Timestamp::now().as_second().saturating_sub(time).max(0));
         if nature == Nature::Unrecognised {
-            return Ok(Self { why: "It is not recognised.".to_owned(), ..leftover });
+            return Ok(Self { why: "etcdfsck does not recognise it.".to_owned(), ..leftover });
         }
         let contents = contents::read(&leftover.path, &listing, nature, live);
         (leftover.data, leftover.lockable) = (contents.data, contents.lockable);
@@ -255,10 +259,13 @@ impl Leftover {
         let is_hollow = listing.iter().all(|(_, status)| status.is_dir());
         let (fate, why) = match (contents.obstacle, &leftover.data) {
             (Some(obstacle), _) => (Fate::Protected, obstacle),
-            _ if has_losses => (Fate::Unique, "Its write lost data, which only this record still holds.".to_owned()),
+            _ if has_losses => (
+                Fate::Unique,
+                "The write that made this record lost data, and only this record still holds that data.".to_owned(),
+            ),
             (None, Some(data)) => match judge(nature, data) {
                 (Fate::Unique, _) if is_retired && data.has_arrived => {
-                    (Fate::Goes, "Each of its keys has arrived in the live member, with its value.".to_owned())
+                    (Fate::Goes, "The live member has each of its keys, with the same value.".to_owned())
                 }
                 judged => judged,
             },
@@ -286,7 +293,7 @@ fn within_mount(path: &Path, layout: &Layout) -> Result<()> {
     let is_ours = [layout.snap(), layout.wal(), layout.data()].iter().any(|own| own.starts_with(dir));
     let is_crossed = files::Mount::of(dir)? != files::Mount::of(files::parent(dir))?;
     if is_crossed && !is_ours && !files::exists(&path.join(crate::record::INDEX))? {
-        return Err(Error::unusable(dir, "a mount point"));
+        return Err(Error::unusable(dir, "is a mount point"));
     }
     Ok(())
 }
@@ -301,18 +308,19 @@ fn judge(nature: Nature, data: &Data) -> (Fate, String) {
         (Lineage::Newer, _) => (Fate::Unique, "It is newer than the live member."),
         // The files from before a repair differ from the member by their damage.
         (_, Nature::UndoRecord) if !data.sound => (Fate::Goes, "It holds the damaged files from before a repair."),
-        (Lineage::OtherHistory, _) => (Fate::Unique, "It is of another history than the live member."),
+        (Lineage::OtherHistory, _) => (Fate::Unique, "It has a different history than the live member."),
         (Lineage::Unknown, Nature::Debris) if !data.sound || data.keys == 0 => (Fate::Goes, "It holds nothing usable."),
-        (Lineage::Unknown, _) => (Fate::Unique, "It cannot be shown to be an earlier state of this member."),
+        (Lineage::Unknown, _) => (Fate::Unique, "Nothing shows that it is an earlier state of this member."),
     };
     if let Some(first) = data.unsuperseded.first().filter(|_| fate == Fate::Goes) {
         let (keys, first) = (count(data.unsuperseded.len(), "key"), quote(first));
-        let why = format!("Nothing shows that the member has superseded its last write of {keys}, such as {first}.");
+        let why =
+            format!("Nothing shows that the member has replaced this copy's last write of {keys}, such as {first}.");
         return (Fate::Unique, why);
     }
     match data.missing_keys.len() {
         0 => (fate, why.to_owned()),
-        missing => (fate, format!("{why} It has {} that the member lacks.", count(missing, "key"))),
+        missing => (fate, format!("{why} It has {} that the member does not have.", count(missing, "key"))),
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) fn salvage<'a>(
 ) -> Result<Salvaged<'a>> {
     const ANOTHER: &str = "Use another backup. `etcdfsck audit` names the best one in a store.";
     if order.replay.is_some() || order.revision.is_some() || order.time.is_some() {
-        let reason = format!("{damage} It can be salvaged only as a whole, without --replay, --rev or --at.");
+        let reason = format!("{damage} It can be recovered only as a whole, without --replay, --rev or --at.");
         return Err(refuse(reason));
     }
     let evidence = Evidence::gather(backup, &[], arena);
@@ -33,7 +33,7 @@ pub(super) fn salvage<'a>(
         return Err(Error::Refused(Refusal::unrepairable(damage).instead(ANOTHER)));
     }
     account.losses = shortfall::losses(backup, &evidence, &salvaged);
-    let message = "No checksum vouches for the file, so damage inside a value may have gone unnoticed.";
+    let message = "No checksum confirms that the file is intact, so there may be undetected damage inside a value.";
     account.losses.push(Loss::new(LossKind::Unproven, message));
     account.key_counts = Some(KeyCounts::of(&backup.served().keys, &keys, &account.losses));
     if !order.accept_loss {
@@ -42,6 +42,6 @@ pub(super) fn salvage<'a>(
             refusal.instead("If this is the last copy, add --accept-loss to restore what it still holds."),
         ));
     }
-    account.step(format!("Salvaged {}, which is damaged.", order.backup.display()));
+    account.step(format!("Recovered the data from {}, which is damaged.", order.backup.display()));
     Ok(salvaged)
 }

@@ -105,7 +105,10 @@ pub fn restore(order: &Order<'_>, target: Target<'_>) -> Result<Restored> {
 fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>, at: &mut Option<Resolved>) -> Result<Written> {
     let mut source = Source::open(order.backup, order.revision, order.skip_hash_check)?;
     if source.newest.is_some() && order.replay.is_some() {
-        return Err(Error::unusable(order.backup, "deltas have no place in a log; name a full snapshot with --replay"));
+        return Err(Error::unusable(
+            order.backup,
+            "deltas cannot be combined with a WAL; with --replay, name a full snapshot",
+        ));
     }
     let open = if order.is_replay_live { Files::open_live } else { Files::open };
     let old_files = order.replay.map(|path| require_log(open(path, None)?)).transpose()?;
@@ -125,7 +128,7 @@ fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>, at: &mut
         if let Some(doubt) = roll::forward(&mut state, &backup, old, revision, &mut plan)? {
             // Naming the revision is how the operator accepts this.
             if order.revision.is_none() {
-                let advice = format!("To replay it all the same, use --rev {}.", state.keys.revision());
+                let advice = format!("To replay it anyway, use --rev {}.", state.keys.revision());
                 return Err(Error::Refused(
                     Refusal::unrepairable(doubt).instead("Use a newer backup.").instead(advice),
                 ));
@@ -181,12 +184,13 @@ fn write(order: &Order<'_>, target: Target<'_>, account: &mut Plan<'_>, at: &mut
     if let Some(file) = order.members_from.filter(|_| named < voters) {
         // kubeadm writes there only the members that had joined by then.
         plan.note(format!(
-            "{} names {named} of the backup's {voters} voters, so the other hosts' files would found other clusters. \
-             Restore each with the same --initial-cluster, or add the others to this cluster as new members.",
+            "{} names {named} of the backup's {voters} voting members, so the other hosts' files would create separate \
+             clusters. Restore each member with the same --initial-cluster, or add the others to this cluster as new \
+             members.",
             file.display()
         ));
     } else if named > 1 {
-        plan.note("Restore each other member with the same flags, apart from its own --name and peer URLs.");
+        plan.note("Restore each other member with the same flags, but with its own --name and peer URLs.");
     }
     account.steps.append(&mut plan.steps);
     account.notes.append(&mut plan.notes);
@@ -202,19 +206,20 @@ fn require_consent(order: &Order<'_>, account: &Plan<'_>) -> Result<()> {
     if account.losses.is_empty() || order.accept_loss || order.revision.is_some() {
         return Ok(());
     }
-    let refusal = Refusal::new(RefusalKind::NeedsAcceptLoss, "The replay refuses requests that etcd may have taken.")
-        .instead("Name the whole data directory with --replay, if its backend is left. Or use a newer backup.")
-        .instead("To restore without those requests, add --accept-loss.");
+    let refusal =
+        Refusal::new(RefusalKind::NeedsAcceptLoss, "The replay refuses requests that etcd may have accepted.")
+            .instead("Name the whole data directory with --replay, if it still has its db. Or use a newer backup.")
+            .instead("To restore without those requests, add --accept-loss.");
     Err(Error::Refused(refusal))
 }
 
 fn require_log(files: Files) -> Result<Files> {
     let path = &files.name;
     if files.segments.is_empty() {
-        return Err(Error::unusable(path, "holds no log; if etcd ran with --wal-dir, name that directory"));
+        return Err(Error::unusable(path, "holds no WAL; if etcd ran with --wal-dir, name that directory"));
     }
     if let Some(damage) = files.container_damage() {
-        return Err(refuse(format!("{} is damaged, so the end of its log is not known. {damage}.", path.display())));
+        return Err(refuse(format!("{} is damaged, so the end of its WAL is not known. {damage}.", path.display())));
     }
     Ok(files)
 }
@@ -250,12 +255,12 @@ fn relive<'a>(
 fn rewind<'a>(backup: &'a Member<'a>, keys: &Keyspace<'a>, revision: i64) -> Result<Keyspace<'a>> {
     let (newest, oldest) = (keys.revision(), keys.compacted());
     if revision > newest {
-        return Err(stops_short(format!("The data ends at revision {newest}, short of {revision}."), newest));
+        return Err(stops_short(format!("The data ends at revision {newest}, before {revision}."), newest));
     }
     if revision < oldest {
         return Err(refuse(format!(
-            "Revision {revision} is compacted: the backup goes back to {oldest}. Use an older one, with --replay if it \
-             ends before that revision."
+            "Revision {revision} is compacted: the backup goes back to {oldest}. Use an older backup, with --replay if \
+             it ends before revision {revision}."
         )));
     }
     let mut earlier = Keyspace::new(&backup.backend.history, revision.min(backup.backend.revision()), oldest);
@@ -279,7 +284,9 @@ fn revive_leases(state: &mut State<'_>, dangling: &BTreeSet<i64>, ttl: i64, plan
     state.leases.extend(missing.iter().map(|&id| (id, Lease { id, ttl, remaining_ttl: 0 })));
     if !missing.is_empty() {
         let leases = count(missing.len(), "lease");
-        plan.step(format!("Recreated {leases} that keys name but the backup lacks, with a TTL of {ttl} seconds."));
+        plan.step(format!(
+            "Recreated {leases} that keys use but the backup does not have, with a TTL of {ttl} seconds."
+        ));
     }
 }
 
@@ -292,8 +299,9 @@ fn bump(contents: &mut Contents<'_>, by: i64, plan: &mut Plan<'_>) -> Result<()>
         plan.step(format!("Raised the revision to {raised} and marked it compacted."));
     } else if contents.keys.is_kubernetes() {
         plan.note(
-            "This is a Kubernetes store, and its revision goes back under the controllers' caches. Restart all of them, \
-             kubelets included, or restore with --bump-revision 1000000000 --mark-compacted.",
+            "This is a Kubernetes store, and its revision goes back, so the controllers' caches may be newer than the \
+             data. Restart all controllers, including the kubelets, or restore with --bump-revision 1000000000 \
+             --mark-compacted.",
         );
     }
     Ok(())
@@ -329,7 +337,7 @@ fn create_with_separate_wal(mut plan: Plan<'_>, out: &Path, wal_dir: &Path) -> R
         return create(plan.changes, out, &|staged| verify(staged, false)).map(drop);
     }
     if data_dir.starts_with(&wal_dir) || wal_dir.starts_with(&data_dir) {
-        return Err(Error::unusable(&wal_dir, "must lie outside the data directory, and that outside it"));
+        return Err(Error::unusable(&wal_dir, "must not be inside the data directory, and must not contain it"));
     }
     etcdfsck_source::interrupt::defer();
     let mut made = files::missing_dirs(&wal_dir)?;

@@ -35,13 +35,13 @@ impl Source {
         }
         let Some(chain) = Chain::find(path)? else {
             if path.is_dir() {
-                return Err(Error::unusable(path, "not a backup; `etcdfsck audit` names the best in a store"));
+                return Err(Error::unusable(path, "not a backup; `etcdfsck audit` names the best backup in a store"));
             }
             return Err(SourceError::NotEtcd(path.to_owned()).into());
         };
         if Chain::is_delta(path) && revision.is_some_and(|revision| revision > chain.end) {
             return Err(refuse(format!(
-                "This delta ends at revision {}. Name its directory to go further.",
+                "This delta ends at revision {}. To restore a later revision, name its directory.",
                 chain.end
             )));
         }
@@ -68,12 +68,12 @@ impl Source {
                     return Ok(Self { files, changes, newest: Some(chain.newest()), steps, damage: None });
                 }
                 Err(error @ (Error::Refused(_) | Error::Source(SourceError::NotEtcd(_)))) => {
-                    steps.push(format!("Passed over a full snapshot: {error}"));
+                    steps.push(format!("Skipped a full snapshot: {error}"));
                 }
                 Err(error) => return Err(error),
             }
         }
-        steps.push("No sound full snapshot is there for the deltas to build on.".into());
+        steps.push("There is no healthy full snapshot to apply the deltas to.".into());
         Err(refuse(steps.join(" ")))
     }
 }
@@ -86,7 +86,7 @@ fn changes(chain: &Chain, base: i64, goal: i64, steps: &mut Vec<String>) -> Resu
             Some((path, flaw)) => format!("{} is damaged. {flaw}.", path.display()),
             None => format!("No delta holds revision {}.", reached + 1),
         };
-        let reason = format!("The chain of deltas ends at revision {reached}, short of {goal}. {cause}");
+        let reason = format!("The chain of deltas ends at revision {reached}, before {goal}. {cause}");
         return Err(stops_short(reason, reached));
     }
     if deltas.count > 0 {
@@ -113,7 +113,7 @@ fn describe(diagnosis: &Diagnosis<'_>, damage: &Finding) -> String {
 pub(crate) fn verify(diagnosis: &Diagnosis<'_>, skip_hash_check: bool) -> Result<String> {
     let (kind, path) = (diagnosis.member.files.kind, &diagnosis.report.path);
     if !matches!(kind, Kind::Backup | Kind::Db | Kind::DataDir) {
-        return Err(Error::unusable(path, "not a backup, a backend or a data directory"));
+        return Err(Error::unusable(path, "not a backup, a db file or a data directory"));
     }
     // Pages that a cut has taken are a finding of their own.
     let is_waived = |finding: &Finding| skip_hash_check && finding.concern() == Concern::Seal;
@@ -122,20 +122,18 @@ pub(crate) fn verify(diagnosis: &Diagnosis<'_>, skip_hash_check: bool) -> Result
         let refusal = Refusal::unrepairable(describe(diagnosis, error));
         let subject = &diagnosis.report.subject;
         return Err(Error::Refused(match kind {
-            Kind::DataDir if subject.is_writable() && error.is_damage() => {
-                refusal.offering("Repair it first; with --out that leaves it as it is:", subject.command(Tool::Repair))
-            }
+            Kind::DataDir if subject.is_writable() && error.is_damage() => refusal
+                .offering("Repair it first. With --out, the original is not changed:", subject.command(Tool::Repair)),
             Kind::DataDir if error.is_damage() => refusal.instead("Unpack it, and run `etcdfsck repair` on it first."),
             _ if error.concern() == Concern::Seal || !error.is_damage() => refusal.instead(&error.next_step),
             _ => refusal.instead("Use another backup. `etcdfsck audit` names the best one in a store."),
         }));
     }
     let what = match diagnosis.seal {
-        _ if kind == Kind::DataDir => "its log, snapshots and backend",
+        _ if kind == Kind::DataDir => "its WAL, snapshots and db",
         Seal::Absent if !skip_hash_check => {
-            let reason =
-                format!("{} is a plain copy of a backend, without a SHA-256 that vouches for it.", path.display());
-            let advice = "Its pages and records are sound: add --skip-hash-check to restore it all the same.";
+            let reason = format!("{} is a plain copy of a db, without a SHA-256 to verify it.", path.display());
+            let advice = "Its pages and records are intact: add --skip-hash-check to restore it anyway.";
             return Err(Error::Refused(Refusal::unrepairable(reason).instead(advice)));
         }
         Seal::Absent | Seal::Blank => "every page and record; it has no SHA-256",

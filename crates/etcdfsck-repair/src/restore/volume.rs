@@ -78,12 +78,13 @@ impl OnVolume {
         if !is_refused {
             return Ok(());
         }
-        let refusal = Refusal::new(RefusalKind::NeedsAcceptLoss, "The volume may hold writes that the backup lacks.")
-            .offering(
-                "To see whether it can be repaired instead:",
-                Command::new(["repair"]).with_path(&self.volume.root),
-            )
-            .instead("To restore all the same, add --accept-loss. The old files go into the undo record.");
+        let refusal =
+            Refusal::new(RefusalKind::NeedsAcceptLoss, "The volume may hold writes that the backup does not have.")
+                .offering(
+                    "To see whether it can be repaired instead:",
+                    Command::new(["repair"]).with_path(&self.volume.root),
+                )
+                .instead("To restore anyway, add --accept-loss. The old files are saved in the undo record.");
         Err(Error::Refused(refusal))
     }
 
@@ -116,16 +117,16 @@ impl OnVolume {
         }
         if service.nodes.len() > 1 {
             plan.note(format!(
-                "Restore the same backup with the same flags on every other node, before any manager starts. Each \
-                 must come to the cluster ID {:x}.",
+                "Restore the same backup with the same flags on every other node, before any etcd-manager starts. Each \
+                 node must get the cluster ID {:x}.",
                 founding.identity.cluster_id
             ));
         } else if witness.is_none_or(|old| old.membership().members.len() <= 1) {
             plan.voters = Voters::Sole;
         }
         plan.note(
-            "A restore command in the store, or a missing marker, would make the manager retire the result. Before it \
-             starts, run `etcdfsck check VOLUME --from STORE`.",
+            "If the backup store has a restore command, or its marker is missing, etcd-manager moves the restored \
+             directory to `data-trashcan`. Before etcd-manager starts, run `etcdfsck check VOLUME --from STORE`.",
         );
         plan.losses.clone_from(&account.losses);
         let mut outcome = self.session.prepare(plan)?.run()?;
@@ -185,7 +186,7 @@ impl OnVolume {
     }
 
     fn lacks(&self, what: &str, flag: &str) -> Error {
-        Error::unusable(&self.volume.root, format!("nothing on this volume tells {what}; give {flag}"))
+        Error::unusable(&self.volume.root, format!("nothing on this volume shows {what}; give {flag}"))
     }
 }
 
@@ -196,7 +197,8 @@ fn losses(old: &Diagnosis<'_>, restored: &Keyspace<'_>) -> Vec<Loss> {
     let lost = keys.values_unknown_to(restored);
     let mut losses = Vec::new();
     if !lost.is_empty() || is_ahead || !(is_one_history || keys.is_bare_copy()) {
-        let message = "The volume has writes that the backup lacks. Keys that it has deleted since come back.";
+        let message = "The volume has writes that the backup does not have. Keys that were deleted on the volume after \
+                       the backup come back.";
         let named = lost.iter().map(|row| LostKey::new(row.key, restored.get(row.key).map(|old| old.mod_revision)));
         let mut loss = Loss::new(LossKind::LaterWrites, message).with_keys(named);
         loss.revisions
@@ -204,7 +206,7 @@ fn losses(old: &Diagnosis<'_>, restored: &Keyspace<'_>) -> Vec<Loss> {
         losses.push(loss);
     }
     if old.damage().is_some() {
-        let message = "The volume's directory is damaged, so not all of its later writes can be named.";
+        let message = "The volume's directory is damaged, so not all of its later writes can be listed.";
         losses.push(Loss::new(LossKind::Unproven, message));
     }
     losses

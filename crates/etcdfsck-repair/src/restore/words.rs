@@ -12,8 +12,8 @@ pub(crate) fn uncommitted_note(member: &Member<'_>) -> Option<String> {
     let writes = tail.filter(|logged| logged.topic.may_write_rows()).count();
     (writes > 0).then(|| {
         format!(
-            "The log ends with {} that this member does not know to be committed, so they are left out. Another \
-             member may know; `etcdfsck compare` shows which is furthest.",
+            "The WAL ends with {} that this member does not know to be committed. Such writes are left out. Another \
+             member may know that they are committed; `etcdfsck compare` shows which member is furthest ahead.",
             count(writes, "write")
         )
     })
@@ -25,6 +25,6 @@ pub(super) fn refuse(reason: impl Into<String>) -> Error {
 
 /// Less can be restored than was asked for. Naming the revision is how the operator accepts that.
 pub(super) fn stops_short(reason: String, reached: i64) -> Error {
-    let advice = format!("To get as far as it goes, without what came after, use --rev {reached}.");
+    let advice = format!("To restore as much as possible, without the later writes, use --rev {reached}.");
     Error::Refused(Refusal::unrepairable(reason).instead(advice))
 }

@@ -57,7 +57,8 @@ pub(super) fn take_rows<'a>(
             keys.push(quote(row.key()));
         }
         if !keys.is_empty() {
-            let (taken, more) = (count(keys.len(), "row"), if keys.len() > KEYS_IN_A_STEP { " and more" } else { "" });
+            let (taken, more) =
+                (count(keys.len(), "key version"), if keys.len() > KEYS_IN_A_STEP { " and more" } else { "" });
             keys.truncate(KEYS_IN_A_STEP);
             account.steps.push(format!("Take {taken} from {}: {}{more}.", source.name(), keys.join(", ")));
             account.used.push(source.path().to_owned());
@@ -66,7 +67,8 @@ pub(super) fn take_rows<'a>(
     unproven.sort_unstable();
     unproven.dedup();
     if !unproven.is_empty() {
-        let message = "Neither a log nor a further copy shows that the source is right. This member's version of these keys is lost.";
+        let message =
+            "No WAL and no other copy shows that the source is right. This member's version of these keys is lost.";
         let keys = unproven.into_iter().map(|key| LostKey::new(key, None));
         account.unproven.push(Loss::new(LossKind::DisputedKeys, message).with_keys(keys));
     }

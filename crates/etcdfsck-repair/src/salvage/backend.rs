@@ -69,9 +69,9 @@ pub(super) fn recover<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draf
             return None;
         }
         name_refusals(case, &first, &evidence, &others, account);
-        return Some(accept(case, "its sound rows and the log", first, account));
+        return Some(accept(case, "its intact key versions and the WAL", first, account));
     }
-    announce(case, "all that survives", account);
+    announce(case, "all data that can still be read", account);
     Some(rebuild::from_evidence(case, evidence, sources, others, account))
 }
 
@@ -243,6 +243,6 @@ fn accept<'a>(case: &Case<'_>, from: &str, corrected: Corrected<'a>, account: &m
 
 fn announce(case: &Case<'_>, from: &str, account: &mut Account) {
     let cause = case.diagnosis.backend_faults().next().or(case.diagnosis.error_in(Concern::Copies));
-    let cause = cause.map(|finding| format!(" It mends {}: {}.", finding.code.name, finding.message));
-    account.steps.push(format!("Write a new backend from {from}.{}", cause.unwrap_or_default()));
+    let cause = cause.map(|finding| format!(" This fixes {}: {}.", finding.code.name, finding.message));
+    account.steps.push(format!("Write a new db from {from}.{}", cause.unwrap_or_default()));
 }

@@ -144,7 +144,7 @@ impl Account {
 
 /// The ways on depend on the whole case, and are added last.
 pub(super) fn unsafe_for_voter(reason: &str) -> Refusal {
-    Refusal::unsafe_for_cluster(format!("This is, or may be, one of several voters. {reason}"))
+    Refusal::unsafe_for_cluster(format!("This is, or may be, one of several voting members. {reason}"))
 }
 
 #[cfg(test)]

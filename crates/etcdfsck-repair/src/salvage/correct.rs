@@ -85,7 +85,8 @@ fn revise<'a>(
         replay.last_stored_write.filter(|index| is_too_high || *index > applied).filter(|_| damaged.has_records)
     {
         steps.push(format!(
-            "Correct the consistent index from {applied} to {index}: the log shows that this entry wrote the last row."
+            "Correct the consistent index from {applied} to {index}: the WAL shows that this entry wrote the last key \
+             version."
         ));
         // The rows may instead be newer than the records, which would then lack what these entries did.
         let changes_records = |logged: Logged<'_>| !matches!(logged.topic, Topic::Keys | Topic::V2 | Topic::Nothing);
@@ -109,7 +110,7 @@ fn revise<'a>(
         }
     }
     let rows = rows?;
-    steps.push(format!("Correct {} from the same writes in the log.", count(corrected, "old row")));
+    steps.push(format!("Correct {} from the same writes in the WAL.", count(corrected, "old key version")));
     Some(draft.with_rows(rows))
 }
 
@@ -150,10 +151,10 @@ fn conclude<'a>(
     });
     match (differing, added.count().saturating_sub(differing)) {
         (0, 0) => {}
-        (0, added) => steps.push(format!("Take {} from the log.", count(added, "row"))),
-        (differing, 0) => steps.push(format!("Correct {} from the log.", count(differing, "row"))),
+        (0, added) => steps.push(format!("Take {} from the WAL.", count(added, "key version"))),
+        (differing, 0) => steps.push(format!("Correct {} from the WAL.", count(differing, "key version"))),
         (differing, added) => {
-            steps.push(format!("Correct {} and take {added} more from the log.", count(differing, "row")))
+            steps.push(format!("Correct {} and take {added} more from the WAL.", count(differing, "key version")))
         }
     }
 
@@ -215,7 +216,7 @@ fn prefer_stored_records(case: &Case<'_>, draft: &Draft<'_>, state: &mut State<'
             .any(|logged| logged.topic == topic)
     };
     if case.diagnosis.findings().has(&DB_STATE_DIFFERS) {
-        steps.push("Take leases, alarms, users and roles from the log.".to_owned());
+        steps.push("Take leases, alarms, users and roles from the WAL.".to_owned());
     } else if !is_changed(Topic::Auth) {
         state.auth = records.auth.clone();
     }

@@ -43,8 +43,8 @@ pub(super) fn loss(case: &Case<'_>, result: &History<'_>) -> Option<Loss> {
     against.retain(|_, (row, _)| unlogged.contains(&(row.key, row.value)));
     let others = BTreeSet::from_iter(against.values().flat_map(|(_, others)| others).map(|source| source.name()));
     let message = format!(
-        "The sources differ in these keys, and neither a log nor a majority shows that the values taken are right. {} \
-         has others. Add a further copy, or give --from only the side that you trust.",
+        "The sources differ in these keys, and no WAL and no majority shows that the chosen values are right. There \
+         are different values in {}. Add another copy, or give --from only the copies that you trust.",
         Vec::from_iter(others).join(" and ")
     );
     let keys = unlogged.iter().map(|(key, _)| LostKey::new(key, None));

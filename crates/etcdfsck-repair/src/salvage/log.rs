@@ -53,8 +53,8 @@ pub(super) fn name_lost_end(case: &Case<'_>, applied: u64, account: &mut Account
     if case.end == End::Lost {
         let last = case.member.log.last_index().max(applied);
         account.losses.push(Loss::new(LossKind::LogEnd, format!(
-            "The end of the log is missing. Every write up to entry {last} is kept; any after it was only in the log, and is lost. \
-             How many there were, if any, cannot be known."
+            "The end of the WAL is missing. Every write up to entry {last} is kept. Any later write was only in the \
+             WAL, and is lost. It is not possible to know how many there were, if any."
         )));
     }
 }
@@ -106,14 +106,14 @@ pub(super) fn rebase<'a>(case: &Case<'a>, applied: u64, account: &mut Account) -
         && account.losses.is_empty()
     {
         return Err(unsafe_for_voter(
-            "Its term, vote or ID went with the damaged part of the log, and must not be guessed.",
+            "Its term, vote or ID was lost with the damaged part of the WAL, and must not be guessed.",
         ));
     }
     let state =
         if highest_term > log.state.term { HardState { term: highest_term, vote: 0, ..log.state } } else { log.state };
     let identity = log.identity.or_else(|| derive_identity(&cluster));
     let identity =
-        identity.ok_or_else(|| unsafe_for_voter("Its log is gone, and no other file says which member this is."))?;
+        identity.ok_or_else(|| unsafe_for_voter("Its WAL is gone, and no other file shows which member this is."))?;
     let term = known_term.or(next_term).unwrap_or(highest_term.max(1));
     Ok(Rebase { identity, cluster, term, state, entries, version: member.version })
 }
@@ -131,7 +131,7 @@ fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut 
     cluster.membership.cluster_version =
         cluster.membership.cluster_version.max(member.backend.records.membership.cluster_version);
     if cluster.membership.members.is_empty() {
-        let refusal = Refusal::unrepairable("No file says who the members are.");
+        let refusal = Refusal::unrepairable("No file shows who the members are.");
         return Err(refusal.instead("Restore from a backup with `etcdfsck restore`."));
     }
     let stored = &member.backend.records.membership.members;
@@ -150,9 +150,10 @@ fn piece_together(member: &Member<'_>, index: u64, is_sole: bool, account: &mut 
     } else if member.version.has_v2_store() && !has_start {
         let had_no_snapshot =
             member.log.identity.is_some() && member.log.snapshot_index() == 0 && member.snaps.is_empty();
-        let place = if had_no_snapshot { "the start of the log" } else { "the .snap file" };
+        let place = if had_no_snapshot { "the start of the WAL" } else { "the .snap file" };
         let message = format!(
-            "v2 keys would be only in {place}, which is gone. Nothing shows that there were any, and no v3 key depends on it."
+            "Any v2 keys were stored only in {place}, which is gone. Nothing shows that there were any, and no v3 key \
+             depends on it."
         );
         // As after any other gap in the log of a voter: nothing suggests v2 keys, and its peers would still have them.
         if had_no_snapshot && !is_sole && !member.version.serves_v2_by_default() {
@@ -191,17 +192,19 @@ impl<'a> Treatment<'a> {
         match self {
             Self::Rebase(rebase) => {
                 let index = rebase.cluster.index;
-                let holder = if member.version.has_backend() { "The backend" } else { "The .snap file" };
+                let holder = if member.version.has_backend() { "The db" } else { "The .snap file" };
                 let kept = match rebase.entries.len() {
                     0 => String::new(),
                     kept => format!(", and keep the {} after it", count(kept, "entry")),
                 };
                 plan.step(format!(
-                    "Begin a new log and .snap file at entry {index}{kept}. {holder} stands in for the old log up to there."
+                    "Begin a new WAL and .snap file at entry {index}{kept}. {holder} replaces the old WAL up to entry \
+                     {index}."
                 ));
                 if member.log.identity.is_none() {
                     plan.note(format!(
-                        "The cluster ID went with the log. It is now {:x}, which is the old one if this member founded the cluster alone.",
+                        "The cluster ID was lost with the WAL. It is now {:x}. This is the same as the old ID if this \
+                         member created the cluster alone.",
                         rebase.identity.cluster_id
                     ));
                 }
@@ -230,8 +233,8 @@ impl<'a> Treatment<'a> {
 fn keep_segment<'a>(plan: &mut Plan<'a>, scan: &'a Scan<'a>, is_obsolete: bool, tear: Option<usize>) {
     let name = scan.segment.file_name();
     if is_obsolete || scan.events.is_empty() {
-        let reason = if is_obsolete { "the snapshot and the backend hold all that it did" } else { "it is empty" };
-        plan.step(format!("Take away {name}: {reason}."));
+        let reason = if is_obsolete { "the snapshot and the db already hold all of its data" } else { "it is empty" };
+        plan.step(format!("Remove {name}: {reason}."));
         return plan.remove(Place::wal(name));
     }
     let end = tear.unwrap_or(scan.end);
@@ -240,14 +243,12 @@ fn keep_segment<'a>(plan: &mut Plan<'a>, scan: &'a Scan<'a>, is_obsolete: bool, 
         .filter_map(|(offset, fault)| Some((offset, fault.mended.as_deref()?)))
         .filter(|(offset, _)| *offset < end)
         .collect();
-    plan.steps.extend(
-        patches.iter().map(|(offset, _)| {
-            format!("Correct the record at byte {offset} of {name}: its checksum shows what it was.")
-        }),
-    );
-    plan.steps.extend(
-        tear.map(|offset| format!("Cut the torn write off {name} at byte {offset}; it was never acknowledged.")),
-    );
+    plan.steps.extend(patches.iter().map(|(offset, _)| {
+        format!("Correct the record at byte {offset} of {name}: its checksum shows what the original content was.")
+    }));
+    plan.steps.extend(tear.map(|offset| {
+        format!("Remove the incomplete write from the end of {name}, at byte {offset}; it was never acknowledged.")
+    }));
     if patches.is_empty() && tear.is_none() {
         return;
     }

@@ -34,7 +34,7 @@ use crate::refusal::{Refusal, RefusalKind};
 
 /// What OpenShift adds to the revision when it restores: more than a busy cluster writes in months.
 const KUBERNETES_BUMP: i64 = 1_000_000_000;
-const RESTORE: &str = "If no member has data worth keeping: `etcdfsck restore` a backup on each.";
+const RESTORE: &str = "If no member has data worth keeping: restore a backup on each member with `etcdfsck restore`.";
 
 pub(crate) fn plan<'a>(diagnosis: &'a Diagnosis<'a>, options: Options, workspace: &'a Workspace) -> Plan<'a> {
     if diagnosis.member.files.kind != Kind::DataDir {
@@ -82,8 +82,8 @@ fn fill<'a>(case: &Case<'a>, plan: &mut Plan<'a>) -> Result<(), Refusal> {
     let member = case.member;
     if member.files.segments.is_empty() {
         plan.note(format!(
-            "First make sure that the log is really gone: if etcd runs with --wal-dir, mount that disk and pass --wal-dir here too. \
-             There is no segment in {}.",
+            "First make sure that the WAL is really gone: if etcd runs with --wal-dir, mount that disk and pass \
+             --wal-dir here too. There is no WAL file in {}.",
             shell_path(&member.files.wal_dir)
         ));
     }
@@ -99,9 +99,9 @@ fn fill<'a>(case: &Case<'a>, plan: &mut Plan<'a>) -> Result<(), Refusal> {
         let is_only_v2 = account.losses.iter().all(|loss| loss.kind == LossKind::V2Keys);
         plan.losses = account.losses;
         return Err(unsafe_for_voter(if is_only_v2 {
-            "Repaired alone, it could lack v2 keys that its peers have."
+            "If it is repaired alone, it could be missing v2 keys that its peers have."
         } else {
-            "Repairing it alone would make it forget what it acknowledged, or differ from its peers."
+            "If it is repaired alone, it would lose entries that it acknowledged, or differ from its peers."
         }));
     }
     if let Some(by) = bump_after(case, &account, draft.as_ref()) {
@@ -142,9 +142,10 @@ fn recover_backend<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'
     let member = case.member;
     for segment in member.files.segments.iter().filter(|segment| segment.blob.name() != segment.file_name()) {
         let name = segment.blob.name();
-        account
-            .steps
-            .push(format!("Go back to {name}: etcd cut committed entries off the segment, and kept this copy."));
+        account.steps.push(format!(
+            "Go back to {name}: etcd removed committed entries from the end of the WAL file, and kept this copy of the \
+             original."
+        ));
     }
     let draft = if member.version.has_backend() { backend::recover(case, account) } else { None };
     if let Some(draft) = draft.as_ref().filter(|_| !account.used.is_empty()) {
@@ -156,7 +157,7 @@ fn recover_backend<'a>(case: &Case<'a>, account: &mut Account) -> Option<Draft<'
     if let Some(first) = dropped.first() {
         let entries = count(dropped.len(), "entry");
         let message =
-            format!("Whatever was in {entries} that no etcd can decode is dropped, the first at index {first}.");
+            format!("The content of {entries} that no etcd can decode is dropped. The first is at index {first}.");
         account.losses.push(Loss::new(LossKind::Entries, message).with_entries(dropped.iter().map(|at| **at..=**at)));
     }
     draft
@@ -178,7 +179,7 @@ fn try_another_copy(diagnosis: &Diagnosis<'_>) -> Advice {
     let what = if diagnosis.sources.is_empty() {
         "First try another copy, even an old one: add --from with a backup or a peer's directory."
     } else {
-        "First try any further copy that you have, with another --from."
+        "First try any other copy that you have, with another --from."
     };
     Advice::Person { what: what.to_owned(), command: None }
 }
@@ -195,24 +196,26 @@ fn with_ways_on(case: &Case<'_>, mut refusal: Refusal) -> Refusal {
         && member.version.has_backend()
         && peers::improve_on(&rewound, Plan::refused(refusal.clone())).refusal.is_none();
 
-    refusal = refusal
-        .instead("If the others have quorum: remove this member with etcdctl, empty its directory, and add it anew.");
+    refusal = refusal.instead(
+        "If the other members have quorum: remove this member with etcdctl, empty its directory, and add it again.",
+    );
     if can_rewind {
-        let what = "Or have them commit a write without it (`etcdctl put`), and then:";
+        let what = "Or let the other members commit a write without this member (`etcdctl put`), and then run:";
         refusal = refusal.offering(what, subject.command(Tool::Repair).with("--rewind-voter"));
     } else if case.diagnosis.sources.is_empty() && !case.diagnosis.has_sound_backend() {
         refusal = refusal.instead("Or add --from with the endpoint of a healthy member, or a fresh snapshot of one.");
     }
     if peers.len() + 1 < member.membership().voters().count() || member.id().is_none() {
-        refusal =
-            refusal.instead("If they have none: stop them all, and repair with --from for the directory of each.");
+        refusal = refusal.instead(
+            "If the other members have no quorum: stop them all, and repair with a --from for each member's directory.",
+        );
     }
     let sound = peers.iter().map(|peer| &peer.diagnosis).find(|peer| peer.damage().is_none());
     if let Some(peer) = sound.filter(|peer| peer.report.subject.is_writable()) {
-        let what = "If the rest are gone for good, make the sound one the only member:";
+        let what = "If the remaining members are permanently gone, make the healthy one the only member:";
         refusal = refusal.offering(what, peer.report.subject.command(Tool::Solo));
     } else if sound.is_none() && member.id().is_some() {
-        let what = "If they are gone for good, repair this one and make it the only member:";
+        let what = "If the other members are permanently gone, repair this one and make it the only member:";
         refusal = refusal.offering(what, subject.command(Tool::Solo));
     }
     refusal.instead(RESTORE)

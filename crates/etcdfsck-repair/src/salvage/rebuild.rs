@@ -23,17 +23,18 @@ pub(super) fn from_evidence<'a>(
     let mut salvaged = Salvaged::from(member, &evidence, &others, case.arena);
     while let Some(refuted) = salvaged.tally.refuted.pop_last() {
         others.remove(refuted);
-        account
-            .notes
-            .push(format!("{} is left out: the log wrote other rows than it has.", sources.remove(refuted).name));
+        account.notes.push(format!(
+            "{} is not used: its key versions differ from those that the WAL wrote.",
+            sources.remove(refuted).name
+        ));
         evidence = Evidence::gather(member, &others, case.arena);
         salvaged = Salvaged::from(member, &evidence, &others, case.arena);
     }
     tell_origins(&salvaged, &sources, account);
     account.losses.extend(losses(member, &evidence, &salvaged));
     if salvaged.open.outruns_log && case.end != End::Lost {
-        let message = "The backend's pages hold writes from after the last entry, so the log has lost its end. Those \
-                       are kept. How many more there were cannot be known.";
+        let message = "The db's pages hold writes from after the last WAL entry, so the end of the WAL is missing. \
+                       Those writes are kept. It is not possible to know how many more there were.";
         account.losses.push(Loss::new(LossKind::LogEnd, message));
     }
     let mut refused = salvaged.open.refused.clone();
@@ -47,20 +48,20 @@ pub(super) fn from_evidence<'a>(
 fn tell_origins(salvaged: &Salvaged<'_>, sources: &[Source<'_>], account: &mut Account) {
     let tally = &salvaged.tally;
     let mut origins = vec![
-        (tally.from_tree, "its tree"),
-        (tally.from_loose_pages, "pages that the tree does not lead to"),
-        (tally.from_log, "the log"),
+        (tally.from_tree, "the db's tree"),
+        (tally.from_loose_pages, "pages that are not linked from the db's tree"),
+        (tally.from_log, "the WAL"),
     ];
     origins.extend(tally.from_others.iter().map(|(number, rows)| (*rows, sources[*number].name.as_str())));
     for (rows, origin) in origins.into_iter().filter(|(rows, _)| *rows > 0) {
-        account.steps.push(format!("Take {} from {origin}.", count(rows, "row")));
+        account.steps.push(format!("Take {} from {origin}.", count(rows, "key version")));
     }
     if let BaseOrigin::Other(number) = salvaged.base.origin {
         account.steps.push(format!("Take leases, users and members from {}.", sources[number].name));
     }
     if salvaged.open.stand_in_leases > 0 {
         let leases = count(salvaged.open.stand_in_leases, "lease");
-        account.steps.push(format!("Grant {leases} again, for an hour, that keys still name."));
+        account.steps.push(format!("Recreate {leases} that keys still use, with a TTL of one hour."));
     }
     account.used.extend(tally.tied.iter().map(|number| sources[*number].path.to_owned()));
 }

@@ -14,17 +14,17 @@ pub(super) fn mend(member: &Member<'_>) -> Option<SnapChanges> {
     for snap in &member.snaps {
         let name = snap.blob.name().to_owned();
         let Some(snapshot) = snap.snapshot().filter(|snapshot| Cluster::from_snapshot(snapshot).is_some()) else {
-            changes.push((name.clone(), None, format!("Take away {name}, which does not load.")));
+            changes.push((name.clone(), None, format!("Remove {name}, which cannot be loaded.")));
             continue;
         };
         has_newest |= (snapshot.index, Some(snapshot.term)) == (index, log.term_at(index));
         if snapshot.index > log.state.commit {
-            changes.push((name.clone(), None, format!("Take away {name}, which is ahead of the log.")));
+            changes.push((name.clone(), None, format!("Remove {name}, which is ahead of the WAL.")));
         } else if let Some(corrected) = &snap.corrected {
             changes.push((
                 name.clone(),
                 Some(corrected.clone()),
-                format!("Correct the flipped bit in {name}, which its checksum locates."),
+                format!("Correct the flipped bit in {name}: its checksum shows which bit it is."),
             ));
         }
     }
@@ -34,7 +34,7 @@ pub(super) fn mend(member: &Member<'_>) -> Option<SnapChanges> {
         (false, cluster) => {
             let (name, bytes) = cluster?.snap_file(log.term_at(index)?);
             changes.retain(|(other, ..)| *other != name);
-            changes.push((name.clone(), Some(bytes), format!("Write {name} again, from the log.")));
+            changes.push((name.clone(), Some(bytes), format!("Write {name} again, from the WAL.")));
         }
     }
     Some(changes)

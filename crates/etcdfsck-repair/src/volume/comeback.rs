@@ -119,16 +119,20 @@ fn obstacle(returning: &Diagnosis<'_>, service: &Service, home: &Path, comeback:
     // Damage to a directory that stays where it is can be repaired once `state` names it.
     let stays = home == comeback.dir && !service.nodes.is_empty();
     if let Some(finding) = returning.error_in(Concern::Identity).or(returning.damage().filter(|_| !stays)) {
-        return Ok(Some(Refusal::because_of(&format!("{name} has the data, but cannot serve."), finding, returning)));
+        return Ok(Some(Refusal::because_of(
+            &format!("{name} has the data, but etcd cannot serve it."),
+            finding,
+            returning,
+        )));
     }
     let reason = if service.nodes.is_empty() {
         format!("{name} does not show who its members are.")
     } else if !member.version.has_backend() {
-        format!("{name} is of etcd 2, which the manager does not run.")
+        format!("{name} is from etcd 2, which etcd-manager does not run.")
     } else if !member.version.leads_to(service.version) {
         format!("etcd {} does not start on {name}.", service.version)
     } else if home != comeback.dir && comeback.displaces.as_deref() != Some(home) && holds_log(home)? {
-        format!("{} is in the way of {name}.", shown_path(home))
+        format!("{} already holds a member, so {name} cannot be copied there.", shown_path(home))
     } else {
         return Ok(None);
     };
@@ -157,13 +161,16 @@ fn copy_member(from: &Layout, to: &Layout, plan: &mut Plan<'_>) -> Result<()> {
 /// Why a later directory may have been in service, of which nothing is left to weigh.
 fn sign_of_a_successor(volume: &Volume, service: &Service, comes_back: bool) -> Option<String> {
     if let Some(named) = volume.cluster().filter(|cluster| comes_back || cluster.token != service.token) {
-        return Some(format!("`state` names the directory {}, which is gone. Whatever it held is lost.", named.token));
+        return Some(format!(
+            "`state` names the directory {}, which is gone. All data that it held is lost.",
+            named.token
+        ));
     }
     // When the manager retires a directory and starts no other, `state` keeps the version and nothing else.
     let is_retired = volume.readable_state().is_some_and(|state| !state.etcd_version.is_empty());
     let was_last = volume.data.is_empty() && (is_retired || (volume.awaits_adoption() && volume.trashcan.is_empty()));
-    let message = "Nothing shows that this was the last directory in service. Whatever a later one held is lost; \
-        `etcdfsck audit` on the store shows whether there is a later backup.";
+    let message = "Nothing shows that this was the last directory in service. If there was a later one, its data is \
+                   lost. `etcdfsck audit` on the backup store shows whether there is a later backup.";
     (comes_back && !was_last).then(|| message.to_owned())
 }
 
@@ -172,11 +179,11 @@ fn weigh(displaced: &Member<'_>, returning: &Member<'_>, plan: &mut Plan<'_>) {
     let (gone, back) = (displaced.logged().keys, returning.served().keys);
     let lost = gone.values_unknown_to(&back);
     if !lost.is_empty() || !gone.is_bare_copy() {
-        let message = "The cluster that goes out of service has taken writes of its own. They are lost, and keys that \
-            it has deleted come back.";
+        let message = "The cluster that is being replaced has accepted writes of its own. Those writes are lost, and \
+                       keys that it has deleted come back.";
         let keys = lost.iter().map(|row| LostKey::new(row.key, back.get(row.key).map(|old| old.mod_revision)));
         plan.losses.push(Loss::new(LossKind::LaterWrites, message).with_keys(keys));
-        plan.note("Restart the Kubernetes components afterwards: they have seen revisions of another history.");
+        plan.note("Restart the Kubernetes components afterwards: they have seen revisions from a different history.");
     }
 }
 
@@ -185,23 +192,27 @@ fn advise(service: &Service, store: Option<&ManagerStore>, comes_back: bool, pla
         Some(store) => {
             for command in &store.commands {
                 let command = shown_path(&store.locate(&command.key));
-                plan.note(format!("Delete {command} before the manager starts, or it retires this directory."));
+                plan.note(format!(
+                    "Delete {command} before etcd-manager starts. Otherwise it moves this directory to `data-trashcan`."
+                ));
             }
             if store.marker.is_none() {
                 let marker = shown_path(&store.locate(etcdfsck_source::store::manager::MARKER));
-                plan.note(format!("Create {marker} before the manager starts, or it retires this directory."));
+                plan.note(format!(
+                    "Create {marker} before etcd-manager starts. Otherwise it moves this directory to `data-trashcan`."
+                ));
             }
         }
         None if comes_back => plan.note(
-            "A restore command in the store, or a missing marker, would make the manager retire this directory again. \
-             Before it starts, run `etcdfsck check VOLUME --from STORE`.",
+            "If the backup store has a restore command, or its marker is missing, etcd-manager moves this directory to \
+             `data-trashcan` again. Before etcd-manager starts, run `etcdfsck check VOLUME --from STORE`.",
         ),
         None => {}
     }
     if comes_back && service.nodes.len() > 1 {
         plan.note(format!(
-            "Do this on every node before any manager starts, and only if no node has a good live directory. Each \
-             must come to the token {}; `etcdfsck check` on the volumes together shows that.",
+            "Do this on every node before any etcd-manager starts, and only if no node has a good live directory. Each \
+             node must get the token {}. To verify that, run `etcdfsck check` on all the volumes together.",
             service.token
         ));
     }

@@ -48,7 +48,10 @@ impl Service {
     pub fn dir_on(&self, volume: &Volume) -> Result<PathBuf> {
         let is_name = matches!(Path::new(&self.token).components().collect::<Vec<_>>()[..], [Component::Normal(_)]);
         if !is_name || self.token.contains('/') || self.token.ends_with(".undo") {
-            return Err(Error::unusable(&volume.root, format!("the token {:?} cannot name a directory", self.token)));
+            return Err(Error::unusable(
+                &volume.root,
+                format!("the token {:?} is not a valid directory name", self.token),
+            ));
         }
         Ok(volume.root.join(manager::DATA).join(&self.token))
     }
@@ -67,7 +70,7 @@ pub(crate) fn clear(session: &Session, plan: &mut Plan<'_>) -> Result<()> {
 pub(crate) fn retire(session: &mut Session, volume: &Volume, dir: &Path, plan: &mut Plan<'_>) -> Result<()> {
     if dir != session.layout().data() {
         session.directory.lock_directory_too(dir)?;
-        plan.step(format!("Take {} away, into the undo record.", shown_path(&volume.relative(dir))));
+        plan.step(format!("Move {} into the undo record.", shown_path(&volume.relative(dir))));
         plan.remove(Place::Other(dir.to_owned()));
     }
     Ok(())
@@ -108,7 +111,8 @@ pub(crate) fn nodes_of(membership: &Membership, known: &[Node]) -> Vec<Node> {
 pub(crate) fn guess_release(series: Version, plan: &mut Plan<'_>) -> Version {
     let release = series.bundled_by_manager();
     plan.note(format!(
-        "The files name only their series, so `state` asks for etcd {release}. The manager must have that release."
+        "The files show only the major and minor version, so `state` asks for etcd {release}. etcd-manager must have \
+         that release."
     ));
     release
 }

@@ -45,7 +45,10 @@ impl Draft {
     ) -> Result<Self> {
         if layout.counterpart(undo_dir, layout).is_some() || edits.iter().any(|edit| undo_dir.starts_with(&edit.target))
         {
-            return Err(Error::unusable(undo_dir, "the undo directory must lie outside of what is being changed"));
+            return Err(Error::unusable(
+                undo_dir,
+                "the undo directory must be outside the directories that are being changed",
+            ));
         }
         // Once etcd has run, only a whole member can be put back: an old log does not fit a backend that has moved on.
         let whole_member = edits.iter().any(|edit| layout.is_read_by_etcd(&edit.target));

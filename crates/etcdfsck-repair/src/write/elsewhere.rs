@@ -35,7 +35,7 @@ impl<'a> Job<'a> {
         let mut kept = Vec::new();
         if let Some(layout) = source {
             if layout.counterpart(&out, layout).is_some() {
-                return Err(Error::unusable(&out, "lies inside the directory that is to be left alone"));
+                return Err(Error::unusable(&out, "is inside the original directory, which must not be changed"));
             }
             kept = unchanged(layout, &edits)?;
         }
@@ -63,9 +63,12 @@ impl<'a> Job<'a> {
         for edit in self.edits.iter().filter(|edit| self.source.counterpart(&edit.target, &self.source).is_none()) {
             let target = edit.target.display();
             notes.push(if edit.is_removal() {
-                format!("{target} is outside the data directory and stays.")
+                format!("{target} is outside the data directory, and is not removed.")
             } else {
-                format!("{target} is left alone; its new content goes to {}.", self.beside(&edit.target).display())
+                format!(
+                    "{target} is not changed; its new content is written to {}.",
+                    self.beside(&edit.target).display()
+                )
             });
         }
         notes

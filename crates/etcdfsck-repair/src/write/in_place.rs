@@ -224,11 +224,11 @@ fn require_plain_files(layout: &Layout, edits: &[Edit]) -> Result<()> {
     for path in edits.iter().map(|edit| &edit.target).chain(&layout.member_files()?) {
         let Some(status) = files::status(path)?.filter(|_| layout.is_read_by_etcd(path)) else { continue };
         if status.is_symlink() {
-            return Err(Error::unusable(path, "a symbolic link; put the file itself here, or use --out"));
+            return Err(Error::unusable(path, "is a symbolic link; put the file itself here, or use --out"));
         }
         if *path == db && status.nlink() > 1 && edits.iter().any(|edit| edit.target == db) {
-            let problem = "has another hard link, which would be destroyed with the old backend. \
-                Make that one a real copy, or use --out";
+            let problem = "has another hard link, which would be destroyed with the old db. Replace that link with a \
+                           real copy, or use --out";
             return Err(Error::unusable(path, problem));
         }
     }

@@ -146,8 +146,9 @@ impl Directory {
         if phase == Phase::Committed {
             interrupt::defer();
             if !journal.is_fenced()? {
-                let problem = "is gone although its write is unfinished, so etcd may have run on a mixture of files. \
-                    If the WAL's disk is mounted and etcd has not run, make this directory again and retry";
+                let problem = "is gone although its write is unfinished, so etcd may have run on a mix of old and new \
+                               files. If the WAL's disk is mounted and etcd has not run, create this directory again \
+                               and retry";
                 return Err(Error::unusable(&journal::fence(&journal.layout), problem));
             }
             let finished = journal.lock_incoming(&mut self.locks).and_then(|()| journal.roll_forward(&mut self.locks));
@@ -251,7 +252,7 @@ impl<'a> Job<'a> {
         if self.is_lossy && !accept_loss {
             return Some(Refusal::new(
                 RefusalKind::NeedsAcceptLoss,
-                "This plan loses data, and so needs --accept-loss.",
+                "This plan loses data, so it needs --accept-loss.",
             ));
         }
         room::lack(&self.rooms)
@@ -291,7 +292,7 @@ fn require_uninterrupted() -> Result<()> {
 
 fn require_sound(staged: &Layout, verify: Verify) -> Result<()> {
     verify(staged).map_err(|problem| {
-        let reason = format!("The result was built and did not pass the check, so it was thrown away: {problem}");
+        let reason = format!("The result was built but did not pass the check, so it was discarded: {problem}");
         Error::Refused(
             Refusal::unrepairable(reason)
                 .instead("Restore a backup with `etcdfsck restore`, or replace this member from its cluster."),

@@ -16,7 +16,7 @@ pub(crate) const BOOKKEEPING: u64 = 64 << 10;
 /// What a write needs on one file system while it runs.
 #[derive(Clone, Debug, serde::Serialize, schemars::JsonSchema)]
 pub struct Room {
-    /// A place on the file system.
+    /// A path on the file system.
     #[serde(serialize_with = "etcdfsck_check::json::lossy_path")]
     pub path: PathBuf,
     /// Bytes that the write needs there.
@@ -63,10 +63,10 @@ pub(crate) fn lack(rooms: &[Room]) -> Option<Refusal> {
         format!("This needs {} at {}, and {} is free.", size(room.needed), room.path.display(), size(room.free));
     let mut refusal = Refusal::new(RefusalKind::NoSpace, reason);
     if room.for_undo > 0 && room.needed - room.for_undo <= room.free {
-        refusal = refusal.instead("Keep the undo record on another disk with --undo-dir, or do without it: --no-undo.");
+        refusal = refusal.instead("Keep the undo record on another disk with --undo-dir, or skip it with --no-undo.");
     }
     Some(
         refusal
-            .instead("Write the result to another disk with --out, or free some room with `etcdfsck prune --delete`."),
+            .instead("Write the result to another disk with --out, or free some space with `etcdfsck prune --delete`."),
     )
 }

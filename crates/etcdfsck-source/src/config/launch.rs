@@ -94,7 +94,7 @@ impl Launch {
     pub fn spend(&mut self, work: usize, origin: &Origin) -> Result<(), ConfigError> {
         self.work = self.work.saturating_add(work);
         if self.work > MAX_WORK {
-            Err(origin.error("variables and commands expand to too much to follow"))
+            Err(origin.error("variables and commands expand to more text than etcdfsck can handle"))
         } else {
             Ok(())
         }
@@ -191,7 +191,7 @@ impl Launch {
         let Setting { value, origin, .. } = config_file;
         if !config_file.is_known() {
             return Err(
-                origin.error("which configuration file etcd reads is known only when it starts; give that file")
+                origin.error("the name of etcd's configuration file is known only when etcd starts; give that file")
             );
         }
         let missing = || origin.error(format!("the configuration file {value} cannot be found"));

@@ -141,7 +141,7 @@ pub(super) fn is_manifest(file: &Path, text: &str) -> Result<bool, ConfigError> 
     let top: BTreeMap<String, Value> = yaml::parse(file, text)?;
     match top.get("kind") {
         Some(kind) if kind != "Pod" => {
-            Err(ConfigError::NotEtcd { path: file.to_owned(), problem: "a Kubernetes object, but no Pod" })
+            Err(ConfigError::NotEtcd { path: file.to_owned(), problem: "a Kubernetes object, but not a Pod" })
         }
         kind => Ok(kind.is_some()),
     }

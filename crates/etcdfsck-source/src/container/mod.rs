@@ -35,7 +35,7 @@ const MAX_NESTING: usize = 3;
 pub enum Error {
     #[error("{0}")]
     Read(io::Error),
-    #[error("cannot write a scratch copy ({0}); point TMPDIR at a writable file system with room")]
+    #[error("cannot write a temporary copy ({0}); set TMPDIR to a writable file system with enough space")]
     Scratch(io::Error),
     #[error("it expands to more than {0} bytes; set {LIMIT_VARIABLE} to allow more")]
     TooLarge(u64),
@@ -60,7 +60,7 @@ impl Damage {
 
 impl std::fmt::Display for Damage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "The {} data is {} ({})", self.format, if self.cut { "cut short" } else { "corrupt" }, self.detail)
+        write!(f, "The {} data is {} ({})", self.format, if self.cut { "truncated" } else { "corrupt" }, self.detail)
     }
 }
 

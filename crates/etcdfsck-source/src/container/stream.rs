@@ -27,7 +27,7 @@ impl<'a> Stream<'a> {
         let mut stream = Self::peek(Box::new(Labelled { inner: input, format: None }), Vec::new());
         while let Some(format) = Format::of(stream.head()).filter(|format| !format.is_archive()) {
             if stream.compression.len() == MAX_LAYERS {
-                return Err(Error::Unsupported(format!("it is compressed more than {MAX_LAYERS} times over")));
+                return Err(Error::Unsupported(format!("it has more than {MAX_LAYERS} layers of compression")));
             }
             let mut compression = std::mem::take(&mut stream.compression);
             compression.push(format);

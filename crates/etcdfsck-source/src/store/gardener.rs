@@ -53,7 +53,7 @@ pub struct Change {
 /// Why a delta cannot be replayed. No message quotes its content.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DeltaFault {
-    #[error("The delta does not match its SHA-256: it is cut short or corrupt")]
+    #[error("The delta does not match its SHA-256: it is truncated or corrupt")]
     Checksum,
     #[error("The delta is not a list of events (at byte {0})")]
     Syntax(usize),

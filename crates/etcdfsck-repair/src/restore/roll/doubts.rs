@@ -85,8 +85,8 @@ impl<'a> Doubts<'a> {
             }
         }
         let cause = match first.sign {
-            Sign::Alarm => "is refused under an alarm that only the backup has",
-            Sign::Guard => "is guarded by a revision that the replay has not reached",
+            Sign::Alarm => "is refused because of an alarm that only the backup has",
+            Sign::Guard => "has a condition on a revision that the replay has not reached",
         };
         let keys: BTreeSet<_> = self.found.iter().flat_map(|doubt| doubt.logged.puts()).map(|put| put.key).collect();
         let mut named: Vec<_> = keys.iter().take(KEYS_IN_A_SENTENCE).map(|key| quote(key)).collect();
@@ -94,8 +94,8 @@ impl<'a> Doubts<'a> {
             named.push(format!("and {} more", keys.len() - named.len()));
         }
         let reason = format!(
-            "Entry {} {cause}. The member may have been changed outside its log after this backup, as by `shrink` or a \
-             bump, and have taken {} that the replay drops{}{}. Use a newer backup.",
+            "Entry {} {cause}. After this backup, the member may have been changed outside its WAL, for example by \
+             `shrink` or a revision bump. It may have accepted {} that the replay drops{}{}. Use a newer backup.",
             first.logged.index,
             count(self.found.len(), "request"),
             if keys.is_empty() { "" } else { ", for " },

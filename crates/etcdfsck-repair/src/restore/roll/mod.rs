@@ -32,23 +32,25 @@ pub(super) fn forward<'a>(
     let old = &diagnosis.member;
     let (log, start, first_revision) = (&old.log, state.index, state.keys.revision());
     let is_tied = tie_to_log(backup, old)
-        .map_err(|reason| refuse(format!("The log is of another history than the backup: {reason}.")))?;
+        .map_err(|reason| refuse(format!("The WAL and the backup have different histories: {reason}.")))?;
     if log.last_index() < start {
         let last = log.last_index();
-        return Err(refuse(format!("The log ends at entry {last}, before the backup's {start}. Leave out --replay.")));
+        return Err(refuse(format!(
+            "The WAL ends at entry {last}, before the backup's entry {start}. Leave out --replay."
+        )));
     }
     if log.reach_from(start) == start && log.last_index() > start {
         if log.begun_anew_at().is_some_and(|index| index > start && index.is_multiple_of(MARK_STEP)) {
             return Err(refuse(
-                "There is a gap between the backup and the log: the member was changed outside its log after this \
-                 backup, as by `shrink`, `edit`, `repair` or `member`. Use a newer backup.",
+                "There is a gap between the backup and the WAL: the member was changed outside its WAL after this \
+                 backup, for example by `shrink`, `edit`, `repair` or `member`. Use a newer backup.",
             ));
         }
         let next = log.entries(start..=u64::MAX).find(|logged| logged.index > start);
         let missing = span("entry", "entries", start + 1, next.map_or(log.last_index(), |next| next.index - 1));
         return Err(refuse(format!(
-            "There is a gap between the backup and the log: the log lacks {missing}, and skipping any changes what \
-             later ones do. Use a newer backup, or another member's log."
+            "There is a gap between the backup and the WAL: the WAL is missing {missing}, and skipping an entry \
+             changes what later entries do. Use a newer backup, or another member's WAL."
         )));
     }
 
@@ -66,24 +68,27 @@ pub(super) fn forward<'a>(
         let before = state.keys.revision();
         let effect = state.apply(&logged);
         if effect.refusal == Some(Denial::Undecodable) {
-            return Err(stops_short(format!("Entry {} does not decode.", logged.index), before));
+            return Err(stops_short(format!("Entry {} cannot be decoded.", logged.index), before));
         }
         doubts.observe(&logged, &effect, state.refused.last());
     }
     // The backup's own rows would outvote the replayed ones.
     if [0, first_revision].into_iter().any(|after| contradicts_backend(state, old, after)) {
-        return Err(refuse("The log is of another history than the backup: replay does not give its member's rows."));
+        return Err(refuse(
+            "The WAL and the backup have different histories: the replay does not produce the key versions in the old \
+             member's db.",
+        ));
     }
     if !is_there(state) {
         if let Some(loss) = lost_beyond(state.index, diagnosis) {
-            let reason = format!("The log can be replayed only up to entry {}. {loss}.", state.index);
+            let reason = format!("The WAL can be replayed only up to entry {}. {loss}.", state.index);
             return Err(stops_short(reason, state.keys.revision()));
         }
         if has_gone_further(old, state.keys.revision()) {
             let (reached, theirs) = (state.keys.revision(), old.backend.revision());
             return Err(refuse(format!(
-                "Replay reaches revision {reached}, but the old backend is at {theirs}: the member was changed outside \
-                 its log after this backup, as by `shrink` or `repair`. Use a newer backup."
+                "The replay ends at revision {reached}, but the old db is at {theirs}: the member was changed outside \
+                 its WAL after this backup, for example by `shrink` or `repair`. Use a newer backup."
             )));
         }
         plan.notes.extend(uncommitted_note(old));
@@ -95,13 +100,13 @@ pub(super) fn forward<'a>(
     plan.losses.extend(witnesses.loss(&state.refused, &state.keys));
     if state.index > start {
         let (entries, reached) = (span("entry", "entries", start + 1, state.index), state.keys.revision());
-        plan.step(format!("Replayed {entries} of the log, from revision {first_revision} to {reached}."));
+        plan.step(format!("Replayed {entries} of the WAL, from revision {first_revision} to {reached}."));
     } else {
-        plan.step("The log is of the backup's history and adds nothing to it.");
+        plan.step("The WAL has the same history as the backup, and adds nothing to it.");
     }
     if old.cluster.store.has_custom_content() {
         let keys = count(old.cluster.store.keys().count(), "v2 key");
-        plan.note(format!("The old directory has {keys}. No backup holds those, and they are not restored."));
+        plan.note(format!("The old directory has {keys}. Backups do not hold v2 keys, so v2 keys are not restored."));
     }
     Ok(doubt)
 }
@@ -137,18 +142,21 @@ fn tie_to_log(backup: &Member<'_>, old: &Member<'_>) -> Result<bool, String> {
     if let Some((ours, theirs)) = backend.records.term.filter(|term| *term > 0).zip(log.term_at(index))
         && ours != theirs
     {
-        return Err(format!("entry {index} is of term {ours} in the backup and of term {theirs} in the log"));
+        return Err(format!("entry {index} has term {ours} in the backup and term {theirs} in the WAL"));
     }
     let Some(run) = log.runs().into_iter().find(|run| run.contains(&index)) else { return Ok(false) };
     let replay = Replay::run(log, StoredState::of(backend, backup.version));
     if !replay.discrepancies.is_empty() || !replay.beyond.is_empty() || !replay.fits_index(index) {
-        return Err(format!("its entries up to {index} do not give the backup's rows"));
+        return Err(format!("the WAL entries up to {index} do not produce the backup's key versions"));
     }
     let writes = log.entries(*run.start()..=index).filter(|logged| logged.topic.may_write_rows());
     let is_recognisable = backend.revision() > backend.records.compacted().max(1)
         && replay.has_unmatched_sure_put(log, StoredState::of(backend, backup.version));
     if is_recognisable && replay.last_stored_write.is_none() && writes.take(ENOUGH_WRITES).count() == ENOUGH_WRITES {
-        return Err(format!("none of its entries up to {index} wrote the backup's revision {}", backend.revision()));
+        return Err(format!(
+            "none of the WAL entries up to {index} wrote the backup's revision {}",
+            backend.revision()
+        ));
     }
     Ok(replay.verified.count() > 0)
 }
@@ -158,14 +166,15 @@ fn lack_of_proof(backup: &Member<'_>, old: &Member<'_>, is_tied: bool) -> Option
     let (log, start) = (&old.log, backup.backend.records.consistent_index);
     if log.may_hide_edit_at(start) {
         return Some(format!(
-            "etcdfsck began this log anew at entry {start}, which is the backup's. If it changed the data there, as \
-             `shrink` or a bump does, and the backup is from before, replay gives other data than etcd had."
+            "etcdfsck began this WAL at entry {start}, and the backup is at the same entry. If etcdfsck changed the \
+             data at that point, as `shrink` or a revision bump does, and the backup is from before that change, the \
+             replay produces different data than etcd had."
         ));
     }
     let is_empty = backup.backend.revision() <= 1 && log.first_index() == Some(1) && !log.is_born_from_restore();
     (!is_tied && !is_empty).then(|| {
-        "No entry of the log wrote a row of the backup, and no old backend confirms the replay. If the member was \
-         restored or changed outside its log after this backup, replay gives other data than etcd had."
+        "No WAL entry wrote a key version that is in the backup, and no old db confirms the replay. If the member was \
+         restored or changed outside its WAL after this backup, the replay produces different data than etcd had."
             .to_owned()
     })
 }
@@ -193,18 +202,18 @@ fn lost_beyond(index: u64, diagnosis: &Diagnosis<'_>) -> Option<String> {
     let old = &diagnosis.member;
     let known = old.last_to_apply().max(old.backend.records.consistent_index);
     if known > index {
-        return Some(format!("The member had come as far as entry {known}"));
+        return Some(format!("The member had already reached entry {known}"));
     }
     let mut damage =
         diagnosis.findings().iter().filter(|finding| finding.is_error() && finding.concern() == Concern::Log);
     if let Some(finding) = damage.find(|finding| finding.evidence.raft_index.is_some_and(|at| at > index)) {
         Some(finding.message.clone())
     } else if old.log_end() == End::Lost {
-        Some("The log ends in damage, which may hide later entries".into())
+        Some("The end of the WAL is damaged, and the damage may hide later entries".into())
     } else {
         let is_open = old.log_may_have_gone_on() && !old.backend.has_all_records();
         is_open.then(|| {
-            "Its last segment is cut short or lacks its successor, and no backend shows how far it went".into()
+            "The last WAL file is truncated or the next one is missing, and no db shows where the WAL ended".into()
         })
     }
 }

@@ -45,7 +45,10 @@ pub(super) fn plan<'a>(
             let own = member.snapshots().find(|snapshot| snapshot.index <= applied);
             let start = own.map_or(0, |snapshot| snapshot.index);
             let Some((cluster, term)) = earlier_base(consultation, goal, start, reach(start)) else { return Ok(None) };
-            plan.note("Until the leader has refilled its log, `etcdfsck check` reports the entries that it lacks.");
+            plan.note(
+                "Until the leader has sent this member the missing WAL entries, `etcdfsck check` reports them as \
+                 missing.",
+            );
             (cluster, term, reach(start))
         }
         (None, None) => return Ok(None),
@@ -54,21 +57,21 @@ pub(super) fn plan<'a>(
     let index = cluster.index;
     if !log.entries(index.saturating_add(1)..=last).all(|logged| logged.is_decodable()) {
         return Err(unsafe_for_voter(
-            "An entry that it has to apply does not decode, and must not be dropped on one member.",
+            "An entry that it has to apply cannot be decoded, and must not be dropped on only one member.",
         ));
     }
     let entries: Vec<_> = log.entries(index.saturating_add(1)..=last).map(|logged| logged.entry().into()).collect();
     plan.steps.extend(borrowed_entries(consultation, goal, index, last));
     if last < member.log.last_index().max(member.log.state.commit) {
-        plan.step(format!("End the log at entry {last}; the leader sends what follows."));
+        plan.step(format!("End the WAL at entry {last}; the leader sends the later entries."));
     }
     plan.step(format!(
-        "Write a new log and .snap file that begin at entry {index}, with the {} after it.",
+        "Write a new WAL and .snap file that begin at entry {index}, with the {} after it.",
         count(entries.len(), "entry")
     ));
     let last_term = entries.last().map_or(term, |entry: &KeptEntry<'_>| entry.term);
     if last_term > goal.state.term {
-        plan.step(format!("Go on in term {last_term}, which the cluster had reached by then."));
+        plan.step(format!("Continue in term {last_term}, which the cluster had reached by then."));
     } else {
         plan.step(goal.step.clone());
     }

@@ -31,7 +31,7 @@ impl<'a> Goal<'a> {
             Some(_) => (survivors.history_to(None), end.index.min(survivors.committed)),
             None => (own, end.index),
         };
-        let step = format!("Keep its term {} and its vote.", state.term);
+        let step = format!("Keep this member's term {} and its vote.", state.term);
         Some(Self { log, last, state, may_fall_short: false, step, note: None, loss: None })
     }
 
@@ -49,14 +49,14 @@ impl<'a> Goal<'a> {
             Some(Loss::new(
                 LossKind::LogEnd,
                 format!(
-                    "A majority of the voters has lost the end of its log. Every write up to entry {} is kept; any after it is lost. \
-                 How many there were, if any, cannot be known.",
+                    "A majority of the voting members have lost the end of their WAL. Every write up to entry {} is \
+                     kept. Any later write is lost. It is not possible to know how many there were, if any.",
                     survivors.last.max(applied)
                 ),
             ))
         };
         let (state, step) = new_term(consultation);
-        let note = Some("This holds only if each --from was copied after this member stopped.");
+        let note = Some("This plan is safe only if each --from was copied after this member stopped.");
         Some(Self {
             log: survivors.history_of(survivors.longest),
             last: survivors.last,
@@ -79,8 +79,8 @@ impl<'a> Goal<'a> {
         }
         let (state, step) = new_term(consultation);
         let note = Some(
-            "This member forgets entries that it has acknowledged. Start it only once the others, without it, have \
-             committed a write: run `etcdctl put` against them. Its return forces one election.",
+            "This member loses entries that it has acknowledged. Start it only after the other members have committed \
+             a write without it: run `etcdctl put` against them. When this member rejoins, it causes one election.",
         );
         let last = survivors.ends.get(OWN)?.last.index;
         Some(Self { log: survivors.history_of(OWN), last, state, may_fall_short: true, step, note, loss: None })
@@ -93,6 +93,8 @@ fn new_term(consultation: &Consultation<'_, '_>) -> (HardState, String) {
     let is_witnessed = consultation.absent_voters() == 0 && survivors.ends.iter().skip(1).all(|end| end.is_certain);
     let is_known = is_witnessed || survivors.ends.get(OWN).is_some_and(|end| end.is_certain);
     let term = survivors.highest_term().saturating_add(if is_known { 1 } else { UNSEEN_TERMS });
-    let step = format!("Raise its term to {term}, above any in which it may have voted or acknowledged an entry.");
+    let step = format!(
+        "Raise this member's term to {term}, above any term in which it may have voted or acknowledged an entry."
+    );
     (HardState { term, vote: 0, commit: consultation.case.member.committed() }, step)
 }

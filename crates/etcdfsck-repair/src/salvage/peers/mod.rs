@@ -42,7 +42,7 @@ pub(super) fn improve_on<'a>(case: &Case<'a>, mut alone: Plan<'a>) -> Plan<'a> {
     let survivors = Survivors::new(std::iter::once(member).chain(peers.iter().map(|peer| peer.member())).collect());
     if let Some(fork) = survivors.log.fork() {
         let reason = format!(
-            "These members have committed different entries at index {}, so none can stand in for another.",
+            "These members have committed different entries at index {}, so none can be used to repair another.",
             fork.index
         );
         return Plan::refused(Refusal::unsafe_for_cluster(reason).instead("Run `etcdfsck compare` on them."));
@@ -55,7 +55,7 @@ pub(super) fn improve_on<'a>(case: &Case<'a>, mut alone: Plan<'a>) -> Plan<'a> {
     if !is_refused && !consultation.own_divergence().is_some_and(needs_peers) {
         for (position, peer) in (1..).zip(&consultation.peers) {
             if consultation.is_wrong(position) {
-                alone.note(format!("{} has diverged, and is the one to repair.", peer.name()));
+                alone.note(format!("{} has diverged, and is the member that needs repair.", peer.name()));
             }
         }
         return alone;
@@ -109,9 +109,9 @@ impl<'a> Consultation<'_, 'a> {
         }
         let has_sound_peer = |side: &Vec<usize>| sound.iter().any(|(position, _)| side.contains(position));
         if self.divergences.iter().any(|divergence| divergence.sides.iter().all(has_sound_peer)) {
-            let reason = "The peers hold different data, and nothing says which of them is right.";
+            let reason = "The peers hold different data, and nothing shows which of them is right.";
             return Err(Refusal::unsafe_for_cluster(reason)
-                .instead("Run `etcdfsck compare`, and give --from only the side that you trust."));
+                .instead("Run `etcdfsck compare`, and give --from only the peers that you trust."));
         }
         sound.sort_by_key(|(_, peer)| std::cmp::Reverse(peer.member().backend.records.consistent_index));
         Ok(sound.into_iter().map(|(_, peer)| peer).collect())
@@ -119,25 +119,21 @@ impl<'a> Consultation<'_, 'a> {
 
     fn account_for_backend(&self, donor: &str, plan: &mut Plan<'_>) {
         let Some(Divergence { difference, right, .. }) = self.own_divergence() else {
-            return plan.steps.insert(0, format!("Take the backend of {donor}."));
+            return plan.steps.insert(0, format!("Take the db of {donor}."));
         };
         let since = difference.first_revision.map(|revision| format!(" since revision {revision}")).unwrap_or_default();
         let witness = match right {
-            Some((_, Support::Log)) => ", which the log supports",
-            Some((_, Support::Majority)) => ", which the majority supports",
+            Some((_, Support::Log)) => ", which the WAL confirms",
+            Some((_, Support::Majority)) => ", which the majority confirms",
             None => "",
         };
         let keys = count(difference.keys.len(), "key");
         plan.steps.insert(
             0,
-            format!(
-                "Take the backend of {donor}{witness}. This one has differed{since}; {keys} will read differently."
-            ),
+            format!("Take the db of {donor}{witness}. This member's db has differed{since}; {keys} will change."),
         );
         if right.is_none() && self.case.diagnosis.has_sound_backend() {
-            let message = format!(
-                "Neither a log nor a majority shows that {donor} is the one that is right. This member's version is lost."
-            );
+            let message = format!("No WAL and no majority shows that {donor} is right. This member's version is lost.");
             let keys = difference.keys.iter().map(|key| LostKey::new(key, None));
             plan.losses.push(Loss::new(LossKind::DisputedKeys, message).with_keys(keys));
         }
@@ -148,8 +144,9 @@ impl<'a> Consultation<'_, 'a> {
             return None;
         }
         let message = format!(
-            "Nothing shows that {} has this member's last writes. If it is of a cluster that was restored from a backup, \
-             this member will differ from its peers. A peer's directory or endpoint would settle that.",
+            "Nothing shows that {} has this member's last writes. If it comes from a cluster that was restored from a \
+             backup, this member will differ from its peers. A peer's directory or endpoint would show whether that is \
+             the case.",
             donor.name()
         );
         Some(Loss::new(LossKind::NewestRows, message))
@@ -163,8 +160,9 @@ impl<'a> Consultation<'_, 'a> {
         if self.peers.iter().all(|peer| peer.tie == Some(Tie::Shown)) || self.peers.iter().any(has_same_end) {
             return None;
         }
-        let message = "Nothing is left in this member to show that the peers' directories are of its history. If they \
-            are from before a restore, it will win an election and overwrite the others with their data.";
+        let message = "Nothing left in this member shows that the peers' directories have the same history. If they \
+                       are from before a restore, this member will win an election and overwrite the other members \
+                       with that old data.";
         Some(Loss::new(LossKind::Unproven, message))
     }
 
@@ -172,7 +170,8 @@ impl<'a> Consultation<'_, 'a> {
         let describe = |gap: std::ops::RangeInclusive<u64>| {
             let standing = if *gap.end() <= self.survivors.committed { "committed" } else { "possibly committed" };
             let entries = span("entry", "entries", gap.start(), gap.end());
-            let message = format!("No log here holds the {standing} {entries}, and no backend has applied that far.");
+            let message =
+                format!("None of these WALs holds the {standing} {entries}, and no db has applied entries that far.");
             Loss::new(LossKind::Entries, message).with_entries([gap])
         };
         self.survivors.coverage().lost.into_iter().map(describe).collect()
@@ -181,20 +180,21 @@ impl<'a> Consultation<'_, 'a> {
     fn refusal(&self, lacks_backend: bool) -> Refusal {
         if self.absent_voters() > 0 {
             return unsafe_for_voter(if lacks_backend {
-                "Its backend cannot be recovered whole, and no source has one that can take its place."
+                "Its db cannot be recovered completely, and no source has a db that can replace it."
             } else {
-                "The sources cannot make up for all that it may have acknowledged."
+                "The sources cannot replace everything that it may have acknowledged."
             });
         }
         let reason = if lacks_backend {
-            "No member has a sound backend."
+            "No member has a healthy db."
         } else if self.survivors.coverage().lost.is_empty() {
-            "The peers' directories are older than this one, so they cannot say what it has acknowledged since."
+            "The peers' directories are older than this one, so they cannot show what this member has acknowledged \
+             since then."
         } else {
-            "The cluster cannot go on as it was: some entries are destroyed on every voter."
+            "The cluster cannot continue without a loss: some entries are destroyed on every voting member."
         };
         Refusal::unrepairable(reason)
-            .instead("Make sure that these are the members' present directories, copied after they stopped.")
-            .instead("To accept the loss, run `etcdfsck member solo` on the best of them, and add the others anew.")
+            .instead("Make sure that these are the members' current directories, copied after the members stopped.")
+            .instead("To accept the loss, run `etcdfsck member solo` on the best member, and add the others again.")
     }
 }

@@ -27,14 +27,17 @@ pub(super) fn plan<'a>(case: &Case<'a>, alone: &mut Plan<'a>) -> Option<Plan<'a>
         return None;
     }
     if divergence.right == Some((0, Support::Log)) && diagnosis.disputes.is_empty() {
-        alone.note("The running members differ from this one, and its log supports it. Stop them all, and run `etcdfsck compare`.");
+        alone.note(
+            "The running members differ from this member, and this member's WAL confirms its data. Stop them all, and \
+             run `etcdfsck compare`.",
+        );
         return None;
     }
     // Endpoints send no log, so nothing shows that their cluster was not restored from an earlier backup.
     let loss = divergence.difference.first_revision.map(|revision| {
         let message = format!(
-            "Whatever only this member has from revision {revision} on is lost. Its running peers agree with each other, \
-             but without their logs nothing shows more than that."
+            "All data that only this member has, from revision {revision} on, is lost. Its running peers agree with \
+             each other, but without their WALs nothing else shows that they are right."
         );
         let keys = divergence.difference.keys.iter().map(|key| LostKey::new(key, None));
         Loss::new(LossKind::DisputedKeys, message).with_keys(keys)
