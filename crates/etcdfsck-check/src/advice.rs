@@ -12,7 +12,7 @@ use crate::catalogue::{Concern, Remedy, Tool};
 use crate::words::shell_word;
 use crate::{Finding, Severity};
 
-/// A command line as its words, of which the first is `etcdfsck`.
+/// A command line as a list of words. The first word is `etcdfsck`.
 #[derive(Clone, Debug, PartialEq, Eq, schemars::JsonSchema)]
 pub struct Command(#[schemars(with = "Vec<String>")] Vec<OsString>);
 
@@ -306,10 +306,10 @@ pub(crate) fn fit_to_target(finding: Finding, files: &Files) -> Finding {
     let is_restorable = finding.concern() == Concern::Fit;
     finding.next_step(match files.kind {
         _ if files.endpoint.is_some() => {
-            "Stop this member, and run `etcdfsck repair` on its data directory, with --from for each of the others."
+            "Stop this member, and run `etcdfsck repair` on its data directory, with --from for each other member."
         }
         Kind::Backup | Kind::Db if is_restorable => {
-            "Restore it with `etcdfsck restore`, whose result does not have this."
+            "Restore it with `etcdfsck restore`. The restored member does not have this problem."
         }
         Kind::Backup => "Use another backup.",
         _ if files.volume.is_some() => "Unpack the archive, and run `etcdfsck repair` on the volume.",

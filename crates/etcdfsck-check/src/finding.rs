@@ -37,14 +37,14 @@ pub struct Finding {
     /// What kind of finding it is.
     #[serde(deserialize_with = "known_code")]
     pub code: &'static Code,
-    /// It can differ from the usual one of the code.
+    /// The severity. It can differ from the usual severity of the code.
     pub severity: Severity,
-    /// Relative to the target where it lies inside it.
+    /// The file. The path is relative to the target if the file is inside the target.
     #[serde(serialize_with = "lossy_path")]
     pub file: Option<PathBuf>,
-    /// The byte in that file.
+    /// The byte offset in that file.
     pub offset: Option<u64>,
-    /// In a configuration file.
+    /// The line number, for a configuration file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
     /// One sentence without its full stop. Never holds a stored value.
@@ -56,7 +56,7 @@ pub struct Finding {
     pub evidence: Evidence,
     /// What to do.
     pub next_step: String,
-    /// How many further findings of this code were folded into this one.
+    /// How many further findings of this code were merged into this one.
     pub repeats: u64,
     /// Where they are not those of its code.
     #[serde(skip)]
@@ -70,7 +70,7 @@ pub struct Finding {
 #[serde(default)]
 #[schemars(rename = "common.evidence")]
 pub struct Evidence {
-    /// The log entry.
+    /// The index of the WAL entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raft_index: Option<u64>,
     /// The revision, or the first of a range.
@@ -79,7 +79,7 @@ pub struct Evidence {
     /// The last revision of that range.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_revision: Option<i64>,
-    /// The page of the backend.
+    /// The page of the db.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub page: Option<u64>,
     /// What should be there.

@@ -17,7 +17,7 @@ const FEWEST_KEYS: usize = 1000;
 /// Keys that take less than one part in this many of the backend have not raised NOSPACE: history or free pages have.
 const SMALLEST_SHARE: u64 = 4;
 
-/// The longest prefix, up to a slash, that holds over half of the live data or else of the keys.
+/// The longest prefix, up to a slash, that holds over half of the live data, or otherwise over half of the keys.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "space.flood")]
 pub struct Flood {
@@ -28,7 +28,7 @@ pub struct Flood {
     pub keys: usize,
     /// The bytes of their names and values.
     pub bytes: u64,
-    /// Shows the plan for deleting them; null for anything but a data directory.
+    /// The command that shows the plan for deleting them; null unless the target is a data directory.
     pub command: Option<Command>,
 }
 

@@ -16,7 +16,7 @@ use crate::words::{defuse, duration};
 /// In seconds. Beyond this a time says too little to pick a revision by, or to be shown as one.
 const MOST_UNCERTAIN: i64 = 300;
 
-/// The revision that a time stands for.
+/// The revision that corresponds to a time.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.moment")]
 pub struct Resolved {
@@ -89,21 +89,25 @@ impl NoEvidence {
 
 impl fmt::Display for NoEvidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "nothing shows which revision {} was: ", self.time)?;
+        write!(f, "cannot find the revision for {}: ", self.time)?;
         match self.lack {
             Lack::Outside(Unlocated::NoTimes) => {
-                write!(f, "etcd stores no clock, and no Kubernetes object here tells the time. Go by revisions")
+                write!(f, "etcd stores no times, and no Kubernetes object here has a timestamp. Use a revision instead")
             }
             Lack::Outside(Unlocated::Before(first)) => {
                 write!(f, "the known times begin after {}. Use an older backup", in_words(first, &self.zone))
             }
             Lack::Outside(Unlocated::After(last)) => {
-                write!(f, "the known times end at {}. Check the zone, or use a newer copy", in_words(last, &self.zone))
+                write!(
+                    f,
+                    "the known times end at {}. Check the time zone, or use a newer copy",
+                    in_words(last, &self.zone)
+                )
             }
             Lack::Vague(Located { revision, last_possible, uncertainty }) => write!(
                 f,
-                "it is one of {revision} to {last_possible}, and the last known time is {} earlier. Use --rev, or a \
-                 backup from around then",
+                "it is one of the revisions {revision} to {last_possible}, and the last known time is {} earlier. Use \
+                 --rev, or a backup from around that time",
                 duration(uncertainty)
             ),
         }
@@ -113,10 +117,10 @@ impl fmt::Display for NoEvidence {
 /// `--since` and `--until`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Period {
-    /// With `--since`, if that lies among the known times.
+    /// Set with `--since`, if that time is within the known times.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Resolved>,
-    /// With `--until`, likewise.
+    /// Set with `--until`, if that time is within the known times.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Resolved>,
     #[serde(skip)]
@@ -154,7 +158,7 @@ impl Period {
     }
 }
 
-/// Between which times something was written, by the clocks in Kubernetes objects.
+/// The time range in which something was written, according to the timestamps in Kubernetes objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[schemars(rename = "common.time")]
 pub struct When {
@@ -218,8 +222,8 @@ pub fn namespaces_being_deleted<'a>(
             }
         };
         sentences.push(format!(
-            "The namespace {} is already being deleted here, and some of its objects may be gone. For the state \
-             before that began, use {way_back}.",
+            "The namespace {} is already being deleted here, and some of its objects may be gone. For the state before \
+             the deletion began, use {way_back}.",
             defuse(namespace.name)
         ));
     }

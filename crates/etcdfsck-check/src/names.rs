@@ -30,7 +30,7 @@ pub struct Ambiguous(Vec<String>);
 
 impl fmt::Display for Ambiguous {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "that name fits several objects; give one of their keys: {}", self.0.join(", "))
+        write!(f, "that name matches several objects; give one of their keys: {}", self.0.join(", "))
     }
 }
 

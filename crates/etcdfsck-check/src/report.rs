@@ -15,7 +15,7 @@ pub struct Report {
     /// The path or endpoint, as given.
     #[serde(serialize_with = "crate::json::lossy_path")]
     pub path: PathBuf,
-    /// What the path turned out to be.
+    /// The detected kind of target.
     pub kind: Kind,
     /// What etcd would do. For a backup, what a member restored from it would do.
     pub restart: Restart,
@@ -23,15 +23,15 @@ pub struct Report {
     pub restart_message: Option<String>,
     /// The release of etcd that the verdict is for.
     pub assumed_version: String,
-    /// Null where no file names the member.
+    /// Null if no file names the member.
     pub member: Option<MemberSummary>,
-    /// Null without a log.
+    /// Null if there is no WAL.
     pub log: Option<LogSummary>,
-    /// Null without a backend that can be opened.
+    /// Null if there is no db that can be opened.
     pub backend: Option<BackendSummary>,
-    /// Null unless the backend is missing, or has lost pages, rows or records.
+    /// Null unless the db is missing, or has lost pages, key versions or records.
     pub salvageable: Option<Salvageable>,
-    /// Null where there are no values to verify.
+    /// Null if there are no values to verify.
     pub coverage: Option<Coverage>,
     /// Whether it was read while etcd ran. `restart` is then for its next start.
     pub running: bool,
@@ -40,7 +40,7 @@ pub struct Report {
     pub kubernetes: Option<Readability>,
     /// Worst first.
     pub findings: Findings,
-    /// What to run next. Empty if nothing needs doing, or if it takes a person.
+    /// What to run next. Empty if no action is needed, or if a person must decide or act.
     pub next: Vec<Command>,
     #[serde(skip)]
     pub subject: Subject,
@@ -71,13 +71,13 @@ impl Report {
     }
 }
 
-/// For a lone backend or backup: what a member restored from it would do.
+/// What etcd would do at start. For a single db file or a backup: what a member restored from it would do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schemars(extend("closed" = ["starts", "wrong-data", "refuses", "unknown"]))]
 pub enum Restart {
     Starts,
-    /// Boots, but serves wrong data or drops writes.
+    /// etcd starts, but serves wrong data or drops writes.
     WrongData,
     Refuses,
     Unknown,
@@ -86,15 +86,15 @@ pub enum Restart {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.member_summary")]
 pub struct MemberSummary {
-    /// This member.
+    /// The member's ID.
     pub id: Hex,
-    /// Its cluster.
+    /// The ID of its cluster.
     pub cluster_id: Hex,
     /// Its name.
     pub name: Option<String>,
-    /// How many voters the cluster has.
+    /// How many voting members the cluster has.
     pub voters: usize,
-    /// Whether this member is the only one.
+    /// Whether this member is the only voting member.
     pub sole_voter: bool,
     /// How many keys the v2 store has.
     pub v2_keys: usize,
@@ -115,13 +115,13 @@ pub struct LogSummary {
     pub last_index: u64,
 }
 
-/// `revision` and `keys` are as etcd would serve them, with the log's unapplied tail.
+/// `revision` and `keys` are as etcd would serve them, including the WAL entries that are not yet applied.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.backend_summary")]
 pub struct BackendSummary {
-    /// The last entry that the backend has applied.
+    /// The last entry that the db has applied.
     pub consistent_index: u64,
-    /// As served after a restart.
+    /// The revision, as served after a restart.
     pub revision: i64,
     /// 0 if never compacted.
     pub compact_revision: i64,
@@ -133,7 +133,7 @@ pub struct BackendSummary {
     pub size: u64,
 }
 
-/// What the member's own files still hold, in the tree, on other pages and in the log.
+/// What the member's own files still hold, in the tree, on other pages and in the WAL.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.salvageable")]
 pub struct Salvageable {
@@ -143,27 +143,27 @@ pub struct Salvageable {
     pub keys: usize,
 }
 
-/// Of the values that are current in the backend.
+/// How many of the current values in the db are verified.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.coverage")]
 pub struct Coverage {
-    /// Values that are current in the backend.
+    /// The number of current values in the db.
     pub live_values: usize,
-    /// Equal to a second copy, in the log or in `--from`.
+    /// The values that equal a second copy, in the WAL or in `--from`.
     pub verified: usize,
-    /// The others.
+    /// The values that no second copy confirms.
     pub unverified: usize,
 }
 
-/// What an API server with the given encryption configuration makes of the current objects.
+/// Whether an API server with the given encryption configuration can read the current objects.
 #[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
 #[schemars(rename = "common.readability")]
 pub struct Readability {
-    /// How many there are.
+    /// The number of objects.
     pub objects: usize,
-    /// Those that it cannot decrypt or decode.
+    /// The objects that the API server cannot decrypt or decode.
     pub unreadable: usize,
-    /// Those that only a key management service can decrypt.
+    /// The objects that only a key management service can decrypt.
     pub untried: usize,
 }
 

@@ -34,7 +34,7 @@ impl<'a> Rewound<'a> {
         let mut missing = Vec::new();
         if !earlier.lost.is_empty() {
             missing.push(format!(
-                "what {} held at revision {revision} is in neither the log nor the backend: {}. An older backup with \
+                "the value of {} at revision {revision} is in neither the WAL nor the db: {}. An older backup with \
                  --replay has it",
                 count(earlier.lost.len(), "key"),
                 list(&earlier.lost)
@@ -42,17 +42,18 @@ impl<'a> Rewound<'a> {
         }
         if !earlier.doubtful.is_empty() {
             let (keys, names) = (count(earlier.doubtful.len(), "key"), list(&earlier.doubtful));
-            missing.push(format!("nothing confirms the logged write of {keys}: {names}"));
+            missing.push(format!("the WAL has a write of {keys} that cannot be confirmed: {names}"));
         }
         let blind = |index: u64, deed: &str| {
-            format!("entry {index} {deed}, which may have held keys that the log does not name")
+            format!("entry {index} {deed}, which may have held keys that the WAL does not name")
         };
         missing.extend(earlier.blind_delete.map(|index| blind(index, "deleted a range")));
         let mut missing_events = None;
         match earlier.blind_expiry {
             Some(index) if !now.is_kubernetes() => missing.push(blind(index, "ended a lease")),
             Some(_) if selection.may_hold_expiring(&now.kubernetes_prefixes()) => {
-                missing_events = Some("events that are older than the log and have expired since are left out".into());
+                missing_events =
+                    Some("events that are older than the WAL and have expired since then are left out".into());
             }
             _ => {}
         }
@@ -65,10 +66,10 @@ fn out_of_reach(revision: i64, compacted: i64, why: OutOfReach) -> String {
     match why {
         OutOfReach::TooOld(None) => format!("revision {revision} is compacted; the oldest is {compacted}. {BACKUP}"),
         OutOfReach::TooOld(Some(oldest)) => {
-            format!("revision {revision} is compacted, and the log goes back only to {oldest}. Use an older backup")
+            format!("revision {revision} is compacted, and the WAL goes back only to {oldest}. Use an older backup")
         }
         OutOfReach::Between(before, after) => format!(
-            "revision {revision} is compacted, and the log does not show which entry made it. {BACKUP}; or use --rev \
+            "revision {revision} is compacted, and the WAL does not show which entry made it. {BACKUP}; or use --rev \
              {before} or --rev {after}"
         ),
     }

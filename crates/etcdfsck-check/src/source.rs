@@ -161,11 +161,11 @@ impl<'a> Source<'a> {
     pub fn flaw(&self) -> Option<String> {
         let damage = self.diagnosis.failed_checksum().or(self.diagnosis.error_in(Concern::Rows));
         match (self.rows, damage) {
-            (Rows::Itself, _) => Some("is this very backend".to_owned()),
+            (Rows::Itself, _) => Some("is the same file as this db".to_owned()),
             (Rows::FailedChecksum | Rows::Damaged, Some(damage)) => Some(format!("is damaged. {}", damage.message)),
-            (Rows::OtherHistory, _) => Some("is of another history".to_owned()),
+            (Rows::OtherHistory, _) => Some("has a different history".to_owned()),
             _ if self.member().backend_file.is_none() && self.member().files.kind != Kind::DataDir => {
-                Some("has no backend".to_owned())
+                Some("has no db".to_owned())
             }
             _ => None,
         }

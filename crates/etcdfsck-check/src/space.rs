@@ -24,19 +24,19 @@ const ROW_OVERHEAD: u64 = Revision::ENCODED as u64 + 16;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Space {
-    /// The total by use.
+    /// The total size, split by use.
     pub parts: Parts,
-    /// The backend's pages, used or free: what etcd holds against its quota.
+    /// The size of the db's pages, used or free. etcd compares this with its quota.
     pub backend_size: u64,
-    /// Of all keys.
+    /// The space that all keys use.
     pub keys: Usage,
     /// By the first `--depth` path elements.
     pub prefixes: Ranking,
-    /// Of the keys that an API server could have written.
+    /// By Kubernetes kind, for the keys that an API server could have written.
     pub kinds: Ranking,
     /// By Kubernetes namespace.
     pub namespaces: Ranking,
-    /// The keys that take the most room.
+    /// The keys that use the most space.
     pub largest: Vec<KeyUsage>,
     /// The keys that were written most often.
     pub most_rewritten: Vec<KeyUsage>,
@@ -50,15 +50,15 @@ pub struct Parts {
     pub history: u64,
     /// Branch pages, the unfilled rest of pages, and leases, users and members.
     pub overhead: u64,
-    /// Pages that the backend can reuse.
+    /// Pages that the db can reuse.
     pub free_pages: u64,
-    /// Blocks of the backend's file beyond its last page.
+    /// Blocks of the db file after its last page.
     pub preallocated: u64,
     /// The WAL directory.
     pub log: u64,
     /// .snap files.
     pub snapshots: u64,
-    /// What `prune` finds. Filled in by whoever has looked for them.
+    /// The leftovers that `prune` finds.
     pub strays: u64,
 }
 
@@ -70,9 +70,9 @@ impl Parts {
             ("page overhead", self.overhead),
             ("free pages", self.free_pages),
             ("preallocated", self.preallocated),
-            ("log", self.log),
+            ("WAL", self.log),
             ("snapshots", self.snapshots),
-            ("strays", self.strays),
+            ("leftovers", self.strays),
         ]
     }
 
@@ -81,7 +81,7 @@ impl Parts {
     }
 }
 
-/// The room that some keys take.
+/// The space that a group of keys uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[schemars(rename = "space.usage")]
 pub struct Usage {
@@ -128,7 +128,7 @@ pub struct Group {
     pub usage: Usage,
 }
 
-/// The room that one key takes.
+/// The space that one key uses.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "space.key")]
 pub struct KeyUsage {

@@ -57,7 +57,7 @@ impl<'a> View<'a> {
         let (oldest, current) = (self.state.keys.compacted(), self.state.keys.revision());
         match asked {
             0 => Ok(current),
-            _ if asked > current => Err(format!("revision {asked} is yet to come; the newest is {current}")),
+            _ if asked > current => Err(format!("revision {asked} does not exist yet; the newest is {current}")),
             _ if asked < oldest => Err(format!(
                 "revision {asked} is compacted; the oldest is {oldest}. `etcdfsck history` shows what is left of a key"
             )),
@@ -73,14 +73,14 @@ impl<'a> View<'a> {
         let holes: Vec<_> = self.holes.iter().filter(overlaps).collect();
         let mut missing: Vec<_> = holes.iter().take(HOLES_NAMED).map(|hole| self.describe(hole)).collect();
         if holes.len() > HOLES_NAMED {
-            missing.push(format!("the backend has {}", count(holes.len() - HOLES_NAMED, "further damaged place")));
+            missing.push(format!("the db has {}", count(holes.len() - HOLES_NAMED, "more damaged place")));
         }
         if self.member.version.has_backend() && *revisions.end() >= self.state.keys.revision() {
             missing.extend(self.unapplied().into_iter().chain(self.missing_records()));
         }
         if let Some(first) = self.unproven.first() {
             let keys = count(self.unproven.len(), "key");
-            missing.push(format!("damage in the backend leaves {keys} in doubt, first {}", quote(first)));
+            missing.push(format!("damage in the db leaves {keys} in doubt, starting with {}", quote(first)));
         }
         missing.extend(container_damage(self.member));
         missing.extend(self.doubts.iter().map(|finding| format!("{} ({})", finding.message, finding.code.name)));
@@ -91,8 +91,9 @@ impl<'a> View<'a> {
     pub fn missing_v2(&self) -> Vec<String> {
         let member = self.member;
         let has_v2 = !member.version.has_backend() || member.cluster.store.has_custom_content();
-        let unsure = (!member.cluster_is_certain)
-            .then(|| "no .snap file leads to the end of the log, so v2 keys may be missing or outdated".into());
+        let unsure = (!member.cluster_is_certain).then(|| {
+            "the WAL cannot be replayed from any .snap file to its end, so v2 keys may be missing or outdated".into()
+        });
         unsure.into_iter().chain(lost_tail(member)).filter(|_| has_v2).collect()
     }
 
@@ -100,7 +101,7 @@ impl<'a> View<'a> {
     fn missing_records(&self) -> Option<String> {
         let has_lost_them = |salvaged: &Salvaged<'_>| salvaged.base.origin == BaseOrigin::Remains;
         (self.member.backend.meta.is_some() && self.salvaged.is_some_and(has_lost_them))
-            .then(|| "damage in the backend hides its index, members, leases, users or alarms".into())
+            .then(|| "damage in the db hides its index, members, leases, users or alarms".into())
     }
 
     /// Whether the state lacks no key that the backend once had.
@@ -111,9 +112,9 @@ impl<'a> View<'a> {
     fn describe(&self, hole: &RangeInclusive<i64>) -> String {
         let (first, last) = (*hole.start(), *hole.end());
         match (self.member.backend_file, last) {
-            (None, _) => "there is no backend, and no log that reaches back to the first entry".into(),
-            (_, i64::MAX) => format!("damage in the backend hides the writes from revision {first} on"),
-            _ => format!("damage in the backend hides writes of {}", span("revision", "revisions", first, last)),
+            (None, _) => "there is no db, and no WAL that goes back to the first entry".into(),
+            (_, i64::MAX) => format!("damage in the db hides the writes from revision {first} on"),
+            _ => format!("damage in the db hides writes of {}", span("revision", "revisions", first, last)),
         }
     }
 
@@ -121,16 +122,14 @@ impl<'a> View<'a> {
         let (member, reached) = (self.member, self.state.index);
         let revision = self.state.keys.revision();
         if let Some(deltas) = member.files.deltas.as_ref().filter(|deltas| deltas.goal > revision) {
-            Some(format!("the chain of deltas breaks off at revision {revision}, short of {}", deltas.goal))
+            Some(format!("the chain of deltas ends at revision {revision}, before revision {}", deltas.goal))
         } else if let Some(gap) = self.salvaged.and_then(|salvaged| salvaged.open.entries.first()) {
-            Some(format!("neither the backend nor the log has {}", span("entry", "entries", gap.start(), gap.end())))
+            Some(format!("neither the db nor the WAL has {}", span("entry", "entries", gap.start(), gap.end())))
         } else if reached < member.last_to_apply() {
             let entries = span("entry", "entries", reached + 1, member.last_to_apply());
-            Some(format!("committed {entries} cannot be applied, because the log lacks the first of them"))
+            Some(format!("committed {entries} cannot be applied, because the first of them is missing from the WAL"))
         } else if member.files.kind == Kind::DataDir && member.log.last_index() < reached {
-            Some(format!(
-                "the log ends before entry {reached}, which the backend has applied; later writes may be lost"
-            ))
+            Some(format!("the WAL ends before entry {reached}, which the db has applied; later writes may be lost"))
         } else {
             lost_tail(member)
         }
@@ -145,7 +144,7 @@ pub fn hidden_rows(diagnosis: &Diagnosis<'_>) -> Option<String> {
         concern => concern == Concern::Seal,
     };
     let finding = diagnosis.findings().iter().filter(|finding| finding.is_error()).find(hides_rows)?;
-    Some(format!("damage hides some of the rows: {} ({})", finding.message, finding.code.name))
+    Some(format!("damage hides some of the key versions: {} ({})", finding.message, finding.code.name))
 }
 
 /// A write that a crash cut short was never acknowledged, so nothing is missing for it.
@@ -175,7 +174,7 @@ pub fn missing_from_log(member: &Member<'_>) -> Vec<String> {
     let short = (has_log && log.last_index() < expected).then(|| (log.last_index() + 1, expected));
     let mut missing: Vec<_> = gaps
         .chain(short)
-        .map(|(first, last)| format!("the log lacks {}", span("entry", "entries", first, last)))
+        .map(|(first, last)| format!("the WAL is missing {}", span("entry", "entries", first, last)))
         .collect();
     missing.extend(lost_tail(member));
     missing.extend(container_damage(member));

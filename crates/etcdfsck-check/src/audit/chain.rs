@@ -41,10 +41,10 @@ pub(super) fn check(backups: &mut [Backup]) {
                     _ if break_is_reported => Finding::new(&CHAIN_BROKEN, "It comes after a break in the chain"),
                     Some(reach) => {
                         let missing = span("revision", "revisions", reach.revision + 1, first - 1);
-                        Finding::new(&CHAIN_BROKEN, format!("No sound snapshot before it holds {missing}"))
+                        Finding::new(&CHAIN_BROKEN, format!("No healthy snapshot before it holds {missing}"))
                             .revisions(reach.revision + 1, first - 1)
                     }
-                    None => Finding::new(&CHAIN_BROKEN, "No sound full snapshot comes before it"),
+                    None => Finding::new(&CHAIN_BROKEN, "No healthy full snapshot comes before it"),
                 };
                 backup.reject(match last_full {
                     _ if break_is_reported => finding.severity(Severity::Note),

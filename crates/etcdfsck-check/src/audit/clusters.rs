@@ -71,7 +71,9 @@ pub(super) fn check(backups: &mut [Backup]) {
             if group.len() < main.len() {
                 backup.reject(finding);
             } else {
-                backup.findings.push(finding.detail("There are as many of either cluster, so both count as usable."));
+                backup.findings.push(
+                    finding.detail("Both clusters have the same number of backups here, so both count as usable."),
+                );
             }
         }
     }

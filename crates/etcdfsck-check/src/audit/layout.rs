@@ -113,8 +113,7 @@ impl<'a> Layout<'a> {
         } else if !is_of_backup {
             self.add_other(&file.item, "a temporary file", false);
         } else if self.backups.last().is_none_or(|last| last.key != key) {
-            let message =
-                if is_chunk { "Only chunks of it were uploaded" } else { "It is a transfer that has not ended" };
+            let message = if is_chunk { "Only chunks of it were uploaded" } else { "It is an unfinished transfer" };
             self.add_unusable(file, key, Finding::new(&UNFINISHED, message));
         }
     }
@@ -142,7 +141,7 @@ impl<'a> Layout<'a> {
     pub fn check_control(&mut self, set: &str, backups: &[Backup]) {
         let has = |control| self.files.values().any(|file| file.item.name.role == Role::Control(control));
         if has(Control::Spec) && !has(Control::Created) {
-            let finding = Finding::new(&CONTROL_FILE, "The marker that the cluster exists is missing");
+            let finding = Finding::new(&CONTROL_FILE, "The file that marks the cluster as created is missing");
             self.findings.push(finding.in_file(join_key(set, MARKER)));
         }
         for file in self.files.values().filter(|file| matches!(file.item.name.role, Role::Control(_))) {
@@ -153,7 +152,7 @@ impl<'a> Layout<'a> {
                     let key = join_key(&join_key(set, name), DATA_FILE);
                     let (code, state) = match backups.iter().find(|backup| backup.key == key) {
                         Some(backup) if backup.findings.has(&UNFINISHED) || backup.findings.has(&COMPANION) => {
-                            (&RESTORE_DANGLING, "without the meta file that the manager needs")
+                            (&RESTORE_DANGLING, "missing the meta file that the manager needs")
                         }
                         Some(backup) if backup.usable => (&RESTORE_PENDING, "usable"),
                         Some(_) => (&RESTORE_DANGLING, "not usable"),

@@ -70,7 +70,7 @@ pub fn audit(store: &dyn Store, options: &Options, cache: &mut Cache) -> io::Res
     let mut items = inventory(listing.objects);
     if items.iter().any(|item| item.name.role == Role::Backup) {
         let own = items.extract_if(.., |item| item.shape == Shape::DataDir && item.key.is_empty());
-        ignored.extend(own.map(|_| ("member".to_owned(), "the member that these backups are kept in")));
+        ignored.extend(own.map(|_| ("member".to_owned(), "the member whose data directory holds these backups")));
     }
     let store_is_empty = items.is_empty();
     items.retain(|item| is_ours(&item.name));
@@ -78,7 +78,7 @@ pub fn audit(store: &dyn Store, options: &Options, cache: &mut Cache) -> io::Res
         audit.other_files.push(OtherFile { path: store.locate(&key), description: what.into(), expected: false });
     }
     for (key, reason) in listing.unreadable.into_iter().filter(|(key, _)| is_ours(&Name::of(key))) {
-        let finding = Finding::new(&UNREADABLE, format!("It could not be looked into: {reason}"));
+        let finding = Finding::new(&UNREADABLE, format!("It could not be read: {reason}"));
         audit.findings.push(finding.in_file(key));
     }
 
@@ -192,7 +192,7 @@ fn judge_set(path: String, backups: &mut [Backup], options: &Options) -> Set {
         let age = time.duration_until(options.now);
         if let Some(limit) = options.max_age.filter(|limit| age > *limit) {
             let (age, limit) = (duration(age.as_secs()), duration(limit.as_secs()));
-            let message = format!("It is the newest usable backup, and {age} old; the limit is {limit}");
+            let message = format!("It is the newest usable backup, and is {age} old; the limit is {limit}");
             newest.findings.push(Finding::new(&STALE, message));
             set.stale = true;
         }

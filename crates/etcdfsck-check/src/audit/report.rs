@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::traits::Traits;
 use crate::{Finding, Findings, Severity};
 
-/// Which backups of a store would restore.
+/// Which backups in a store can be restored.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Audit {
     /// The directory or URL.
@@ -22,15 +22,15 @@ pub struct Audit {
     pub time: Timestamp,
     /// The best backup of the cluster with the most usable backups.
     pub best: Option<String>,
-    /// The keys that an API server needs to read that backup, as provider:name.
+    /// The encryption keys that an API server needs to read that backup, as provider:name.
     pub encryption_keys: BTreeSet<String>,
     /// One for each cluster.
     pub sets: Vec<Set>,
     /// By set, oldest first.
     pub targets: Vec<Backup>,
-    /// Those that are about no single backup.
+    /// The findings that are not about a single backup.
     pub findings: Findings,
-    /// What is not a backup.
+    /// The files that are not backups.
     pub other_files: Vec<OtherFile>,
 }
 
@@ -65,19 +65,19 @@ impl Audit {
 pub struct Set {
     /// The name of the set.
     pub path: String,
-    /// How many it has.
+    /// How many backups the set has.
     pub backups: usize,
-    /// How many would restore.
+    /// How many of them can be restored.
     pub usable: usize,
-    /// The one to restore.
+    /// The best backup to restore.
     pub best: Option<String>,
-    /// The keys that an API server needs to read it, as provider:name.
+    /// The encryption keys that an API server needs to read that backup, as provider:name.
     pub encryption_keys: BTreeSet<String>,
     /// When the newest data that can be restored was saved.
     #[serde(serialize_with = "rfc3339")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub newest: Option<Timestamp>,
-    /// Whether that is longer ago than `--max-age`.
+    /// Whether `newest` is older than `--max-age`.
     pub stale: bool,
 }
 
@@ -87,13 +87,13 @@ pub struct Set {
 pub struct Backup {
     /// Where it is.
     pub path: String,
-    /// The path below the store's top.
+    /// The path relative to the root of the store.
     pub key: String,
     /// The path of its set.
     pub set: String,
-    /// What it turned out to be.
+    /// The detected kind of backup.
     pub kind: BackupKind,
-    /// Whether it is sound, has keys and is this cluster's, so that restoring it brings the cluster back.
+    /// Whether it is healthy, has keys and belongs to this cluster, so that restoring it brings the cluster back.
     pub usable: bool,
     /// From its name, or else its modification time.
     #[serde(serialize_with = "rfc3339")]
@@ -101,13 +101,13 @@ pub struct Backup {
     pub time: Timestamp,
     /// Bytes as stored.
     pub size: u64,
-    /// Whose naming scheme it follows.
+    /// The distribution whose naming scheme it follows.
     pub distribution: Option<Distribution>,
-    /// What it is packed in.
+    /// The compression and archive formats that it is packed in.
     pub containers: Vec<Format>,
     #[serde(flatten)]
     pub summary: Option<Summary>,
-    /// The verdict comes from an earlier run.
+    /// Whether the verdict comes from an earlier run.
     pub cached: bool,
     /// Worst first.
     pub findings: Findings,
@@ -177,7 +177,7 @@ pub(super) enum Doubt {
     Collapsed,
 }
 
-/// What a backup holds, as far as it takes to compare it with others.
+/// The facts about a backup that are needed to compare it with others.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     /// Its revision.
@@ -188,19 +188,19 @@ pub struct Summary {
     /// Live keys, v2 keys included. Unknown for a delta.
     #[schemars(extend("nullable" = true))]
     pub keys: Option<u64>,
-    /// Those with a lease.
+    /// How many of the keys have a lease.
     #[schemars(extend("nullable" = true))]
     pub leased_keys: Option<u64>,
     /// The last entry that it has applied.
     #[schemars(extend("nullable" = true))]
     pub raft_index: Option<u64>,
-    /// The series that wrote it.
+    /// The minor version of etcd that wrote it.
     #[schemars(extend("nullable" = true))]
     pub etcd_version: Option<String>,
-    /// The members that it names.
+    /// The members that it lists.
     #[schemars(with = "Vec<crate::Hex>")]
     pub member_ids: BTreeSet<String>,
-    /// As `provider:name`. For a delta, those of its whole chain.
+    /// The encryption keys in use, as `provider:name`. For a delta, those of its whole chain.
     pub encryption_keys: BTreeSet<String>,
 }
 
@@ -211,7 +211,7 @@ pub struct OtherFile {
     pub path: String,
     /// What it is.
     pub description: String,
-    /// It belongs to a distribution's layout.
+    /// Whether it belongs to a distribution's layout.
     pub expected: bool,
 }
 

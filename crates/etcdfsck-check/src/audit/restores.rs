@@ -22,8 +22,8 @@ pub(super) fn check(backups: &mut [Backup]) {
         let own = backup.traits.as_ref().map_or(0, |traits| traits.lasting);
         backup.follows_restore |= lack.take_if(|lack| own >= lack.lasting).is_some();
         if let Some(Lack { source, lasting }) = &lack {
-            let message = format!("Its cluster began as a copy of {source} that stopped half way");
-            let detail = format!("That has {} without a lease, and this has {own}.", count(*lasting, "key"));
+            let message = format!("Its cluster began as a copy of {source}, and the copy stopped before the end");
+            let detail = format!("That backup has {} without a lease, and this one has {own}.", count(*lasting, "key"));
             backup.reject(Finding::new(&PARTIAL_COPY, message).detail(detail).expected(lasting, own));
         }
     }
@@ -42,7 +42,10 @@ pub(super) fn is_restored_from(backup: &Backup, earlier: &Backup) -> bool {
 fn sign_of_restore(backup: &Backup, earlier: &[&mut Backup]) -> Option<Finding> {
     let (summary, previous) = (backup.summary.as_ref()?, earlier.last()?.summary.as_ref()?);
     if backup.has_new_members {
-        return Some(Finding::new(&CLUSTER_REPLACED, "From this backup on, no member is one of those before"));
+        return Some(Finding::new(
+            &CLUSTER_REPLACED,
+            "From this backup on, all members are different from those in earlier backups",
+        ));
     }
     if summary.raft_index >= previous.raft_index || summary.member_ids.is_disjoint(&previous.member_ids) {
         return None;
@@ -54,7 +57,7 @@ fn sign_of_restore(backup: &Backup, earlier: &[&mut Backup]) -> Option<Finding> 
     let is_restored = same_members.any(|other| has_begun_anew(summary, other))
         && earlier.iter().any(|other| backup.shares_data_with(other));
     let severity = if summary.revision < previous.revision { Severity::Warning } else { Severity::Note };
-    let message = "The cluster was restored before this backup: its log has begun again";
+    let message = "The cluster was restored before this backup: its raft index has started again";
     is_restored.then(|| Finding::new(&CLUSTER_REPLACED, message).severity(severity))
 }
 

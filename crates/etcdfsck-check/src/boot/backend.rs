@@ -52,7 +52,7 @@ fn byte_order(member: &Member<'_>, findings: &mut Findings) -> Gate {
         return Ok(());
     }
     let (theirs, ours) = if meta.geometry.big_endian { ("big", "little") } else { ("little", "big") };
-    let message = format!("The backend is {theirs}-endian, and this machine is {ours}-endian");
+    let message = format!("The db is {theirs}-endian, and this machine is {ours}-endian");
     findings.push(in_backend(member, &DB_BYTE_ORDER, message));
     refuses(format!("failed to open database: {}", MetaError::Magic))
 }
@@ -134,7 +134,7 @@ pub(super) fn recover(member: &Member<'_>, version: Version, snapshot_index: u64
         return refuses("database file of the backend is missing");
     }
     if member.backend.file.is_empty() && member.log.is_born_from_restore() && member.version.has_backend() {
-        return wrong_data("it replays the log without the restored keys");
+        return wrong_data("it replays the WAL without the restored keys");
     }
     Ok(())
 }

@@ -28,13 +28,14 @@ pub(super) fn is_in_rare_state(member: &Member<'_>) -> bool {
 /// Names the release to run instead. Nothing that `repair` could write helps.
 fn needs_later_release(finding: Finding, version: Version, has_defect: fn(Version) -> bool) -> Finding {
     let later = version.first_without(has_defect);
-    finding.next_step(format!("The files are sound. Run etcd {later} or later."))
+    finding.next_step(format!("The files are healthy. Run etcd {later} or later."))
 }
 
 /// Names the release to run instead, and offers to write the files so that this one starts too.
 pub(super) fn avoidable(finding: Finding, version: Version, has_defect: fn(Version) -> bool) -> Finding {
     let later = version.first_without(has_defect);
-    let finding = finding.detail(format!("The files are sound, and etcd {later} or later starts on them as they are."));
+    let finding =
+        finding.detail(format!("The files are healthy, and etcd {later} or later starts on them as they are."));
     let step =
         format!("Run etcd {later} or later, or `etcdfsck repair --etcd-version {version}`, which loses nothing.");
     finding.remedied_by(Remedy::Run(Tool::Repair), step)
@@ -46,7 +47,7 @@ pub(super) fn purged_log(member: &Member<'_>, version: Version, findings: &mut F
     if !continues_another || !version.refuses_purged_log() {
         return Ok(());
     }
-    let message = format!("etcd {version} cannot read a log whose first segment has been purged");
+    let message = format!("etcd {version} cannot read a WAL whose first file has been purged");
     let finding = in_blob(member, &first.segment.blob, &RELEASE_DEFECT, message);
     findings.push(needs_later_release(finding, version, Version::refuses_purged_log));
     refuses("walpb: crc mismatch")
@@ -59,7 +60,8 @@ pub(super) fn large_record(member: &Member<'_>, scan: &Scan<'_>, version: Versio
         return Ok(());
     }
     let (index, length) = (record.index, size(record.size));
-    let message = format!("Entry {index} takes {length}, and etcd {version} cannot read a record of 10 MiB or more");
+    let message =
+        format!("Entry {index} has a size of {length}, and etcd {version} cannot read a record of 10 MiB or more");
     let finding = in_blob(member, &scan.segment.blob, &RELEASE_DEFECT, message)
         .at(record.offset as u64)
         .raft_index(index)
@@ -72,7 +74,7 @@ pub(super) fn received_backend(member: &Member<'_>, version: Version, findings: 
     if !version.panics_after_installing_backend() || !is_installing_backend(member) {
         return Ok(());
     }
-    let message = format!("etcd {version} panics in the start that installs a backend from the leader");
+    let message = format!("etcd {version} panics when it installs a db from the leader at start");
     let finding = in_backend(member, &RELEASE_DEFECT, message);
     findings.push(avoidable(finding, version, Version::panics_after_installing_backend));
     refuses("assertion failed: tx closed")
@@ -111,7 +113,7 @@ fn unfinished_compaction(member: &Member<'_>, version: Version, findings: &mut F
         return Ok(());
     }
     let (revision, earlier) = (member.backend.revision(), revision_of_finished_compaction(member));
-    let message = format!("An unfinished compaction has taken the rows of revision {revision}, the newest");
+    let message = format!("An unfinished compaction has deleted the key versions of the newest revision, {revision}");
     let finding = in_backend(member, &RELEASE_DEFECT, message).revision(revision);
     findings.push(avoidable(finding, version, Version::overlooks_unfinished_compaction));
     wrong_data(format!("it goes back from revision {revision} to {earlier}"))
@@ -138,5 +140,5 @@ fn permissions(member: &Member<'_>, version: Version, findings: &mut Findings) -
     let message = format!("etcd {version} does not load the permissions of {}", count(limited, "user"));
     let finding = in_backend(member, &RELEASE_DEFECT, message);
     findings.push(needs_later_release(finding, version, Version::forgets_permissions_at_start));
-    wrong_data("it refuses the writes of all but root, also those that its peers accept")
+    wrong_data("it refuses writes from all users except root, even writes that its peers accept")
 }

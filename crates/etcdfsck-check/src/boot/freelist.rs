@@ -29,5 +29,5 @@ pub(super) fn run(backend: &Backend<'_>) -> Gate {
     if free.iter().all(|page| (2..meta.high_water).contains(page)) {
         return Ok(());
     }
-    unknown(Some("it panics as soon as it takes a free page that does not exist"))
+    unknown(Some("it panics as soon as it uses a free page that does not exist"))
 }

@@ -143,7 +143,7 @@ impl Replay<'_> {
                 updated.insert(id);
             } else if action == Action::Promote && updated.contains(&id) && self.stored.members.contains_key(&id) {
                 let message = format!(
-                    "At its next start etcd {} forgets that entry {index} made member {id:x} a voter",
+                    "At its next start etcd {} forgets that entry {index} made member {id:x} a voting member",
                     self.version
                 );
                 let finding = Finding::new(&RELEASE_DEFECT, message).raft_index(index).severity(Severity::Warning);
@@ -185,7 +185,7 @@ impl Replay<'_> {
             return Ok(());
         }
         let message = format!(
-            "The backend already shows the change of voters in entry {index}, so etcd {} skips it",
+            "The db already shows the change of voting members in entry {index}, so etcd {} skips it",
             self.version
         );
         let finding = in_backend(self.member, &RELEASE_DEFECT, message).raft_index(index);
@@ -198,7 +198,8 @@ impl Replay<'_> {
     }
 
     fn missing_row(&self, id: u64) -> Finding {
-        let message = format!("etcd {} goes by the backend's members, which lack member {id:x}", self.version);
+        let message =
+            format!("etcd {} uses the member list in the db, which does not have member {id:x}", self.version);
         let finding = in_backend(self.member, &MEMBERSHIP_DIFFERS, message).severity(Severity::Error);
         // Once raft has counted the backend's members, no other copy can correct them.
         if self.member.version.takes_voters_from_backend() {
@@ -221,7 +222,7 @@ fn turn_away(id: u64, later: &[Step]) -> Gate {
     if since_announced.any(|step| step.action != Action::Announce) {
         refuses("failed to nodeToMember")
     } else {
-        wrong_data(format!("its raft forgets member {id:x}"))
+        wrong_data(format!("it drops member {id:x} from its raft configuration"))
     }
 }
 

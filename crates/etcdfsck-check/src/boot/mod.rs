@@ -87,7 +87,7 @@ fn older_release_that_differs(
             Restart::WrongData => "start with wrong data",
             Restart::Starts | Restart::Unknown => "start",
         };
-        let message = format!("etcd {older} would {outcome}; pass --etcd-version to be exact");
+        let message = format!("etcd {older} would {outcome}; pass --etcd-version to check your exact release");
         return Some(Finding::new(&directory::PATCH_RELEASE, message));
     }
     None
@@ -98,7 +98,7 @@ fn predict(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> 
         Kind::DataDir => start_member(facts, version, findings),
         Kind::Db | Kind::Backup | Kind::Endpoint => restore(facts, version, findings),
         Kind::Empty if facts.allow_empty => Ok(()),
-        Kind::Empty => wrong_data("it founds a new, empty cluster"),
+        Kind::Empty => wrong_data("it creates a new, empty cluster"),
         Kind::Proxy if version.has_v2_store() => Ok(()),
         Kind::Proxy => refuses("v2 http proxy has already been deprecated"),
         Kind::Wal | Kind::Snap => unknown(None),
@@ -163,7 +163,7 @@ fn restore(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> 
     if version.has_v2_store() || !facts.member.version.has_v2_store() {
         return Ok(());
     }
-    let message = format!("Whether v2 data stops etcd {version} cannot be told from a snapshot");
+    let message = format!("A snapshot does not show whether v2 data stops etcd {version}");
     findings.push(Finding::new(&directory::V2_UNKNOWN, message));
     unknown(None)
 }
@@ -193,7 +193,7 @@ fn bootstrap(member: &Member<'_>, version: Version) -> Gate {
         return refuses("member has already been bootstrapped");
     }
     skip_entries(member.backend.records.consistent_index.saturating_sub(1), version)?;
-    wrong_data("it founds a new cluster beside what is left")
+    wrong_data("it creates a new cluster next to the remaining files")
 }
 
 /// What becomes of a member whose log, as etcd reads it, ends earlier than it once did.
@@ -238,5 +238,5 @@ fn run(facts: &Facts<'_, '_>, version: Version, findings: &mut Findings) -> Gate
 }
 
 fn serve(facts: &Facts<'_, '_>) -> Gate {
-    if facts.serves_wrong_data { wrong_data("it serves the damaged backend as it is") } else { Ok(()) }
+    if facts.serves_wrong_data { wrong_data("it serves the damaged db as it is") } else { Ok(()) }
 }

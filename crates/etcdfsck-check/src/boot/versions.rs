@@ -84,7 +84,7 @@ impl<'a> Admission<'a> {
     fn storage_version(&self) -> Blocker {
         let storage = self.member.backend.records.storage_version.filter(|_| self.version.checks_storage_version())?;
         (storage.series() > self.version.series()).then_some(())?;
-        let message = format!("The backend's storage version is {storage}, newer than etcd {}", self.version);
+        let message = format!("The db's storage version is {storage}, newer than etcd {}", self.version);
         let logged =
             if self.version.has_v2_store() { "unsupported storage version" } else { "Failed to validate schema" };
         Some((Finding::new(&VERSION_TOO_OLD, message), refuses(logged)))
@@ -99,7 +99,7 @@ impl<'a> Admission<'a> {
     fn enabled_downgrade(&self) -> Blocker {
         let target = self.downgrade_target().filter(|_| self.version.joins_only_as_downgrade_target())?;
         (target.series() != self.version.series()).then_some(())?;
-        let finding = Finding::new(&DOWNGRADE_ENABLED, format!("A downgrade to {target} is under way"));
+        let finding = Finding::new(&DOWNGRADE_ENABLED, format!("A downgrade to {target} is in progress"));
         Some((finding, refuses("not allowed to join when downgrade is enabled")))
     }
 
@@ -133,8 +133,8 @@ impl<'a> Admission<'a> {
         let message =
             format!("Entry {index} raises the cluster version to {cluster}, newer than etcd {}", self.version);
         let finding = Finding::new(&VERSION_TOO_OLD, message).raft_index(index).severity(Severity::Warning);
-        let finding =
-            finding.detail("This member does not know yet whether it is committed. If it is, that etcd stops.");
+        let finding = finding
+            .detail("This member does not know yet whether the entry is committed. If it is, that etcd release stops.");
         Some((finding, unknown(None)))
     }
 
@@ -152,10 +152,8 @@ impl<'a> Admission<'a> {
         let allowed =
             if self.member.version.has_v2_store() { 0 } else { self.member.cluster.conf_state.learners.len() };
         (learners > allowed.max(MAX_LEARNERS)).then_some(())?;
-        let finding = Finding::new(
-            &MEMBERSHIP_DIFFERS,
-            format!("The backend lists {}; etcd allows one", count(learners, "learner")),
-        );
+        let finding =
+            Finding::new(&MEMBERSHIP_DIFFERS, format!("The db lists {}; etcd allows one", count(learners, "learner")));
         let finding = if self.member.cluster.conf_state.learners.len() > MAX_LEARNERS {
             finding.next_step("Promote or remove the learners, or pass --max-learners to the new etcd.")
         } else {
@@ -172,7 +170,7 @@ impl<'a> Admission<'a> {
         let mut refused = self.replayed().filter(|_| !self.version.has_v2_store()).filter(is_refused);
         let first = refused.next()?.index;
         let message = format!(
-            "The log after the snapshot holds {}, from entry {first}",
+            "The WAL after the snapshot holds {}, from entry {first}",
             count(1 + refused.count(), "v2 request")
         );
         let logged = match self.version.series() {
@@ -192,7 +190,7 @@ impl<'a> Admission<'a> {
         let (listed, real) = (rows.voters().count(), &self.member.cluster.conf_state.voters);
         let alive = rows.voters().filter(|id| real.contains(id)).count();
         (alive * 2 <= listed).then_some(())?;
-        let message = format!("The backend lists {}, of which {alive} can vote: no quorum", count(listed, "voter"));
+        let message = format!("The db lists {}, of which {alive} can vote: no quorum", count(listed, "voting member"));
         let finding = self.fixable(Finding::new(&MEMBERSHIP_DIFFERS, message)).severity(Severity::Error);
         Some((finding, refuses("failed to publish local member")))
     }
@@ -221,13 +219,15 @@ impl<'a> Admission<'a> {
         if target <= (major, minor.saturating_add(1)) || target == (3, 0) || !has_peers {
             return None;
         }
-        let message = format!("The cluster runs {major}.{minor}, more than one series before etcd {}", self.version);
+        let message =
+            format!("The cluster runs {major}.{minor}, more than one minor version before etcd {}", self.version);
         let finding = Finding::new(&VERSION_SKIPPED, message);
         if !self.version.announces_itself_in_v3() || self.member.version.stores_term() {
             return Some((finding, Ok(())));
         }
         let harm = format!("it makes every member that still runs {major}.{minor} panic");
-        let finding = finding.detail("The older members cannot apply its first request, and the cluster stops.");
+        let finding =
+            finding.detail("The older members cannot apply this member's first request, and the cluster stops.");
         Some((finding.severity(Severity::Error), wrong_data(harm)))
     }
 

@@ -41,7 +41,7 @@ pub(super) fn choose_snapshot(member: &Member<'_>, version: Version, findings: &
         valid = reading.marks.into_iter().filter(|mark| mark.index <= reading.state.commit).collect();
     }
     if rule == SnapshotRule::LastRecord {
-        let Some(mark) = valid.last() else { return refuses("no snapshot record in the log") };
+        let Some(mark) = valid.last() else { return refuses("no snapshot record in the WAL") };
         return Ok(Start { index: mark.index, term: mark.term, cluster: None });
     }
     let mut files = member.snaps.iter().rev().filter_map(|snap| snap.loaded.as_ref().ok());

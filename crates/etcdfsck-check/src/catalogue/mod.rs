@@ -143,7 +143,7 @@ pub mod store;
 /// The advice for whatever `repair` mends.
 const REPAIR: &str =
     "Run `etcdfsck repair` on the data directory: it prints a plan and changes nothing without --apply.";
-const NOTHING: &str = "Nothing needs doing.";
+const NOTHING: &str = "No action is needed.";
 
 pub static SECTIONS: &[&Section] = &[
     // In the order of the findings page.

@@ -36,15 +36,15 @@ pub struct Comparison {
 pub struct Standing {
     /// The member's name.
     pub name: Option<String>,
-    /// The member.
+    /// The member's ID.
     pub member_id: Option<Hex>,
-    /// Its cluster.
+    /// The ID of its cluster.
     pub cluster_id: Option<Hex>,
-    /// Whether it has no vote.
+    /// Whether it is a learner, which has no vote.
     pub learner: bool,
     /// Its newest raft term.
     pub term: u64,
-    /// The last entry that its backend has applied.
+    /// The last entry that its db has applied.
     pub consistent_index: u64,
     /// The last entry that it knows to be committed.
     pub commit_index: u64,
@@ -54,7 +54,7 @@ pub struct Standing {
     pub last_term: u64,
     /// Its revision.
     pub revision: i64,
-    /// Its compaction point.
+    /// The revision up to which it is compacted.
     pub compact_revision: i64,
 }
 
@@ -155,7 +155,7 @@ impl Group<'_, '_> {
         self.report_repeats();
         if let Some(fork) = self.survivors.log.fork() {
             for (own, other) in [(fork.logs[0], fork.logs[1]), (fork.logs[1], fork.logs[0])] {
-                let message = format!("Its entry {} is not the one that {} has there", fork.index, self.name(other));
+                let message = format!("Its entry {} differs from that entry on {}", fork.index, self.name(other));
                 self.report(own, Finding::new(&codes::HISTORY_FORKED, message).raft_index(fork.index));
             }
             return;
@@ -210,7 +210,7 @@ impl Group<'_, '_> {
         for (member, own) in ties.iter().enumerate() {
             let is_apart = |other: &usize| own[*other] == Tie::Broken && !is_tied(ties, member, *other);
             if let Some(other) = (0..own.len()).find(is_apart) {
-                let message = format!("Its log and rows are of another history than those of {}", self.name(other));
+                let message = format!("Its WAL and db have a different history from those of {}", self.name(other));
                 self.report(member, Finding::new(&codes::HISTORY_FORKED, message));
                 has_two = true;
             }
@@ -249,7 +249,7 @@ impl Group<'_, '_> {
         let cluster_id = |position: usize| self.comparison.standings[position].cluster_id.unwrap_or(Hex(0));
         let (ours, theirs) = (self.positions.first().copied().map_or(Hex(0), cluster_id), cluster_id(other));
         let other = shown_path(&self.contenders[other].report.path);
-        let message = format!("It is a member of a different cluster, {ours}, than {other}, which is in {theirs}");
+        let message = format!("It is a member of a different cluster: it is in {ours}, and {other} is in {theirs}");
         let finding = Finding::new(&codes::CLUSTER_DIFFERS, message).expected(theirs, ours);
         (0..self.positions.len()).for_each(|member| self.report(member, finding.clone()));
     }
@@ -275,9 +275,10 @@ impl Group<'_, '_> {
                     let message = format!("It differs from {others}, first at revision {revision}{place}");
                     Finding::new(&codes::MEMBER_DIVERGED, message).revision(revision)
                 }
-                None => {
-                    Finding::new(&codes::MEMBER_DIVERGED, format!("It has the keys of {others}, but differs elsewhere"))
-                }
+                None => Finding::new(
+                    &codes::MEMBER_DIVERGED,
+                    format!("It has the same keys as {others}, but other data differs"),
+                ),
             };
             if !difference.keys.is_empty() {
                 let keys = list(difference.keys.iter().map(|key| quote(key)));
@@ -290,14 +291,14 @@ impl Group<'_, '_> {
             let keys: BTreeSet<_> =
                 difference.first_keys.iter().chain(&difference.keys).take(KEYS_IN_A_FINDING).collect();
             finding = keys.into_iter().fold(finding, |finding, key| finding.key(key)).detail(match right {
-                Some((_, Support::Log)) => format!("The log supports {others}."),
+                Some((_, Support::Log)) => format!("The WAL supports {others}."),
                 Some((_, Support::Majority)) => {
-                    format!("No log at hand reaches back that far; the majority supports {others}.")
+                    format!("No available WAL goes back that far; the majority supports {others}.")
                 }
-                None => "Neither the log nor a majority says which side is right.".to_owned(),
+                None => "Neither the WAL nor a majority shows which side is right.".to_owned(),
             });
             if right.is_none() {
-                let step = "Compare with a third copy. If this one is wrong, repair it from the others.";
+                let step = "Compare with a third copy. If this member is wrong, repair it from the others.";
                 finding = finding.remedied_by(Remedy::Offer(Tool::Repair), step);
             }
             for &member in own.iter().filter(|member| divergence.suspects(**member)) {
@@ -310,25 +311,28 @@ impl Group<'_, '_> {
         let (own, survivors) = (self.survivors.members[member], &self.survivors);
         let (end, best) = (survivors.ends[member].last, survivors.ends[survivors.longest].last);
         let obstacle = if !own.backend.is_whole() {
-            own.version.has_backend().then_some("Its backend is damaged, so its data was not compared")
+            own.version.has_backend().then_some("Its db is damaged, so its data was not compared")
         } else if survivors.members.iter().all(|member| member.files.endpoint.is_some()) {
-            let message =
-                "The others have compacted beyond its revision, so only the rows that they still have were compared";
+            let message = "The others have compacted past its revision, so only the key versions that they still have \
+                were compared";
             is_outrun(own, &survivors.members).then_some(message)
         } else if own.id().is_none() {
-            Some("It has no log, so only the revisions that it shares with the others were compared")
+            Some("It has no WAL, so only the revisions that it shares with the others were compared")
         } else if !is_tied_to_best && !own.is_blank() {
-            Some("It shares no entry or recent row with the best one, so it is far behind or of another history")
+            Some(
+                "It has no entry or recent key version in common with the best member, so it is far behind or has a \
+                 different history",
+            )
         } else {
-            let message =
-                "No log leads from its backend to the best one, so only the rows that both still have were compared";
+            let message = "No WAL has the entries between its db and the best member's db, so only the key versions \
+                that both still have were compared";
             (!can_catch_up(own, survivors)).then_some(message)
         };
         if own.id().is_some() && end < best && !is_suspect && (is_tied_to_best || own.is_blank()) {
             let mut finding = Finding::new(
                 &codes::MEMBER_LAGS,
                 format!(
-                    "Its log ends at entry {} of term {}, the best at {} of term {}",
+                    "Its WAL ends at entry {} of term {}, the best member's at {} of term {}",
                     end.index, end.term, best.index, best.term
                 ),
             );
@@ -354,7 +358,7 @@ impl Group<'_, '_> {
         for (member, _) in
             views.iter().enumerate().filter(|(_, view)| view.as_ref().is_some_and(|view| view != expected))
         {
-            let message = format!("It knows other members or peer URLs than {}", self.name(longest));
+            let message = format!("Its member list or peer URLs differ from those of {}", self.name(longest));
             self.report(member, Finding::new(&codes::MEMBERS_DISAGREE, message));
         }
     }
@@ -379,8 +383,10 @@ impl Group<'_, '_> {
         }
         let lacking = lacking.difference(&holding).count();
         if lacking > voters.len() / 2 {
-            let message =
-                format!("Entry {committed} is committed, yet {lacking} of {} lack it", count(voters.len(), "voter"));
+            let message = format!(
+                "Entry {committed} is committed, but is missing from {lacking} of {}",
+                count(voters.len(), "voting member")
+            );
             self.report(best, Finding::new(&codes::ENTRIES_FORGOTTEN, message).raft_index(*committed));
         }
     }
@@ -412,21 +418,21 @@ impl Group<'_, '_> {
         let end = ends[best].last;
         let reach = format!("entry {} of term {}", end.index, end.term);
         let mut why = if members[best].id().is_none() {
-            "none has a log, and its backend has applied the most".to_owned()
+            "no member has a WAL, and its db has applied the most entries".to_owned()
         } else if end < ends[*longest].last {
             format!(
-                "it is sound and has every entry known to be committed; {} has more, but needs repair",
+                "it is healthy and has every entry known to be committed; {} has more, but needs repair",
                 self.name(*longest)
             )
         } else if ends.iter().filter(|other| other.last == end).count() > 1 {
-            format!("no log goes further than its own, to {reach}")
+            format!("its WAL goes up to {reach}, and no other WAL goes further")
         } else {
-            format!("its log goes furthest, to {reach}")
+            format!("its WAL goes furthest, to {reach}")
         };
         if !is_fit(best) {
             why += "; it needs repair first";
         } else if divergences.iter().any(|divergence| divergence.suspects(best)) {
-            why += "; but its data may be the wrong side";
+            why += "; but its data differs from another member's and may be wrong";
         }
         Some((best, why))
     }
@@ -435,15 +441,15 @@ impl Group<'_, '_> {
 /// One sentence without its full stop.
 pub fn describe_coverage(coverage: &Coverage) -> String {
     let Coverage { voters, intact, needed, lost } = coverage;
-    let logs = format!("intact logs of {intact} of {} are here", count(*voters, "voter"));
+    let logs = format!("intact WALs of {intact} of {} are here", count(*voters, "voting member"));
     match lost.first() {
         Some(gap) => format!(
             "Acknowledged writes may be lost: no copy is left of {}{}",
             span("entry", "entries", gap.start(), gap.end()),
-            if lost.len() > 1 { " and further ones" } else { "" }
+            if lost.len() > 1 { " and of some later entries" } else { "" }
         ),
         None if coverage.is_complete() => format!("No acknowledged write can be missing: {logs}"),
-        None => format!("Acknowledged writes could be missing: {logs}, and it takes {needed} to be sure"),
+        None => format!("Acknowledged writes could be missing: {logs}, and being sure requires {needed}"),
     }
 }
 

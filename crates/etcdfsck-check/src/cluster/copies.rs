@@ -91,14 +91,14 @@ pub fn listing_obstacle(diagnosis: &Diagnosis<'_>, searches_keys: bool) -> Optio
     } else if member.files.container_damage().is_some() || diagnosis.error_in(Concern::Seal).is_some() {
         Some("The archive or backup is damaged, so a copy may be missing or wrong.")
     } else if has_backend && !member.backend.has_all_records() {
-        Some("The backend is damaged, so its copy may be incomplete.")
+        Some("The db is damaged, so its copy of the membership may be incomplete.")
     } else if has_backend && searches_keys && !member.backend.is_whole() {
-        Some("The backend is damaged, so some keys were not searched.")
+        Some("The db is damaged, so some keys were not searched.")
     } else if !member.log.scans.is_empty()
         && !member.cluster_is_certain
         && !diagnosis.version.trusts_backend_membership()
     {
-        Some("The log does not lead from a snapshot to its end, so its copy is missing.")
+        Some("The WAL cannot be replayed from a snapshot to its end, so its copy of the membership is missing.")
     } else {
         None
     }

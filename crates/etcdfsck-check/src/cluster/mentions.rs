@@ -11,7 +11,7 @@ use crate::Key;
 pub struct Mentions {
     /// Live keys with the address in their value or their name, in order.
     pub keys: Vec<Key>,
-    /// The same in the v2 store.
+    /// The v2 keys with the address in their value or their name.
     pub v2_keys: Vec<Key>,
     /// Values that the Kubernetes API server has encrypted, and that could not be searched.
     pub encrypted: usize,

@@ -12,11 +12,11 @@ use crate::{Advice, Command, Finding};
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "compare.step")]
 pub struct Step<'a> {
-    /// `[USER@]HOST[:PORT]`; null for this one.
+    /// `[USER@]HOST[:PORT]`; null for the local host.
     pub host: Option<&'a str>,
     /// Whether etcd is running there.
     pub stop_first: bool,
-    /// It shows its plan.
+    /// The command. It only shows its plan.
     pub command: Command,
 }
 
@@ -30,7 +30,7 @@ impl Comparison {
             return report.advice();
         }
         let best = &self.reports.get(self.best.as_ref()?.0)?.subject;
-        best.offer("Only if they cannot form a quorum again, go on from the best one alone.", Tool::Solo)
+        best.offer("Only if the members cannot form a quorum again, continue with the best member alone.", Tool::Solo)
     }
 
     /// If members on other hosts have errors: what to run for each member that has one. Empty if a person has to decide

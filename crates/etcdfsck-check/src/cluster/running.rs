@@ -24,19 +24,19 @@ pub struct Unseen {
     pub reason: String,
 }
 
-/// What holds for the cluster as a whole.
+/// The results for the cluster as a whole.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "check.cluster")]
 pub struct Survey {
-    /// Voters and learners.
+    /// The number of voting members and learners.
     pub members: usize,
-    /// Those whose backend was read whole.
+    /// How many members' db files were read completely.
     pub read: usize,
-    /// The values were compared at this revision, and all versions before it; null if no two members share one.
+    /// The revision up to which all key versions were compared; null if no two members have a revision in common.
     pub common_revision: Option<i64>,
-    /// Whether they had applied the same entry, which it takes to compare their leases and alarms.
+    /// Whether leases and alarms were compared. For that, the members must have applied the same entry.
     pub leases_compared: bool,
-    /// The endpoints that did not tell their quota.
+    /// The endpoints that did not report their quota.
     pub quota_unknown: Vec<String>,
 }
 
@@ -99,7 +99,7 @@ fn repair_from<'f>(others: impl Iterator<Item = &'f Files>) -> String {
         flags = other.endpoint.as_ref().map_or(flags, |endpoint| &endpoint.flags);
     }
     let command = flags.iter().fold(command, Command::with);
-    format!("Stop this member. Then on its host, with its data directory for DATA_DIR:  {command}")
+    format!("Stop this member. Then run this on its host, with its data directory as DATA_DIR:  {command}")
 }
 
 /// A value is verified if another member stores the same bytes at the same revision.
@@ -129,7 +129,7 @@ fn misplaced_peer(member: &Member<'_>, all: &[&Member<'_>]) -> Option<Finding> {
     };
     let stored = member.backend.records.membership.members.values();
     let wrong = member.files.endpoint.as_ref()?.members.iter().chain(stored).find(is_outvoted)?;
-    let message = format!("It has other peer URLs for member {:x} than the cluster", wrong.id);
+    let message = format!("Its peer URLs for member {:x} differ from those that most members have", wrong.id);
     let step = "Set that member's URLs again, with `etcdctl member update`.";
     // Older releases leave stale URLs in the backend, and do not go by them.
     let severity = if member.version.trusts_backend_membership() { Severity::Error } else { Severity::Warning };
@@ -138,7 +138,7 @@ fn misplaced_peer(member: &Member<'_>, all: &[&Member<'_>]) -> Option<Finding> {
 
 fn near_quota(member: &Member<'_>, quota: u64) -> Option<Finding> {
     let used = member.backend.size();
-    let message = format!("The backend has {} of a quota of {}", size(used), size(quota));
+    let message = format!("The db uses {} of a quota of {}", size(used), size(quota));
     (used >= quota / 5 * 4).then(|| Finding::new(&codes::QUOTA_NEAR, message).expected(quota, used))
 }
 

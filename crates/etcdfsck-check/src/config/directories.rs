@@ -61,7 +61,7 @@ impl Directories {
         let finding = |message| about(config, "data-dir", &DATA_DIR, message);
         match config.locate(&written) {
             Located::Container if is_known => self.findings.push(
-                finding(format!("The data directory {written} is on no volume, so each start begins without data"))
+                finding(format!("The data directory {written} is not on a volume, so each start begins without data"))
                     .next_step("Mount the host's data directory there."),
             ),
             Located::Host(dir) if is_known && may_hold_data(&dir) => self.data = Some(dir),
@@ -85,11 +85,11 @@ impl Directories {
         let written = setting.value.clone();
         let problem = match config.locate(&written) {
             Located::Container if setting.is_known() => {
-                Some(format!("The WAL directory {written} is on no volume, so each start begins a new log"))
+                Some(format!("The WAL directory {written} is not on a volume, so each start begins a new WAL"))
             }
             Located::Host(dir) if setting.is_known() => {
                 let dir = self.wal.insert(dir);
-                (!holds_log(dir)).then(|| format!("The WAL directory {} holds no log", dir.display()))
+                (!holds_log(dir)).then(|| format!("The WAL directory {} holds no WAL", dir.display()))
             }
             _ => return Err(Unlocated::new("wal-dir", &written, Some(setting), "--wal-dir")),
         };
@@ -98,7 +98,7 @@ impl Directories {
             let finding = about(config, "wal-dir", &WAL_DIR, problem);
             let usual = data.join("member/wal");
             self.findings.push(if holds_log(&usual) {
-                finding.detail(format!("There is a log in {}.", usual.display()))
+                finding.detail(format!("There is a WAL in {}.", usual.display()))
             } else {
                 finding
             });

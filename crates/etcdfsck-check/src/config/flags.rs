@@ -33,7 +33,7 @@ impl Reviewer<'_> {
     fn foreign_flag(&mut self, flag: &str, setting: &Setting) {
         let version = self.version;
         let (lacks, advice, is_certain) = if version.dropped_flags().any(|dropped| dropped == flag) {
-            let advice = "Remove it, or use what the upgrade notes of that release put in its place.";
+            let advice = "Remove it, or use the replacement that the upgrade notes of that release name.";
             ("no longer has", advice, true)
         } else if version.predates_flag(flag) {
             // The data does not show that an upgrade is about to happen.
@@ -62,13 +62,13 @@ impl Reviewer<'_> {
         let config = self.config;
         let is_proxy = config.get("proxy").is_some_and(|mode| mode.value != "off");
         if config.has("listen-client-urls") && config.lacks("advertise-client-urls") && !is_proxy && !config.is_yaml {
-            self.invalid("listen-client-urls", "listen-client-urls needs advertise-client-urls beside it".into());
+            self.invalid("listen-client-urls", "listen-client-urls also needs advertise-client-urls".into());
         }
         let mut ways_to_begin = vec!["initial-cluster", "discovery", "discovery-srv", "discovery-endpoints"];
         ways_to_begin.retain(|flag| config.known(flag).is_some() && self.has_flag(flag));
         // In YAML, an initial cluster that equals the default counts as unset.
         if let ([first, second, ..], false) = (&ways_to_begin[..], config.is_yaml) {
-            self.invalid(second, format!("{first} and {second} exclude each other"));
+            self.invalid(second, format!("{first} and {second} cannot be used together"));
         }
         let stage = config.known("v2-deprecation").filter(|stage| stage.value != "not-yet");
         if stage.is_some() && config.is_on("enable-v2") && self.has_flag("enable-v2") && self.has_flag("v2-deprecation")
@@ -138,7 +138,7 @@ impl Reviewer<'_> {
         if used < quota - quota / 10 {
             return;
         }
-        let message = format!("The backend takes {} of a quota of {}", size(used), size(quota));
+        let message = format!("The db uses {} of a quota of {}", size(used), size(quota));
         let severity = if used >= quota { Severity::Error } else { Severity::Warning };
         self.report(self.about(FLAG, &QUOTA, message).severity(severity).expected(quota, used));
     }

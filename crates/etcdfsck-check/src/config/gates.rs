@@ -24,7 +24,8 @@ pub(super) fn diagnose<'a>(config: &Config, files: &'a Files, options: &Options<
             Some(flag) => {
                 is_opened = true;
                 let finding = finding.clone().severity(Severity::Note).about(Concern::Setup);
-                findings.push(finding.remedied_by(Remedy::Nothing, format!("Nothing, while {flag} is set.")));
+                findings
+                    .push(finding.remedied_by(Remedy::Nothing, format!("No action is needed while {flag} is set.")));
             }
             None => findings.push(finding.clone()),
         }

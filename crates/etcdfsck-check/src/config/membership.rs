@@ -17,7 +17,7 @@ impl Reviewer<'_> {
                 0 => {
                     finding("Each start will remove any member that has been added".into()).severity(Severity::Warning)
                 }
-                others => finding(format!("The next start will remove {} for good", count(others, "other member"))),
+                others => finding(format!("The next start will permanently remove {}", count(others, "other member"))),
             });
         }
         self.learners();
@@ -45,8 +45,11 @@ impl Reviewer<'_> {
         if own.name.is_empty() || own.name == name {
             return;
         }
-        let message =
-            format!("The name is {}, but the directory is {}'s", quote(name.as_bytes()), quote(own.name.as_bytes()));
+        let message = format!(
+            "The name is {}, but the directory belongs to {}",
+            quote(name.as_bytes()),
+            quote(own.name.as_bytes())
+        );
         let finding = self.about("name", &NAME, message).expected(&own.name, name);
         self.report(match self.stored.members.iter().find(|member| member.name == name) {
             Some(other) => finding.severity(Severity::Error).detail(format!("Member {:x} has that name.", other.id)),

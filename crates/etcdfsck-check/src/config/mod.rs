@@ -51,7 +51,7 @@ pub fn check(config: &Config, found: Directories, files: &Files, options: &Optio
         report.add(found.findings);
         let outcome = match (&found.data, &found.wal) {
             (None, _) => Some("it starts without any data"),
-            (Some(_), None) => config.get("wal-dir").map(|_| "it begins a new log at each start"),
+            (Some(_), None) => config.get("wal-dir").map(|_| "it begins a new WAL at each start"),
             _ => None,
         };
         if let Some(outcome) = outcome {

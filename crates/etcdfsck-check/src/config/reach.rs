@@ -48,14 +48,16 @@ impl Reviewer<'_> {
                     format!(", which is {}", addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" and "))
                 }
             };
-            let misses = format!("Clients dial {url}{leads_to}, but etcd listens on {}", list(&listeners));
+            let misses = format!("Clients connect to {url}{leads_to}, but etcd listens on {}", list(&listeners));
             let finding = |code, message| self.about(FLAG, code, message);
             self.report(match (self.reach(url, addresses, &listeners), &resolved) {
                 (Reach::None, _) => finding(&CLIENT_URL, misses),
                 (Reach::Some, _) => finding(&CLIENT_URL, misses).severity(Severity::Warning),
-                (Reach::All, None) => finding(&UNKNOWN_VALUE, format!("{} is not in this tree's etc/hosts", url.host)),
+                (Reach::All, None) => {
+                    finding(&UNKNOWN_VALUE, format!("{} is not in etc/hosts under this root directory", url.host))
+                }
                 (Reach::All, Some(_)) if addresses.is_empty() => {
-                    finding(&CLIENT_URL, format!("Clients dial {url}, but that name does not resolve"))
+                    finding(&CLIENT_URL, format!("Clients connect to {url}, but that name does not resolve"))
                 }
                 (Reach::All, Some(_)) => continue,
             });
@@ -89,7 +91,7 @@ impl Reviewer<'_> {
         if let Some(miss) = self.miss(url, &listeners) {
             Some(miss)
         } else if url.tls && self.demands_client_certificate("") {
-            Some(format!("has no client certificate, which port {} demands", url.port))
+            Some(format!("has no client certificate, which port {} requires", url.port))
         } else if !self.version.serves_livez() && (path.starts_with("/livez") || path.starts_with("/readyz")) {
             Some(format!("asks for {path}, which etcd {} does not have", self.version))
         } else {
@@ -118,7 +120,7 @@ impl Reviewer<'_> {
             let scheme = if has_certificate || has(&["cacert"]) { "https" } else { "http" };
             let url: Url = endpoint.parse().or_else(|_| format!("{scheme}://{endpoint}").parse()).ok()?;
             let is_refused = url.tls && !has_certificate && self.demands_client_certificate("");
-            self.miss(&url, &listeners).or_else(|| is_refused.then(|| format!("gives {url} no client certificate")))
+            self.miss(&url, &listeners).or_else(|| is_refused.then(|| format!("sends no client certificate to {url}")))
         };
         // etcdctl is content with any one of its endpoints.
         endpoints.split(',').map(obstacle).collect::<Option<Vec<_>>>()?.pop()
@@ -134,6 +136,6 @@ impl Reviewer<'_> {
             url.clone()
         };
         (self.reach(url, &self.resolver.offline(&url.host), &reachable) == Reach::None)
-            .then(|| format!("dials {target}, but etcd answers it only on {}", list(listeners)))
+            .then(|| format!("connects to {target}, but etcd answers such a probe only on {}", list(listeners)))
     }
 }

@@ -60,8 +60,9 @@ impl Residue {
             Self::CarriageReturn => ("a carriage return", "Save the file with Unix line ends."),
             Self::Comment => ("the comment that follows it", "Put the comment on a line of its own."),
             Self::Variable => (
-                "the name of a variable, which nothing fills in",
-                "Write the value out. Only a shell fills in variables everywhere: `ExecStart=` knows ${NAME}, a pod $(NAME).",
+                "the name of a variable, which is never expanded",
+                "Write the actual value. Only a shell expands all variables: `ExecStart=` expands ${NAME}, and a pod \
+                 $(NAME).",
             ),
             Self::Quotes => ("its quotes", "Remove the quotes."),
         }
@@ -99,10 +100,10 @@ impl Reviewer<'_> {
     pub(super) fn unknown(&mut self, flag: &str) {
         let message = match self.config.get(flag).and_then(|setting| setting.doubt) {
             Some(Doubt::Default) => {
-                format!("{flag} is taken to have its default in the script, unless the caller sets another")
+                format!("{flag} is assumed to have the script's default value, unless the caller sets another value")
             }
             Some(Doubt::Condition) => format!("{flag} depends on a condition, or on something that cannot be read"),
-            _ => format!("What {flag} stands for is known only when etcd starts"),
+            _ => format!("The value of {flag} is known only when etcd starts"),
         };
         let finding = self.about(flag, &UNKNOWN_VALUE, message);
         let may_remove_members = flag == "force-new-cluster";
@@ -136,17 +137,22 @@ impl Reviewer<'_> {
             RemarkKind::Lost { flag, cause } => self.lost(origin, flag, *cause),
             RemarkKind::BrokenScript { by } => {
                 self.review.is_undecided = true;
-                misread(format!("A shell takes the {by} for part of a word, so the script does not run as it is written"))
-                    .severity(Severity::Error)
-                    .next_step("Save the file with Unix line ends and without a byte-order mark.")
+                misread(format!(
+                    "A shell reads the {by} as part of a word, so the script does not run as it is written"
+                ))
+                .severity(Severity::Error)
+                .next_step("Save the file with Unix line ends and without a byte-order mark.")
             }
             RemarkKind::EmptyVariable { name } => {
-                misread(format!("systemd puts nothing in the place of the variable {name}, which is not set"))
-                    .next_step("Set it. Where it is only a part of a word, write it as ${NAME}.")
+                misread(format!("The variable {name} is not set, so systemd replaces it with nothing"))
+                    .next_step("Set the variable. If it is only a part of a word, write it as ${NAME}.")
             }
             RemarkKind::ReadersDiffer { flag } => misread(format!("systemd and a shell read {flag} differently"))
-                .detail("The file is taken as systemd's EnvironmentFile= reads it.")
-                .next_step("Check the unit or the script that reads this file. Both agree on NAME=\"value\" with Unix line ends."),
+                .detail("This check reads the file as systemd's EnvironmentFile= does.")
+                .next_step(
+                    "Check the unit or the script that reads this file. Both read NAME=\"value\" with Unix line \
+                    ends in the same way.",
+                ),
             RemarkKind::Unread if !self.config.has_unread_parts => return,
             RemarkKind::Unread => {
                 at(origin, &UNKNOWN_VALUE, "This can add or change settings, and is known only when etcd starts".into())
@@ -157,13 +163,13 @@ impl Reviewer<'_> {
 
     fn lost(&mut self, origin: &Origin, flag: &str, cause: Loss) -> Finding {
         let (why, advice) = match cause {
-            Loss::Export => ("systemd skips a line that begins with `export`", "Remove that word."),
-            Loss::ByteOrderMark => ("a byte-order mark stands before its name", "Save the file without one."),
+            Loss::Export => ("systemd skips a line that begins with `export`", "Remove `export`."),
+            Loss::ByteOrderMark => ("a byte-order mark comes before its name", "Save the file without one."),
             Loss::NoAssignment => {
                 ("it is not read as NAME=value", "Write NAME=value without spaces; in a unit, after Environment=.")
             }
             Loss::AfterComment => (
-                "before release 254, systemd takes it for part of the comment above",
+                "before release 254, systemd reads it as part of the comment above",
                 "Remove the backslash that ends the comment.",
             ),
             Loss::NotExported => {
@@ -174,7 +180,7 @@ impl Reviewer<'_> {
                 "Move it there, without `peer-` in its name.",
             ),
             Loss::TakenAsValue => {
-                ("the flag before it has no value, and takes this one for it", "Give that flag a value.")
+                ("the flag before it has no value, and uses this flag as its value", "Give that flag a value.")
             }
         };
         let finding = at(origin, &MISREAD, format!("etcd does not get {flag} from this line: {why}")).next_step(advice);

@@ -155,7 +155,7 @@ impl Bundle {
     }
 
     fn fault_as_client(&self) -> Option<Fault> {
-        let predicate = "is not for use by a client, but etcd dials with it and logs `tls: bad certificate`";
+        let predicate = "is not for use by a client, but etcd uses it as a client and logs `tls: bad certificate`";
         (!self.certificates.first()?.allows_client_use).then(|| self.fault(&CERT_USAGE, predicate.into()))
     }
 
@@ -192,7 +192,7 @@ impl Bundle {
         .take(MAX_CHAIN);
         let is_trusted =
             chain.any(|link| authorities.certificates.iter().any(|ca| link.is_same_as(ca) || link.is_issued_by(ca)));
-        let predicate = format!("is signed by no CA in {}; its issuer is {}", authorities.path, leaf.issuer);
+        let predicate = format!("is not signed by any CA in {}; its issuer is {}", authorities.path, leaf.issuer);
         (!is_trusted).then(|| self.fault(&CERT_CA, predicate))
     }
 }

@@ -56,7 +56,7 @@ impl Reviewer<'_> {
             }
             (FlagKind::Switch, Shape::Number) => Some(("is a number", "Write true or false.")),
             (FlagKind::Switch | FlagKind::Signed | FlagKind::Unsigned, Shape::Text) if is_right_unquoted => {
-                Some(("is in quotes, and so a string", "Remove the quotes."))
+                Some(("is in quotes, so it is a string", "Remove the quotes."))
             }
             _ => None,
         }
@@ -98,7 +98,7 @@ impl Reviewer<'_> {
 
     fn url_fault(&self, flag: &str, item: &str) -> Option<String> {
         if item.is_empty() {
-            return Some(format!("{flag} has a comma with no URL beside it"));
+            return Some(format!("{flag} has a comma with no URL next to it"));
         }
         if Url::is_socket(item) {
             return None;
@@ -111,7 +111,7 @@ impl Reviewer<'_> {
                 "has a user name or password with a character that must be percent-encoded"
             }
             Err(rule) => rule,
-            Ok(url) if url.host.is_empty() && is_listened_on => "has no host; 0.0.0.0 stands for every address",
+            Ok(url) if url.host.is_empty() && is_listened_on => "has no host; 0.0.0.0 means every address",
             Ok(url) if url.host.is_empty() && self.version.refuses_advertising_no_host() => "has no host",
             // An unfilled `${NAME}` ends up here.
             Ok(url) if url.host.contains(['{', '}', '`', '\\', '^', '|']) => {

@@ -42,7 +42,7 @@ pub enum Move {
     Restore,
     KeyCopy,
     V2ToV3,
-    /// The sides share no key's value.
+    /// No key has the same value on both sides.
     Unrelated,
 }
 
@@ -158,10 +158,10 @@ impl Diff<'_> {
     fn report_keys(&mut self, old: &Side<'_>, new: &Side<'_>) {
         let compacted = format!("NEW has compacted up to revision {}", new.compacted);
         let reports = [
-            (Fate::Missing, &MISSING, "NEW lacks", String::new()),
-            (Fate::Changed, &CHANGED, "NEW has another value for", String::new()),
+            (Fate::Missing, &MISSING, "NEW is missing", String::new()),
+            (Fate::Changed, &CHANGED, "NEW has a different value for", String::new()),
             (Fate::Extra, &EXTRA, "NEW has", " that OLD does not".to_owned()),
-            (Fate::Renumbered, &RENUMBERED, "NEW has other revisions or another lease for", String::new()),
+            (Fate::Renumbered, &RENUMBERED, "NEW has different revisions or a different lease for", String::new()),
             (Fate::LeaseLost, &LEASE_LOST, "NEW has no lease for", ", which will never expire".to_owned()),
             (Fate::Undecided, &UNDECIDED, "NEW has lost or deleted", format!("; {compacted}")),
             (Fate::Expired, &UNDECIDED, "NEW no longer has", format!(" that had a lease; {compacted}")),
@@ -184,7 +184,7 @@ impl Diff<'_> {
         }
         if self.kind.keeps_history() && new.revision > old.revision {
             let message = format!(
-                "NEW has gone on from revision {} to {} and now has {}",
+                "NEW has advanced from revision {} to {} and now has {}",
                 old.revision,
                 new.revision,
                 count(new.key_count, "key")

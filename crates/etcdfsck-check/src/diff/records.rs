@@ -21,9 +21,9 @@ fn leases(old: &Side<'_>, new: &Side<'_>, tally: &Tally) -> Vec<Finding> {
     // Each member raises a short TTL to its own minimum, a few seconds.
     let retimed = before.iter().filter(|(id, ttl)| after.get(id).is_some_and(|now| now.abs_diff(**ttl) > 10)).count();
     let gone = (gone > 0)
-        .then(|| Finding::new(&LEASES, format!("NEW lacks {} that no key there needs", count(gone, "lease"))));
+        .then(|| Finding::new(&LEASES, format!("NEW is missing {} that none of its keys needs", count(gone, "lease"))));
     let retimed = (retimed > 0).then(|| {
-        Finding::new(&LEASES, format!("NEW has another TTL for {}", count(retimed, "lease")))
+        Finding::new(&LEASES, format!("NEW has a different TTL for {}", count(retimed, "lease")))
             .severity(Severity::Warning)
     });
     gone.into_iter().chain(retimed).collect()
@@ -37,7 +37,7 @@ fn auth(old: &Side<'_>, new: &Side<'_>, kind: Move) -> Vec<Finding> {
             Some(Finding::new(&AUTH, "Auth is off in OLD and on in NEW").severity(Severity::Note))
         }
         (None, _) | (_, None) => Some(
-            Finding::new(&AUTH, "The auth switch was not compared: before 3.5, only a login reveals it")
+            Finding::new(&AUTH, "Could not compare whether auth is on: before 3.5, only a login shows this")
                 .severity(Severity::Warning)
                 .next_step("Give --user and --password."),
         ),
@@ -70,9 +70,9 @@ fn named<T>(
     is_same: impl Fn(&T, &T) -> bool,
 ) -> Vec<Finding> {
     let lost = old.iter().filter_map(|(name, before)| match new.get(name) {
-        None => Some(format!("NEW lacks the {noun} {}", quote(name))),
+        None => Some(format!("NEW is missing the {noun} {}", quote(name))),
         Some(after) => {
-            (!is_same(before, after)).then(|| format!("The {noun} {} has other {content} in NEW", quote(name)))
+            (!is_same(before, after)).then(|| format!("The {noun} {} has different {content} in NEW", quote(name)))
         }
     });
     let added = new.keys().filter(|name| !old.contains_key(*name));
@@ -143,8 +143,8 @@ pub(super) fn v2_keys(old: &Side<'_>, new: &Side<'_>, kind: Move) -> Fallible<Ve
     if !lost.is_empty() {
         let keys = count(lost.len(), "v2 key");
         let mut finding = match new.v2 {
-            Some(_) => Finding::new(&V2, format!("NEW lacks, or has another value for, {keys}")),
-            None => Finding::new(&V2, format!("OLD has {keys} that could not be looked for in a live cluster"))
+            Some(_) => Finding::new(&V2, format!("NEW is missing, or has a different value for, {keys}")),
+            None => Finding::new(&V2, format!("OLD has {keys} that could not be checked in a live cluster"))
                 .severity(Severity::Warning)
                 .next_step("Compare with the data directory of a stopped member."),
         };

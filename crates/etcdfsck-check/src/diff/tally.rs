@@ -23,11 +23,11 @@ pub enum Fate {
     Changed,
     Extra,
     LeaseLost,
-    /// Its revisions or lease are not OLD's, though no value is known to differ.
+    /// Its revisions or lease differ from OLD, although no value is known to differ.
     Renumbered,
-    /// Gone from NEW, or created anew there, and its history is compacted.
+    /// Missing from NEW, or created again there, and its history is compacted.
     Undecided,
-    /// The same, but it had a lease.
+    /// Like `undecided`, but the key had a lease.
     Expired,
 }
 
@@ -57,7 +57,7 @@ pub type Counts = BTreeMap<Fate, u64>;
 pub struct Difference {
     #[serde(flatten)]
     pub key: Key,
-    /// What became of it.
+    /// What happened to the key.
     pub fate: Fate,
     /// Its mod_revision in OLD.
     pub old_revision: Option<i64>,

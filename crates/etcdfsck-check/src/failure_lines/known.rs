@@ -96,7 +96,7 @@ const EVERYDAY: [&str; 3] = ["took too long", "failed to lock file", "unrecogniz
 
 const CHECK: &str = "Stop etcd and run `etcdfsck check` on its data directory.";
 const CHECK_BACKUP: &str =
-    "Run `etcdfsck check` on the backup, and `etcdfsck audit` on its folder to find a sound one.";
+    "Run `etcdfsck check` on the backup, and `etcdfsck audit` on its folder to find a healthy backup.";
 const CHECK_CONFIG: &str = "Run `etcdfsck check --config` with etcd's configuration.";
 const MEMBERS: &str = "Run `etcdfsck member list` on each data directory, and `etcdfsck compare` on them together.";
 
@@ -108,19 +108,20 @@ static UNKNOWN: Known =
 static KNOWN: &[Known] = &[
     // The machine. These turn up inside any other line.
     row(Harms, None, &["no space left on device", "disk quota exceeded"],
-        "The disk is full. A write to the WAL may have been torn.",
+        "The disk is full. A write to the WAL may be incomplete.",
         "Run `etcdfsck prune` on the data directory. Never delete a .wal or .snap file by hand."),
     row(Harms, Some(&directory::UNREADABLE), &["input/output error", "structure needs cleaning"],
         "The disk or the file system failed a read or a write.",
-        "Look at `dmesg`. Then stop etcd and run `etcdfsck check`, which reads around bad sectors."),
+        "Look at `dmesg`. Then stop etcd and run `etcdfsck check`, which skips bad sectors."),
     row(Harms, None, &["read-only file system"],
         "The volume is mounted read-only. The kernel does that after a disk error.",
         "Look at `dmesg` and the mount. Then run `etcdfsck check` on the data directory."),
     row(Harms, None, &["too many open files", "of etcd process is too low"],
-        "etcd may not open enough files. Nothing is damaged.", "Raise the limit: `LimitNOFILE=` in a unit, or `ulimit -n`."),
+        "etcd is not allowed to open enough files. Nothing is damaged.",
+        "Raise the limit: `LimitNOFILE=` in a unit, or `ulimit -n`."),
     row(OnlyIfFatal, None, &["out of memory", "cannot allocate memory", "mmap too large", "mmap allocate error"],
         "etcd ran out of memory, or could not map its db file.",
-        "Give it more memory. `etcdfsck space` shows what takes the room, and `etcdfsck shrink` frees it."),
+        "Give it more memory. `etcdfsck space` shows what uses the space, and `etcdfsck shrink` frees it."),
     row(Stops, None, &["address already in use"],
         "Another process listens on one of etcd's ports, often another etcd. Nothing is damaged.",
         "Find it with `ss -ltnp` and stop it.").quoted(),
@@ -129,18 +130,19 @@ static KNOWN: &[Known] = &[
         "Correct the listen URL. If the machine has a new address, run `etcdfsck member readdress` too.").quoted(),
     row(Delays, None, &["db file is flocked", "another etcd process is using", "waiting for it to exit before starting",
         "waiting for etcd to close and release its lock"],
-        "Another process holds the db file, or it is large and slow to open. Nothing is damaged.",
+        "Another process has locked the db file, or the file is large and slow to open. Nothing is damaged.",
         "Look for that process with `fuser member/snap/db`, and stop it.").understated(),
     row(Stops, None, &["file already locked"],
-        "Another process holds the WAL. Nothing is damaged.", "Find it with `fuser member/wal/*` and stop it."),
+        "Another process has locked the WAL. Nothing is damaged.", "Find it with `fuser member/wal/*` and stop it."),
     row(Stops, Some(&directory::DIR_MODE), &["without desired file permission"],
-        "This release refuses a data directory that others may enter. Nothing is damaged.", "Run `chmod 700` on it."),
+        "This release refuses a data directory whose mode is not 0700. Nothing is damaged.", "Run `chmod 700` on it."),
 
     // Backups and restores.
     row(Stops, Some(&backend::BACKUP_CHECKSUM), &["expected sha256"],
         "The backup changed after it was saved. With --skip-hash-check the damage would be restored too.", CHECK_BACKUP),
     row(Stops, Some(&backend::BACKUP_TRUNCATED), &["snapshot missing hash", "sha256 checksum not found"],
-        "The file does not end in a SHA-256: it is cut short, still compressed, or a copy of a member's db.", CHECK_BACKUP),
+        "The file does not end in a SHA-256: it is truncated, still compressed, or a copy of a member's \
+         db.", CHECK_BACKUP),
     row(Stops, Some(&backend::DB_PAGE), &["snapshot file integrity check failed"],
         "Pages of the backup are damaged.", CHECK_BACKUP),
     row(Stops, None, &["not empty or could not be read", "Error: data-dir \"", "Error: wal-dir \""],
@@ -153,52 +155,59 @@ static KNOWN: &[Known] = &[
 
     // The WAL.
     row(Stops, Some(&directory::RELEASE_DEFECT), &["walpb: crc mismatch"],
-        "This release says so of a sound WAL too, once the first segment has been purged.",
+        "This release also reports this for an intact WAL, after the first WAL file has been purged.",
         "Start 3.4.9, 3.3.22 or later on the same files. If that fails too, run `etcdfsck check`.")
         .only_in(Version::refuses_purged_log),
     row(Stops, Some(&log::WAL_CHECKSUM), &["walpb: crc mismatch"],
         "A WAL record changed after it was written. Do not truncate the WAL: etcd would start and then drop writes. \
-         Only 3.4.8 and 3.3.21 say this of sound files too: there, use 3.4.9 or 3.3.22.", CHECK),
+         Only 3.4.8 and 3.3.21 also report this for intact files: instead of those, use 3.4.9 or 3.3.22.", CHECK),
     row(Stops, Some(&log::WAL_SEGMENT_MISSING), &["wal: crc mismatch", "do not increase continuously"],
-        "A segment does not continue the one before: one is missing, doubled, foreign, or zeroed part of the way.", CHECK),
+        "A WAL file does not continue the previous one: a file is missing, duplicated, from another member, or partly \
+         zeroed.", CHECK),
     row(Stops, Some(&log::WAL_UNREADABLE), &["max entry size limit exceeded", "Record: illegal tag", "Record: wiretype",
         "unexpected block type", "record is missing type"],
-        "A record's length or type is damaged. Releases with a fixed 10 MB limit also say this of a sound large entry.", CHECK),
+        "A record's length or type is damaged. Releases with a fixed 10 MB limit also report this for a large intact \
+         entry.", CHECK),
     row(Stops, Some(&log::WAL_RAFT_RULE), &["slice bounds out of range, snapshot", "wal: slice bounds out of range",
         "wal: snapshot mismatch", "missing log entry [last", "conflict with committed entry", "unexpected committed entry index",
         "first index of committed entry", "is out of bound lastindex", "is unavailable from storage"],
         "The WAL has a gap, or does not belong to the snapshot that etcd started from.", CHECK),
     row(Stops, Some(&log::WAL_IDENTITY), &["conflicting metadata found", "cannot use none as id", "config.ID must not be zero"],
-        "The head of the WAL, which holds the member's ID, is gone or differs between segments.", CHECK),
+        "The start of the WAL, which holds the member's ID, is missing or differs between WAL files.", CHECK),
     row(Stops, Some(&log::SNAP_MISSING), &["wal: file not found", "wal: snapshot not found"],
-        "No segment covers the snapshot that etcd chose. Usually the .snap files are missing or empty; the keys are safe in db.", CHECK),
+        "No WAL file covers the snapshot that etcd chose. Usually the .snap files are missing or empty; the keys are \
+         safe in db.", CHECK),
     row(Stops, Some(&log::WAL_ENTRIES_LOST), &["tocommit("],
         "The leader remembers that this member acknowledged entries which it no longer has: it was wiped or rolled back.",
-        "If the others have quorum, remove the member and add it anew. Otherwise run `etcdfsck compare` on all of them."),
+        "If the others have quorum, remove the member and add it again. Otherwise run `etcdfsck compare` on all of \
+         them."),
     row(Stops, Some(&log::WAL_ENTRIES_LOST), &["state.commit ", "is out of range [prevApplied", "is out of range [committed"],
-        "The saved commit index lies outside the WAL: part of it was lost or cut off.", CHECK),
+        "The saved commit index is outside the WAL: part of the WAL was lost or truncated.", CHECK),
     row(Harms, Some(&log::WAL_TORN_TAIL), &["repaired WAL"],
-        "etcd cut its WAL at a bad record. That is harmless after a torn write, and a silent loss anywhere else.", CHECK)
+        "etcd truncated its WAL at a bad record. That is harmless if the record was an incomplete last write. \
+         Otherwise entries were silently lost.", CHECK)
         .understated(),
     row(Stops, Some(&directory::STRAY_FILE), &["failed to parse WAL", "bad wal name", "parse correct name should never fail"],
-        "A file in the WAL directory is named almost like a segment.", directory::STRAY_FILE.next_step),
+        "A file in the WAL directory is named almost like a WAL file.", directory::STRAY_FILE.next_step),
 
     // Releases.
     row(Stops, Some(&directory::V2_CONTENT), &["detected disallowed custom content in v2store", "illegal v2store content",
         "detected disallowed v2 WAL", "unexpected non-metadata legacy v2 request"],
         "This release refuses v2 data that an older one left behind.", directory::V2_CONTENT.next_step),
     row(Stops, Some(&migration::DOWNGRADE_ENABLED), &["not allowed to join when downgrade is enabled"],
-        "A downgrade is under way, and this release is not its target.", migration::DOWNGRADE_ENABLED.next_step),
+        "A downgrade is in progress, and this release is not its target.", migration::DOWNGRADE_ENABLED.next_step),
     row(Stops, Some(&directory::VERSION_TOO_OLD), &["invalid downgrade;", "cluster cannot be downgraded",
         "unsupported storage version", "cannot downgrade storage", "changing major storage version"],
         "This etcd is older than the one that wrote the directory.", directory::VERSION_TOO_OLD.next_step),
     row(OnlyIfFatal, Some(&backend::DB_BUCKET), &["missing term information", "missing confstate information"],
-        "The db file lacks what 3.5 stores in it: it comes straight from 3.4, or its meta bucket is damaged.",
+        "The db file is missing data that 3.5 stores in it: the file comes directly from 3.4, or its meta bucket is \
+         damaged.",
         "Run `etcdfsck check --etcd-version` with this release. After 3.4, let 3.5 run on the directory first."),
     row(Stops, Some(&directory::VERSION_TOO_OLD), &["Failed to validate schema", ".0\" is not supported"],
         "This etcd is older than the one that wrote the directory.", directory::VERSION_TOO_OLD.next_step),
     row(Stops, Some(&migration::VERSION_SKIPPED), &["incompatible with current running cluster"],
-        "The cluster that this member is to join runs another series.", "Join with the release that the others run."),
+        "This member tries to join a cluster that runs a different minor version.",
+        "Join with the release that the others run."),
     row(Stops, Some(&directory::DIR_PROXY), &["member and proxy directories exist", "v2 http proxy has already been deprecated"],
         "The data directory holds a v2 proxy's folder.", directory::DIR_PROXY.next_step),
 
@@ -208,7 +217,8 @@ static KNOWN: &[Known] = &[
         "is older than snapshot index", "isn't equal to snapshot index"],
         "The db file is missing or older than the newest snapshot. The .snap.db that etcd asks for usually never existed.", CHECK),
     row(Stops, Some(&backend::DB_MISSING), &["of the backend is missing"],
-        "There was no db file. etcd deletes the one it has just made, even if that was the leader's copy.", CHECK),
+        "There was no db file. etcd deletes the db file that it has just created, even if that was the leader's \
+         copy.", CHECK),
     row(Stops, Some(&backend::DB_PAGE), &["freepages: failed to", "Page expected to be", "invalid page type",
         "has unexpected type/flags", "above high water mark", "misplaced bucket header", "unexpected bucket header flag",
         "zero-length inode key", "zero-length node key", "zero-length old key", "zero-length new key", "invalid childAt(",
@@ -216,7 +226,7 @@ static KNOWN: &[Known] = &[
         "parent must have at least 2 children", "circular dependency occurred",
         // The lengths of the arrays as which bbolt sees a page.
         "with length 2147483647", "with length 281474976710655"],
-        "A page of the db file is damaged. The rest of the file is usually whole.", CHECK),
+        "A page of the db file is damaged. The rest of the file is usually intact.", CHECK),
     row(Stops, Some(&backend::DB_FREELIST), &["already freed", "invalid freelist page", "from a non-freelist page",
         "cannot free page 0 or 1", "invalid page allocation", "leading element count", "detected duplicated free",
         "detected overlapped free", "was allocated by the same transaction", "pgids not sorted"],
@@ -228,18 +238,20 @@ static KNOWN: &[Known] = &[
         "failed to parse private key", "x509: malformed", "self-signed certs", "could not get certs"],
         "A certificate or key cannot be loaded. Nothing is damaged.", CHECK_CONFIG).quoted(),
     row(OnlyIfFatal, Some(&directory::DIR_OWNER), &["permission denied", "operation not permitted"],
-        "etcd's user may not use one of its files or ports. Nothing is damaged.", directory::DIR_OWNER.next_step).quoted(),
+        "etcd's user is not allowed to use one of its files or ports. Nothing is \
+         damaged.", directory::DIR_OWNER.next_step).quoted(),
     row(Stops, Some(&directory::DIR_OWNER), &["/member/snap/db: permission denied", "/member/snap/db (permission denied"],
-        "etcd's user may not use its files. Nothing is damaged.", directory::DIR_OWNER.next_step),
+        "etcd's user is not allowed to use its files. Nothing is damaged.", directory::DIR_OWNER.next_step),
     row(Stops, Some(&backend::DB_META), &["invalid database", "invalid meta pages", ": checksum error", "(checksum error",
         ": version mismatch", "(version mismatch"],
-        "Neither meta page of the db file is valid, or it is no db file. The data pages behind them may be whole.", CHECK),
+        "Neither meta page of the db file is valid, or the file is not a db file. The data pages may be \
+         intact.", CHECK),
     row(Stops, Some(&backend::DB_ROW), &["failed to unmarshal mvccpb.KeyValue", "cannot unmarshal event",
         "unexpected smaller revision", "range cannot find rev", "range failed to find revision pair", "unexpected empty keyIndex",
         "on empty keyIndex", "unexpected non-empty generations", "cannot restore non-empty keyIndex", "invalid revision length",
         "invalid separator in bucket key", "negative revision: main", "shouldn't be less than the previous revision",
         "tombstone an existing key", "cannot parse revision key", "cannot unmarshal value, key"],
-        "A row of the db file is damaged, or a page holds rows that belong elsewhere.", CHECK),
+        "A key version in the db file is damaged, or a page holds key versions that belong elsewhere.", CHECK),
     row(OnlyIfFatal, Some(&backend::DB_BUCKET), &["failed to find a bucket", "bucket not found", "nil bucket", "cannot get hash of bucket",
         "failed to create a bucket", "cannot create bucket", "lease proto item", "lease ID must be 8-byte", "unmarshal 'authpb.",
         "unmarshal user struct", "unmarshal role struct", "unmarshal confState", "members from backend", "members_removed from backend",
@@ -247,15 +259,15 @@ static KNOWN: &[Known] = &[
         "bucket key does not exist", "bucket meta does not exist"],
         "A bucket of the db file is missing, or one of its leases, users, members or alarms is damaged.", CHECK),
     row(Stops, Some(&backend::LEASE_MISSING), &["unexpected error from lease Attach"],
-        "A write names a lease that the db file does not have: the file and the WAL do not fit together.", CHECK),
+        "A write names a lease that the db file does not have: the file and the WAL do not match.", CHECK),
     row(OnlyIfFatal, Some(&backend::DB_CONSISTENT_INDEX), &["consistent index not advancing", "Verification failed"],
-        "The db file's consistent index does not fit the WAL.", CHECK),
+        "The db file's consistent index does not match the WAL.", CHECK),
     row(Harms, Some(&backend::ALARM_ACTIVE), &["found data inconsistency with peers", "etcdserver: corrupt cluster", "alarm:CORRUPT",
         "alarm raised: CORRUPT", "alarm CORRUPT raised", "found different hash values", "failed compaction hash check"],
         "The members' db files differ. The leader's can be the wrong one.", "Stop the members and run `etcdfsck compare` on them."),
     row(Harms, Some(&backend::ALARM_ACTIVE), &["database space exceeded", "NOSPACE", "etcdserver: no space", "exceeded backend quota"],
-        "The db file has reached its quota. The disk may have room; the alarm stays until it is cleared.",
-        "Run `etcdfsck space` to see what takes the room, then `etcdfsck shrink`."),
+        "The db file has reached its quota. The disk may still have free space. The alarm stays until it is cleared.",
+        "Run `etcdfsck space` to see what uses the space, then `etcdfsck shrink`."),
 
     // Members.
     row(OnlyIfFatal, Some(&directory::MEMBERSHIP_DIFFERS), &["too many learner members", "v2store doesn't match v3store",
@@ -263,18 +275,21 @@ static KNOWN: &[Known] = &[
         "The db file lists members or learners that the cluster does not have, or more learners than --max-learners.",
         directory::MEMBERSHIP_DIFFERS.next_step),
     row(Stops, Some(&log::WAL_MISSING), &["has already been bootstrapped"],
-        "etcd found no WAL, and its peers know this member as started. The volume is not mounted, or was wiped.",
-        "Check the mount, --data-dir and --wal-dir. If the data is gone, remove the member and add it anew."),
+        "etcd found no WAL, but its peers know that this member has started before. The volume is not mounted, or was \
+         wiped.",
+        "Check the mount, --data-dir and --wal-dir. If the data is gone, remove the member and add it again."),
     row(Harms, None, &["cluster ID mismatch"],
-        "Two members belong to different clusters: one was restored, founded anew on an empty directory, or has missed the plan of an `etcdfsck edit`.", MEMBERS),
+        "Two members belong to different clusters: one was restored, started as a new cluster on an empty directory, \
+         or has missed the plan of an `etcdfsck edit`.", MEMBERS),
     row(Stops, Some(&directory::MEMBER_UNKNOWN), &["permanently removed from the cluster"],
-        "The cluster has removed this member, and never takes its ID back. Its files may be sound.",
-        "Move its data directory away, add it anew with `etcdctl member add`, and start it with --initial-cluster-state=existing."),
+        "The cluster has removed this member, and never accepts its ID again. Its files may be healthy.",
+        "Move its data directory away, add it again with `etcdctl member add`, and start it with \
+         --initial-cluster-state=existing."),
     row(OnlyIfFatal, Some(&directory::MEMBER_UNKNOWN), &["member unknown", "attributes of unknown member", "removed all voters",
         "failed to find local ID", "removal of unknown", "empty confstate", "missing ConfState"],
-        "The stored membership lacks a member that the WAL names, perhaps this one.", MEMBERS),
+        "A member that the WAL names is missing from the stored membership. It may be this member.", MEMBERS),
     row(Stops, Some(&directory::MEMBER_UNKNOWN), &["not a member of the etcd cluster"],
-        "The cluster does not count this member. Its files may be sound.", MEMBERS),
+        "This member is not in the cluster's member list. Its files may be healthy.", MEMBERS),
     row(Stops, Some(&config::INITIAL_CLUSTER), &["member count is unequal", "error validating peerURLs"],
         "This member has no data and tries to join, but --initial-cluster is not the list of members that the cluster has.",
         "Run `etcdctl member add` first, and use the list that it prints. If the member had data, check the mount and --data-dir."),
@@ -288,10 +303,11 @@ static KNOWN: &[Known] = &[
     row(Stops, Some(&config::INITIAL_CLUSTER), &["in the initial cluster configuration", "but missing from --initial-",
         "to match --initial-cluster", "has duplicate url", "initial cluster unset", "--initial-cluster must include",
         "error setting up initial cluster"],
-        "--name, --initial-advertise-peer-urls and --initial-cluster do not agree. They count only where there is no data yet.",
+        "--name, --initial-advertise-peer-urls and --initial-cluster do not agree. etcd uses them only when there is \
+         no data yet.",
         "Make them agree. If the member had data, check the mount and --data-dir first.").quoted(),
     row(Stops, Some(&config::CERT_KEY), &["private key does not match public key", "private key type does not match"],
-        "A certificate does not belong to its key. Nothing is damaged.", CHECK_CONFIG),
+        "A certificate does not match its key. Nothing is damaged.", CHECK_CONFIG),
     row(Harms, Some(&config::CERT_EXPIRED), &["certificate has expired or is not yet valid", "tls: expired certificate"],
         "A certificate of this member, a peer or a client has expired, or a clock is wrong.", CHECK_CONFIG),
     row(Harms, Some(&config::CERT_CA), &["certificate signed by unknown authority", "tls: unknown certificate authority"],
@@ -300,15 +316,16 @@ static KNOWN: &[Known] = &[
         "does not match any of DNSNames"],
         "A certificate does not cover the address at which it is used.", CHECK_CONFIG),
     row(Harms, None, &["tls: bad certificate", "incompatible key usage"],
-        "A certificate was turned down. etcd also dials itself, so its server certificate needs client usage.", CHECK_CONFIG),
+        "A certificate was rejected. etcd also connects to itself, so its server certificate needs client \
+         usage.", CHECK_CONFIG),
     row(Stops, Some(&config::INVALID), &["flag provided but not defined", "flag needs an argument", "\" for flag -",
         "invalid boolean value", "\" for ETCD_", "bad flag syntax", "failed to verify flags", "error verifying flags",
         "conflicting environment variable", "unexpected error setting up", "must be provided for", "cannot listen on TLS",
         "must both be present", "are mutually exclusive", "cannot bind both", "error parsing CompactionRetention",
         "unexpected TLS cipher suite", "unknown log level", "unrecognized level", "Failed to load environment files"],
-        "A setting is refused before the data is looked at. Nothing is damaged.", CHECK_CONFIG).quoted(),
+        "etcd rejected a setting before it read any data. Nothing is damaged.", CHECK_CONFIG).quoted(),
     row(Stops, None, &["without ETCD_UNSUPPORTED_ARCH", "since ETCD_UNSUPPORTED_ARCH is not set"],
-        "This release runs on this processor only when told to. Nothing is damaged.",
+        "This release runs on this processor only if you explicitly allow it. Nothing is damaged.",
         "Set ETCD_UNSUPPORTED_ARCH to the name that the line gives."),
 
     // Lines that name the step which failed, where its cause is none of the above.
@@ -335,13 +352,15 @@ static KNOWN: &[Known] = &[
         "Failed to defragment"],
         "A write to the data directory failed.", "Look at the disk and at `dmesg`. Then run `etcdfsck check` on the directory.").quoted(),
     row(OnlyIfFatal, None, &["discovery failed"],
-        "Rarely about discovery: etcd files every error at start under this message. The cause follows the colon.", CHECK).quoted(),
+        "This is rarely about discovery: etcd uses this message for every error at start. The cause follows the \
+         colon.", CHECK).quoted(),
 
     row(Distracts, Some(&directory::STRAY_FILE), &["found invalid file", "ignored file", "non-snap file", "non snapshot file"],
-        "A stray file. This never stops etcd: the cause of a failure is on another line.", directory::STRAY_FILE.next_step),
+        "etcd found a leftover file. This never stops etcd: the cause of a failure is on another \
+         line.", directory::STRAY_FILE.next_step),
     row(Hints, Some(&log::SNAP_DAMAGED), &["snap: empty snapshot", "failed to read a snap file", "corrupted snapshot file",
         "failed to read empty snapshot file", "unexpected empty snapshot"],
         "etcd skipped a .snap file that does not load. That is harmless if it then started.", log::SNAP_DAMAGED.next_step),
     row(Hints, Some(&backend::LEASE_MISSING), &["failed to attach a lease", "unexpected Attach error"],
-        "A key names a lease that is gone, and will never expire.", backend::LEASE_MISSING.next_step),
+        "A key has a lease that no longer exists, so the key will never expire.", backend::LEASE_MISSING.next_step),
 ];

@@ -32,7 +32,8 @@ pub struct Match {
     pub last_line: u64,
     /// How often it appears.
     pub times: u64,
-    /// The fragment that matched. Where that says too little, the line's message and error, without its other fields.
+    /// The fragment that matched. If the fragment says too little, this is the line's message and error, without its
+    /// other fields.
     pub text: String,
     /// What it means.
     pub meaning: &'static str,

@@ -35,7 +35,7 @@ named_bytes! {
     Key = "key";
     /// The end of a range of keys; empty or absent for one key.
     RangeEnd = "range_end";
-    /// The value, where it was asked for.
+    /// The value, if it was requested.
     Value = "value";
     /// With `--values`, the value in OLD.
     OldValue = "old_value";
@@ -45,9 +45,9 @@ named_bytes! {
     PrevValue = "prev_value";
     /// v2: a path outside the clients' keys.
     Path = "path";
-    /// Who asked for it, with authentication on.
+    /// The user who made the request, if authentication is on.
     Requester = "user";
-    /// Who deleted it, with authentication on.
+    /// The user who deleted it, if authentication is on.
     DeletedBy = "deleted_by";
     /// The user concerned.
     User = "user";
@@ -72,7 +72,7 @@ fn schema(name: &str, description: &str) -> Schema {
         "properties": {
             name: {"description": description, "type": "string"},
             format!("{name}_base64"): {
-                "description": format!("In place of `{name}`, if that is not UTF-8."),
+                "description": format!("Used instead of `{name}` if the content is not UTF-8."),
                 "$ref": "#/$defs/common.base64",
             },
         },

@@ -24,9 +24,9 @@ pub(crate) fn check_file(member: &Member<'_>, findings: &mut Findings) {
     let length = backend.file.len() as u64;
     if length == 0 && (kind == Kind::Db || (kind == Kind::DataDir && member.version.has_backend())) {
         let problem = if member.backend_file.is_some() { "is empty" } else { "does not exist" };
-        findings.push(in_backend(member, &codes::DB_MISSING, format!("The backend file {problem}")));
+        findings.push(in_backend(member, &codes::DB_MISSING, format!("The db file {problem}")));
     } else if length < backend.size() && kind != Kind::Backup {
-        let message = format!("The file has {}, but its pages take {}", size(length), size(backend.size()));
+        let message = format!("The file has {}, but its pages need {}", size(length), size(backend.size()));
         findings.push(in_backend(member, &codes::DB_TRUNCATED, message).at(length).expected(backend.size(), length));
     }
 }
@@ -49,7 +49,9 @@ pub(crate) fn check(
                 .at(page * page_size);
             findings.push(match backend.meta {
                 Some(_) if member.files.kind != Kind::DataDir => finding.detail("The last commit may be lost with it."),
-                Some(_) => finding.severity(Severity::Warning).detail("etcd uses the other one, and replays the log."),
+                Some(_) => {
+                    finding.severity(Severity::Warning).detail("etcd uses the other meta page, and replays the WAL.")
+                }
                 None => finding,
             });
         }
@@ -59,8 +61,8 @@ pub(crate) fn check(
     for bad in &backend.bad_rows {
         let revision = Revision::decode(bad.row_key).map(|(revision, _)| revision);
         let place = revision.map_or_else(
-            || format!("A row on page {}", bad.page),
-            |revision| format!("The row of revision {revision}"),
+            || format!("A key version on page {}", bad.page),
+            |revision| format!("The key version at revision {revision}"),
         );
         let mut finding = in_backend(member, &codes::DB_ROW, format!("{place} {}", bad.flaw)).page(bad.page);
         (finding.offset, finding.evidence.revision) =
@@ -86,7 +88,7 @@ fn check_buckets(member: &Member<'_>, findings: &mut Findings) {
     let buckets = &member.backend.buckets;
     if member.is_v2_backup() {
         let finding =
-            in_backend(member, &codes::DB_BUCKET, "The v2 `etcdctl backup` made this, and left out all v3 keys");
+            in_backend(member, &codes::DB_BUCKET, "The v2 `etcdctl backup` made this backup, and left out all v3 keys");
         let step = "For v3 keys, use a backup from `snapshot save`. For v2 keys, use `etcdfsck restore` on this one.";
         return findings.push(finding.about(Concern::Identity).next_step(step));
     }
@@ -121,7 +123,7 @@ fn check_freelist(member: &Member<'_>, findings: &mut Findings) {
     }
     let mut leaked = (2..pages).filter(|page| !backend.used.contains(*page as usize) && !free.contains(*page as usize));
     if let Some(first) = leaked.next() {
-        let message = format!("No tree and no freelist accounts for {}", count(leaked.count() + 1, "page"));
+        let message = format!("The db has {} in neither the tree nor the freelist", count(leaked.count() + 1, "page"));
         findings.push(in_backend(member, &codes::DB_FREELIST, message).page(first).severity(Severity::Warning));
     }
 }
@@ -179,8 +181,10 @@ fn describe_page(member: &Member<'_>, fault: &PageFault<'_>, affected: &BTreeSet
     let finding = match fault.bounds.upper {
         Some(_) => finding
             .revisions(first.main, last.main)
-            .detail(format!("It held rows of {}.", span("revision", "revisions", first.main, last.main))),
-        None => finding.revision(first.main).detail(format!("It held the rows from revision {} on.", first.main)),
+            .detail(format!("It held key versions of {}.", span("revision", "revisions", first.main, last.main))),
+        None => {
+            finding.revision(first.main).detail(format!("It held the key versions from revision {} on.", first.main))
+        }
     };
     name_keys(finding, affected.range((first, &[][..])..).take_while(|(revision, _)| *revision <= last))
 }

@@ -44,7 +44,7 @@ impl<'scope> BackgroundHash<'scope> {
         let Some(thread) = self.0 else { return (Seal::Absent, None) };
         match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
             (Seal::Blank, Some(finding)) if !is_damaged => {
-                let finding = finding.detail("Every page and record is sound, but nothing vouches for the values.");
+                let finding = finding.detail("Every page and record is intact, but the values cannot be verified.");
                 let step = "Use another backup, or restore this one with `etcdfsck restore --skip-hash-check`.";
                 (Seal::Blank, Some(finding.next_step(step)))
             }
@@ -58,7 +58,7 @@ fn check(file: &[u8]) -> (Seal, Option<Finding>) {
     let pages = Metas::decode(file).current().map_or(0, |meta| meta.geometry.offset(meta.high_water));
     let at_end = |code, message: &str| Some(Finding::new(code, message).at(length));
     if length < pages {
-        let message = format!("The file has {} of the {} that its pages take", size(length), size(pages));
+        let message = format!("The file has {} of the {} that its pages need", size(length), size(pages));
         (Seal::Cut, at_end(&codes::BACKUP_TRUNCATED, &message))
     } else if let Some((body, stored)) = file.split_last_chunk().filter(|_| has_trailer(file.len())) {
         compare(body, stored)
@@ -67,7 +67,7 @@ fn check(file: &[u8]) -> (Seal, Option<Finding>) {
     } else if length - pages < TRAILER as u64 {
         (Seal::Cut, at_end(&codes::BACKUP_TRUNCATED, "The file ends inside its SHA-256; all pages are there"))
     } else {
-        let message = "The file's length fits neither a backup nor a backend: bytes were added or cut";
+        let message = "The file's length is wrong for both a backup and a db file: bytes were added or removed";
         (Seal::Misplaced, at_end(&codes::BACKUP_CHECKSUM, message))
     }
 }

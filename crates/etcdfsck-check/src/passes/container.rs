@@ -18,7 +18,8 @@ pub(crate) fn check(files: &Files, findings: &mut Findings) {
         findings.push(Finding::new(&codes::CONTAINER_HOLDS_MORE, message));
     }
     for name in unpacked.skipped() {
-        let message = format!("{} is a link, a device or a name that leads elsewhere", quote(name.as_bytes()));
+        let message =
+            format!("{} is a link, a device or a path that points outside the archive", quote(name.as_bytes()));
         findings.push(Finding::new(&codes::CONTAINER_SKIPPED, message));
     }
 }
@@ -47,5 +48,10 @@ pub(crate) fn broken_chain(member: &Member<'_>) -> Option<Finding> {
         }
         None => Finding::new(&codes::CHAIN_BROKEN, format!("No delta holds revision {first}")),
     };
-    Some(finding.about(Concern::Files).detail(format!("So the chain lacks {missing}.")).revisions(first, deltas.goal))
+    Some(
+        finding
+            .about(Concern::Files)
+            .detail(format!("So the chain is missing {missing}."))
+            .revisions(first, deltas.goal),
+    )
 }

@@ -98,7 +98,7 @@ pub(crate) fn check(
         member.backend.meta.is_some() && !(member.backend.history.rows().is_empty() && findings.has_errors());
     let mut witnesses = Vec::new();
     for (number, source) in sources.iter().enumerate() {
-        let flaw = source.flaw().unwrap_or_else(|| "shares too little with this backend".to_owned());
+        let flaw = source.flaw().unwrap_or_else(|| "has too little in common with this db".to_owned());
         let message = format!("{} {flaw}", source.name());
         match source.rows {
             Rows::Related => witnesses.push(Witness::hear(member, number, source)),
@@ -217,7 +217,7 @@ fn later_writes(member: &Member<'_>, logged: &Bitmap, source: &Source<'_>) -> Op
     if !(has_written && member.sequel_in(copy) == Sequel::Shown) {
         return None;
     }
-    let message = format!("This member ends at revision {own}, and {} goes on to {revision}", source.name());
+    let message = format!("This member ends at revision {own}, but {} continues to {revision}", source.name());
     (revision > own).then(|| Finding::new(&codes::COPY_AHEAD, message))
 }
 
@@ -266,11 +266,13 @@ fn describe(member: &Member<'_>, source: &Source<'_>, theirs: &Row<'_>, ruling: 
         Ruling::BackendIsRight => finding
             .severity(Severity::Warning)
             .about(Concern::Source)
-            .detail("The log or another member confirms this member, so that copy is the damaged one.")
+            .detail("The WAL or another member confirms this member, so that copy is the damaged one.")
             .next_step(codes::COPY_DAMAGED.next_step),
         Ruling::SourceIsRight => finding.detail("The copy is right."),
-        Ruling::Undecided => finding.detail("Nothing shows which is right. A further --from may."),
-        Ruling::Forked => finding.detail("The two go different ways from some revision on."),
+        Ruling::Undecided => {
+            finding.detail("It is not known which is right. Another copy, given with --from, may show it.")
+        }
+        Ruling::Forked => finding.detail("The two have different histories after some revision."),
     }
 }
 

@@ -66,7 +66,7 @@ pub(crate) fn check(
         Kind::DataDir => {
             if files.has_proxy_directory() {
                 findings.push(
-                    Finding::new(&codes::DIR_PROXY, "There is a proxy directory beside member")
+                    Finding::new(&codes::DIR_PROXY, "There is a proxy directory next to member")
                         .in_file("proxy")
                         .severity(Severity::Error),
                 );
@@ -77,7 +77,7 @@ pub(crate) fn check(
             for path in files.others.iter().filter(|path| !is_expected(member, path) && Some(*path) != own_log.as_ref())
             {
                 let message = if files.broken.iter().any(|copy| copy.blob.path() == path) {
-                    "etcd kept this copy when it cut its log at a bad record; it does not stop etcd"
+                    "etcd kept this copy when it truncated its WAL at a bad record; it does not stop etcd"
                 } else {
                     "etcd does not use this; it does not stop etcd"
                 };
@@ -136,7 +136,7 @@ fn check_access(files: &Files, version: Version, findings: &mut Findings) {
         let message = match metadata.uid() {
             uid if uid != user => format!("It belongs to user {uid}, while other parts belong to user {user}"),
             _ if metadata.mode() & needed != needed => {
-                format!("Its mode {:04o} keeps its owner from using it", metadata.mode() & 0o7777)
+                format!("Its mode {:04o} does not let its owner use it", metadata.mode() & 0o7777)
             }
             _ => continue,
         };

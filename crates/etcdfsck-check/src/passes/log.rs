@@ -17,8 +17,9 @@ pub(crate) fn check(member: &Member<'_>, findings: &mut Findings) {
     let (log, files) = (&member.log, member.files);
     if log.scans.is_empty() {
         if files.kind == Kind::DataDir {
-            let finding = Finding::new(&codes::WAL_MISSING, "The WAL directory is absent or holds no segment");
-            let finding = finding.detail("If the log lives elsewhere, mount it and pass --wal-dir, before any repair.");
+            let finding = Finding::new(&codes::WAL_MISSING, "The WAL directory is missing or holds no WAL file");
+            let finding =
+                finding.detail("If the WAL is somewhere else, mount it and pass --wal-dir before any repair.");
             findings.push(finding.in_file(files.relative(&files.wal_dir)));
         }
         return;
@@ -26,7 +27,8 @@ pub(crate) fn check(member: &Member<'_>, findings: &mut Findings) {
     let end = member.log_end();
     for (number, scan) in log.scans.iter().enumerate() {
         if scan.events.is_empty() {
-            let finding = in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_EMPTY, "The segment holds no record");
+            let finding =
+                in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_EMPTY, "The WAL file holds no record");
             let is_harmless = number + 1 == log.scans.len() && end != End::Lost;
             findings.push(finding.severity(if is_harmless { Severity::Warning } else { Severity::Error }));
         }
@@ -35,7 +37,7 @@ pub(crate) fn check(member: &Member<'_>, findings: &mut Findings) {
                 End::Torn { segment, offset: torn } if segment == number && offset > torn => {}
                 End::Torn { segment, offset: torn } if (segment, torn) == (number, offset) => {
                     let message = format!(
-                        "A write after entry {} was cut short; it was never committed",
+                        "A write after entry {} is incomplete; it was never committed",
                         log.last_index_before(number, offset)
                     );
                     findings
@@ -48,7 +50,7 @@ pub(crate) fn check(member: &Member<'_>, findings: &mut Findings) {
     findings.extend(log.irregularities.iter().map(|irregularity| describe_irregularity(member, irregularity)));
     if log.identity.is_none() {
         findings.push(
-            in_blob(member, &log.scans[0].segment.blob, &codes::WAL_IDENTITY, "No segment has its metadata record")
+            in_blob(member, &log.scans[0].segment.blob, &codes::WAL_IDENTITY, "No WAL file has its metadata record")
                 .at(0),
         );
     }
@@ -88,12 +90,14 @@ fn check_start(member: &Member<'_>, findings: &mut Findings) {
             return;
         }
         0 => format!(
-            "The log begins at entry {first}, and no snapshot stands for what came before: {} is missing{}",
+            "The WAL begins at entry {first}, and no snapshot covers the earlier entries: {} is missing{}",
             SegmentName { sequence: 0, first_index: 0 },
-            if segment.name.sequence > 1 { ", and so are the segments up to this one" } else { "" }
+            if segment.name.sequence > 1 { ", and so are the WAL files up to this one" } else { "" }
         ),
         _ => {
-            format!("The log begins at entry {first}, after the snapshot at {snapshot}: an earlier segment was deleted")
+            format!(
+                "The WAL begins at entry {first}, after the snapshot at {snapshot}: an earlier WAL file was deleted"
+            )
         }
     };
     findings.push(in_blob(member, &segment.blob, &codes::WAL_SEGMENT_MISSING, message).expected(snapshot, first));
@@ -105,38 +109,40 @@ fn check_end(member: &Member<'_>, end: End, findings: &mut Findings) {
     let Some(scan) = log.scans.last() else { return };
     if end == End::IndexTooHigh {
         let message = format!(
-            "The backend claims to have applied entry {applied}, but the log and the rows both end by entry {last}"
+            "The db claims to have applied entry {applied}, but neither the WAL nor the data in the db goes past entry \
+             {last}"
         );
         let finding = in_backend(member, &backend::DB_CONSISTENT_INDEX, message).expected(last, applied);
         findings.push(finding.detail("etcd would skip every entry up to that index, new writes included."));
     } else if known > last {
         let witness = match known {
-            _ if known == applied => "the backend has applied",
+            _ if known == applied => "the db has applied",
             _ if known == log.state.commit => "the commit index is",
             _ => "there is a snapshot at",
         };
-        let message = format!("The log ends at entry {last}, but {witness} {known}");
+        let message = format!("The WAL ends at entry {last}, but {witness} {known}");
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_ENTRIES_LOST, message).at(scan.end as u64);
         let finding = finding.raft_index(last + 1).expected(known, last);
         findings.push(if member.may_have_outrun_log() {
             finding
                 .severity(Severity::Warning)
-                .detail("A follower that is killed while it catches up is left like this, and is sound.")
+                .detail("A healthy follower can be in this state if it was killed while it caught up.")
                 .detail(
-                    "A disk that dropped synced writes leaves the same files, and a member that has forgotten them.",
+                    "But the files look the same if the disk dropped synced writes. In that case the member has lost \
+                     those writes.",
                 )
                 .next_step(
                     "Start it only while the other members have a leader. If it panics with `tocommit`, run \
                      `etcdfsck repair` with --from for each of them.",
                 )
         } else {
-            finding.detail("Writes after those, which only the log held, may be lost too.")
+            finding.detail("Later writes that were only in the WAL may be lost too.")
         });
     } else if scan.is_closed() {
-        let message = "The last segment is full, so a later one may have been deleted";
+        let message = "The last WAL file is full, so a later one may have been deleted";
         let finding = in_blob(member, &scan.segment.blob, &codes::WAL_SEGMENT_MISSING, message);
         findings.push(
-            finding.severity(Severity::Warning).detail("A crash while etcd starts a new segment looks the same."),
+            finding.severity(Severity::Warning).detail("A crash while etcd starts a new WAL file looks the same."),
         );
     }
 }
@@ -161,7 +167,7 @@ fn describe_fault(member: &Member<'_>, segment: usize, offset: usize, fault: &Fa
     let (code, problem) = match fault.cause {
         Cause::Checksum => (&codes::WAL_CHECKSUM, "fails its checksum"),
         Cause::ZeroLength => (&codes::WAL_UNREADABLE, "is zeroed"),
-        Cause::Cut if fault.resumes.is_none() => (&codes::WAL_UNREADABLE, "is cut off by the end of the file"),
+        Cause::Cut if fault.resumes.is_none() => (&codes::WAL_UNREADABLE, "is truncated at the end of the file"),
         Cause::Cut => (&codes::WAL_UNREADABLE, "has an impossible length"),
         Cause::ShortRecord | Cause::Malformed => (&codes::WAL_UNREADABLE, "does not decode"),
         Cause::WrongType => (&codes::WAL_UNREADABLE, "has the wrong type"),
@@ -169,15 +175,15 @@ fn describe_fault(member: &Member<'_>, segment: usize, offset: usize, fault: &Fa
     let following = member.log.last_index().saturating_sub(hit.as_ref().map_or(before, |hit| *hit.end()));
     let message = match following {
         0 => format!("{subject} {problem}; no entry follows"),
-        1 => format!("{subject} {problem}; 1 sound entry follows"),
-        _ => format!("{subject} {problem}; {} follow", count(following, "sound entry")),
+        1 => format!("{subject} {problem}; 1 intact entry follows"),
+        _ => format!("{subject} {problem}; {} follow", count(following, "intact entry")),
     };
     let mut finding = in_blob(member, &scan.segment.blob, code, message).at(offset as u64);
     if let Some(hit) = hit {
         let applied = if *hit.end() <= member.backend.records.consistent_index { "has already" } else { "has not yet" };
         let entries = span("entry", "entries", hit.start(), hit.end());
         finding = finding.raft_index(*hit.start()).detail(match member.backend.meta {
-            Some(_) => format!("The backend {applied} applied {entries}."),
+            Some(_) => format!("The db {applied} applied {entries}."),
             None => format!("{} cannot be read.", capitalise(&entries)),
         });
     }
@@ -185,7 +191,7 @@ fn describe_fault(member: &Member<'_>, segment: usize, offset: usize, fault: &Fa
         finding = finding.detail("The checksum shows what the record was, so it can be corrected without loss.");
     }
     if following > 0 {
-        finding = finding.detail("Do not truncate the log here: etcd would start and then drop the next writes.");
+        finding = finding.detail("Do not truncate the WAL here: etcd would start and then drop the next writes.");
     }
     finding
 }
@@ -196,15 +202,15 @@ fn describe_irregularity(member: &Member<'_>, irregularity: &Irregularity) -> Fi
         Breach::Sequence { previous } => (
             &codes::WAL_SEGMENT_MISSING,
             None,
-            format!("Segment number {} follows number {previous}", segment.name.sequence),
+            format!("WAL file number {} follows number {previous}", segment.name.sequence),
         ),
         Breach::Chain => {
-            (&codes::WAL_SEGMENT_MISSING, None, "The segment does not continue the checksum of the one before".into())
+            (&codes::WAL_SEGMENT_MISSING, None, "The WAL file does not continue the checksum of the one before".into())
         }
         Breach::OtherIdentity(other) => (
             &codes::WAL_IDENTITY,
             None,
-            format!("The segment belongs to member {:x} of cluster {:x}", other.member_id, other.cluster_id),
+            format!("The WAL file belongs to member {:x} of cluster {:x}", other.member_id, other.cluster_id),
         ),
         Breach::IndexGap { after, next } => {
             (&codes::WAL_RAFT_RULE, Some(next), format!("Entry {next} follows entry {after}"))

@@ -15,12 +15,12 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
     if member.is_outcast() {
         findings.push(Finding::new(
             &codes::MEMBER_UNKNOWN,
-            format!("Member {id:x} was removed from this cluster, or never in it"),
+            format!("Member {id:x} was removed from this cluster, or was never in it"),
         ));
     } else if has_stored_nothing(member) {
-        let finding = Finding::new(&codes::NO_VOTER, "The log names no voter, and the member holds no data");
+        let finding = Finding::new(&codes::NO_VOTER, "The WAL lists no voting member, and the member holds no data");
         findings.push(if member.is_sole_founder() {
-            finding.detail("No leader is ever elected.")
+            finding.detail("No leader will ever be elected.")
         } else {
             finding
                 .severity(Severity::Warning)
@@ -40,12 +40,12 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
     let takes_effect = version.trusts_backend_membership() && !member.version.trusts_backend_membership();
     for stale in member.stale_rows() {
         let message = match stale {
-            StaleRow::Zombie(id) => format!("The backend lists member {id:x}, whom raft does not know"),
-            StaleRow::Missing(id) => format!("The backend lacks member {id:x}"),
+            StaleRow::Zombie(id) => format!("The db lists member {id:x}, which raft does not know"),
+            StaleRow::Missing(id) => format!("The db is missing member {id:x}"),
             StaleRow::LearnerFlag(id) => {
-                format!("The backend and raft disagree on whether member {id:x} is a learner")
+                format!("The db and raft disagree on whether member {id:x} is a learner")
             }
-            StaleRow::PeerUrls(id) => format!("The backend has other peer URLs for member {id:x} than the v2 store"),
+            StaleRow::PeerUrls(id) => format!("The db and the v2 store have different peer URLs for member {id:x}"),
         };
         let finding = in_backend(member, &codes::MEMBERSHIP_DIFFERS, message);
         findings.push(if takes_effect { finding.severity(Severity::Error) } else { finding });
@@ -74,7 +74,7 @@ pub(crate) fn removal(member: &Member<'_>, peer: &Member<'_>) -> Option<Finding>
         format!("Member {:x} was removed from the cluster, as {} records", member.id()?, shown_path(&peer.files.name));
     let finding =
         Finding::new(&codes::MEMBER_UNKNOWN, message).detail("etcd stops as soon as it reaches another member.");
-    Some(finding.next_step("To rejoin, empty it and add it anew with `etcdctl member add`."))
+    Some(finding.next_step("To rejoin, empty its data directory and add the member again with `etcdctl member add`."))
 }
 
 pub(crate) fn lack_of_leader(files: &Files) -> Option<Finding> {

@@ -38,9 +38,9 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
     }
     let puts = replay.unmatched_puts(&member.log);
     if is_whole && puts >= UNMATCHED_PUTS && member.backend.revision() > member.backend.records.compacted() {
-        let message = format!("None of the {puts} applied entries that put keys matches any row");
+        let message = format!("None of the {puts} applied entries that put keys matches any key version in the db");
         let finding = Finding::new(&codes::REPLAY_UNDECIDED, message);
-        findings.push(finding.detail("Either all of them failed, or this backend belongs to another log."));
+        findings.push(finding.detail("Either all of them failed, or this db belongs to another WAL."));
     }
     findings.extend(dropped_writes(member, replay));
     let applied = member.backend.records.consistent_index;
@@ -61,7 +61,7 @@ pub(crate) fn check(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Fin
 fn dropped_writes(member: &Member<'_>, replay: &Replay<'_>) -> Option<Finding> {
     let first = *replay.dropped.first()?;
     let message = format!(
-        "The member refused {} that the log allows, the first at entry {first}",
+        "The member refused {} that the WAL allows, the first at entry {first}",
         count(replay.dropped.len(), "committed write")
     );
     let mut finding = in_backend(member, &codes::DB_WRITE_REFUSED, message).raft_index(first);
@@ -88,24 +88,27 @@ fn describe(member: &Member<'_>, discrepancy: &Discrepancy<'_>) -> Option<Findin
             let finding = at_row(member, position, &codes::DB_ROW_DIFFERS, message).raft_index(index);
             let finding = if stored.key == logged.key { finding } else { finding.key(logged.key) };
             finding.detail(if history.is_live(position) {
-                "etcd serves this row now."
+                "etcd serves this key version now."
             } else {
-                "It is an older version, served to reads and watches of the past."
+                "It is an older version, which etcd serves to reads and watches at past revisions."
             })
         }
         Discrepancy::RowMissing { index, logged } => {
-            let message =
-                format!("Entry {index} {} at revision {}, but there is no such row", action(&logged), logged.revision);
+            let message = format!(
+                "Entry {index} {} at revision {}, but the db has no such key version",
+                action(&logged),
+                logged.revision
+            );
             missing(index, logged.key, message).revision(logged.revision.main)
         }
         Discrepancy::KeyMissing { index, key, .. } => missing(
             index,
             key,
-            format!("Entry {index} puts key {}, and nothing deletes it, but it has no row", quote(key)),
+            format!("Entry {index} puts key {}, and nothing deletes it, but the db does not have the key", quote(key)),
         ),
         Discrepancy::Skipped { index, logged } => {
             let message = format!(
-                "Entry {index} {}, but the backend went on to revision {} without it",
+                "Entry {index} {}, but the db continued to revision {} without it",
                 action(&logged),
                 logged.revision.main
             );
@@ -129,20 +132,23 @@ fn report_unexplained(member: &Member<'_>, replay: &Replay<'_>, positions: &[usi
     for &position in positions {
         let row = member.backend.history.row(position);
         let (key, revision) = (quote(row.key), row.revision);
-        findings.push(match cuts.iter().find(|cut| revisions_around(replay, cut.first_index).contains(&revision.main)) {
-            Some(cut) => {
-                let first = cut.first_index;
-                let message = format!(
-                    "etcd cut its log at entry {first}, which it had applied. Key {key} at revision {revision} is a write from there"
-                );
-                let finding = in_blob(member, &cut.copy.blob, &log::WAL_ENTRIES_CUT, message);
-                finding.raft_index(first).revision(revision.main).key(row.key)
-            }
-            None => {
-                let message = format!("No entry wrote key {key} at revision {revision}");
-                at_row(member, position, &codes::DB_ROW_UNEXPLAINED, message)
-            }
-        });
+        findings.push(
+            match cuts.iter().find(|cut| revisions_around(replay, cut.first_index).contains(&revision.main)) {
+                Some(cut) => {
+                    let first = cut.first_index;
+                    let message = format!(
+                        "etcd truncated its WAL at entry {first}, which it had already applied. Key {key} at revision \
+                     {revision} was written by a removed entry"
+                    );
+                    let finding = in_blob(member, &cut.copy.blob, &log::WAL_ENTRIES_CUT, message);
+                    finding.raft_index(first).revision(revision.main).key(row.key)
+                }
+                None => {
+                    let message = format!("No entry wrote key {key} at revision {revision}");
+                    at_row(member, position, &codes::DB_ROW_UNEXPLAINED, message)
+                }
+            },
+        );
     }
 }
 
@@ -152,15 +158,15 @@ fn action(row: &Row<'_>) -> String {
 
 fn difference(stored: &Row<'_>, logged: &Row<'_>) -> String {
     if stored.key != logged.key {
-        format!("the backend has the name {} instead of the one", quote(stored.key))
+        format!("the db has the name {} instead of the one", quote(stored.key))
     } else if stored.tombstone != logged.tombstone {
-        format!("the backend has a {} instead of the opposite", if stored.tombstone { "delete" } else { "put" })
+        format!("the db has a {} instead of the opposite operation", if stored.tombstone { "delete" } else { "put" })
     } else if stored.value != logged.value {
         "the value differs from the one".to_owned()
     } else if stored.lease != logged.lease {
         "the lease differs from the one".to_owned()
     } else {
-        "the version or creation revision does not follow from the write".to_owned()
+        "the version or creation revision does not match the write".to_owned()
     }
 }
 
@@ -173,12 +179,11 @@ fn check_index(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings
         findings.extend(
             lacking.filter_map(|&(logged, index)| describe(member, &Discrepancy::RowMissing { index, logged })),
         );
-        let message =
-            format!("The backend claims to have applied entry {applied}, but its rows end before entry {index}");
+        let message = format!("The db claims to have applied entry {applied}, but its data ends before entry {index}");
         findings.push(finding(message).raft_index(index).expected(index - 1, applied));
     } else if let Some(index) = replay.last_stored_write.filter(|index| *index > applied) {
         let message =
-            format!("The backend claims to have applied only entry {applied}, but it holds the write of entry {index}");
+            format!("The db claims to have applied only entry {applied}, but it holds the write of entry {index}");
         findings.push(
             finding(message)
                 .raft_index(index)
@@ -188,8 +193,7 @@ fn check_index(member: &Member<'_>, replay: &Replay<'_>, findings: &mut Findings
     } else if let (Some(stored), Some(logged)) = (records.term.filter(|term| *term > 0), member.log.term_at(applied))
         && stored != logged
     {
-        let message =
-            format!("The backend applied entry {applied} in term {stored}, but the log has it in term {logged}");
+        let message = format!("The db applied entry {applied} in term {stored}, but the WAL has it in term {logged}");
         findings.push(
             finding(message)
                 .raft_index(applied)
@@ -211,12 +215,12 @@ fn differing_state(member: &Member<'_>, replay: &Replay<'_>) -> Vec<String> {
         messages.extend(
             logged
                 .difference(&stored)
-                .map(|item| format!("By the log there is {kind} {item}, which the backend lacks")),
+                .map(|item| format!("Replaying the WAL gives {kind} {item}, but the db does not have that")),
         );
         messages.extend(
             stored
                 .difference(&logged)
-                .map(|item| format!("The backend has {kind} {item}, which the log does not lead to")),
+                .map(|item| format!("The db has {kind} {item}, but replaying the WAL does not give that")),
         );
     };
     if replay.is_certain_of_leases() {

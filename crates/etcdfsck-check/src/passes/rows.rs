@@ -18,7 +18,7 @@ pub(crate) fn check(member: &Member<'_>, faults: &[RowFault], findings: &mut Fin
                 let last = if next.sub == 0 { next.main - 1 } else { next.main };
                 let revisions = capitalise(&span("revision", "revisions", first.main, last));
                 let message = format!(
-                    "{revisions}: rows are missing, though nothing after {} was compacted",
+                    "{revisions}: key versions are missing, although nothing after {} was compacted",
                     records.compacted()
                 );
                 in_backend(member, &codes::DB_REVISION_GAP, message).revisions(first.main, last)
@@ -46,7 +46,7 @@ pub(crate) fn check(member: &Member<'_>, faults: &[RowFault], findings: &mut Fin
             RowFault::Uncompacted { position } => {
                 let row = history.row(position);
                 let message = format!(
-                    "Key {} has a row at revision {} that compaction removed long ago",
+                    "Key {} has a version at revision {} that an earlier compaction should have removed",
                     quote(row.key),
                     row.revision
                 );
@@ -56,7 +56,7 @@ pub(crate) fn check(member: &Member<'_>, faults: &[RowFault], findings: &mut Fin
     }
     match (records.finished_compaction, records.scheduled_compaction) {
         (_, Some(scheduled)) if is_schedule_wrong(&member.backend, &member.log) => {
-            let message = format!("A compaction up to revision {scheduled} is scheduled that nobody asked for");
+            let message = format!("A compaction up to revision {scheduled} is scheduled, but was never requested");
             findings.push(
                 in_backend(member, &codes::DB_STATE_DIFFERS, message).detail("etcd would drop that history at start."),
             );
@@ -72,7 +72,7 @@ pub(crate) fn check(member: &Member<'_>, faults: &[RowFault], findings: &mut Fin
             findings.push(in_backend(
                 member,
                 &codes::DB_BUCKET,
-                "A compaction is recorded as finished that was never scheduled",
+                "A compaction is recorded as finished, but was never scheduled",
             ));
         }
         _ => {}

@@ -32,7 +32,7 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
                     log.valid_marks().any(|mark| (mark.index, mark.term) == (snapshot.index, snapshot.term));
                 if log.identity.is_some() && !is_recorded && snapshot.index >= log.snapshot_index() {
                     let message =
-                        format!("The log has no committed record of the snapshot at index {}", snapshot.index);
+                        format!("The WAL has no committed record of the snapshot at index {}", snapshot.index);
                     findings
                         .push(in_blob(member, snap.blob, &codes::SNAP_UNCONFIRMED, message).raft_index(snapshot.index));
                 }
@@ -50,18 +50,19 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
         let finding = Finding::new(&codes::SNAP_MISSING, format!("No usable file holds the snapshot at index {index}"));
         let finding = finding.in_file(files.relative(&files.snap_dir)).raft_index(index);
         findings.push(match log.reach_from(fallback) >= index {
-            true => finding.detail(format!("etcd can replay the log from index {fallback} instead.")),
+            true => finding.detail(format!("etcd can replay the WAL from index {fallback} instead.")),
             false => finding
                 .severity(Severity::Error)
-                .detail("The log does not reach back to an older one, or to its first entry."),
+                .detail("The WAL does not go back to an older snapshot, or to its first entry."),
         });
     }
 
     let applied = member.backend.records.consistent_index;
     let is_installing = member.backend_file.is_some_and(|blob| blob.name() != "db");
     if is_installing {
-        let message =
-            format!("The leader's backend for snapshot {index} is not installed yet; it is checked in place of db");
+        let message = format!(
+            "The leader's db for snapshot {index} is not installed yet; it is checked instead of the file `db`"
+        );
         findings.push(
             in_backend(member, &backend::DB_BEHIND_SNAPSHOT, message).severity(Severity::Note).next_step("Start etcd."),
         );
@@ -70,11 +71,11 @@ pub(crate) fn check(member: &Member<'_>, version: Version, findings: &mut Findin
         && applied < index
         && (applied > 0 || member.version.needs_backend_at_snapshot())
     {
-        let message = format!("The backend has applied up to entry {applied}, but the snapshot is at {index}");
+        let message = format!("The db has applied up to entry {applied}, but the snapshot is at {index}");
         findings.push(in_backend(member, &backend::DB_BEHIND_SNAPSHOT, message).expected(index, applied).detail(
             match log.reach_from(applied) >= index {
-                true => "The log still holds every entry in between.",
-                false => "The log no longer holds the entries in between.",
+                true => "The WAL still holds every entry in between.",
+                false => "The WAL no longer holds the entries in between.",
             },
         ));
     }

@@ -67,14 +67,14 @@ pub(crate) fn describe(member: &Member<'_>, split: Split) -> Finding {
     let log = shown_path(&member.files.wal_dir);
     match split {
         Split::Rows => {
-            let message = "The backend and the log are two histories: it holds writes that this log never made";
+            let message = "The db and the WAL have different histories: the db holds writes that this WAL never made";
             in_backend(member, &codes::TWO_HISTORIES, message)
-                .detail("The log was begun anew over an older backend, or one of the two came from elsewhere.")
+                .detail("A new WAL was started with an older db, or one of the two came from somewhere else.")
         }
         Split::Restore { has_own_log } => {
-            let message = format!("The backend comes from a restore, and the log in {log} is from before that");
+            let message = format!("The db comes from a restore, and the WAL in {log} is from before that restore");
             let finding = in_backend(member, &codes::WAL_BEFORE_RESTORE, message);
-            if has_own_log { finding.detail("The restore has a log of its own, in member/wal.") } else { finding }
+            if has_own_log { finding.detail("The restore wrote its own WAL, in member/wal.") } else { finding }
         }
     }
 }

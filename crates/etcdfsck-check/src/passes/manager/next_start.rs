@@ -46,13 +46,13 @@ fn marker(live: &Member<'_>, store: &ManagerStore) -> Option<Finding> {
         Some(0) => Finding::new(&CONTROL_FILE, "It is empty, so the manager will fail, and take no backup"),
         Some(_) => return None,
         None if keys == 0 => {
-            let finding = Finding::new(&CONTROL_FILE, "It is missing, so the manager will found a new, empty cluster");
+            let finding = Finding::new(&CONTROL_FILE, "It is missing, so the manager will create a new, empty cluster");
             finding.severity(Severity::Note)
         }
         None => {
             let keys = count(keys, "key");
             let message =
-                format!("It is missing, so the manager will put an empty cluster in the place of these {keys}");
+                format!("It is missing, so the manager will replace this cluster and its {keys} with an empty cluster");
             Finding::new(&CONTROL_FILE, message).severity(Severity::Error)
         }
     };
@@ -67,8 +67,9 @@ fn restore(live: &Member<'_>, store: &ManagerStore, command: &Command) -> Findin
     let shown = quote(name.as_bytes());
     let dangling = |why: String| {
         let keys = count(live.served().keys.count(), "key");
-        Finding::new(&RESTORE_DANGLING, format!("The manager will try to restore {shown}, which {why}"))
-            .detail(format!("It will first retire this cluster with its {keys}, and then fail again and again."))
+        Finding::new(&RESTORE_DANGLING, format!("The manager will try to restore {shown}, which {why}")).detail(
+            format!("It will first take this cluster and its {keys} out of service, and then fail again and again."),
+        )
     };
     let Some(backup) = store.backups.iter().find(|backup| backup.name == *name && backup.has_data) else {
         return dangling("is not in the store".into());
@@ -93,16 +94,12 @@ fn restore(live: &Member<'_>, store: &ManagerStore, command: &Command) -> Findin
 fn cost(live: &Member<'_>, backup: &Member<'_>, name: &str) -> Finding {
     let (now, then) = (live.served(), backup.served());
     let (keys, revision) = (then.keys.count(), then.keys.revision());
-    let message = format!("The manager will restore {name}, with {} of revision {revision}", count(keys, "key"));
+    let message = format!("The manager will restore {name}, with {} at revision {revision}", count(keys, "key"));
     let mut finding = Finding::new(&RESTORE_PENDING, message).revision(revision);
     let given_up = now.keys.values_unknown_to(&then.keys);
     finding = finding.detail(match given_up.first() {
         Some(first) => {
-            format!(
-                "That gives up the present value of {}, such as {}.",
-                count(given_up.len(), "key"),
-                quote(first.key)
-            )
+            format!("That loses the current value of {}, such as {}.", count(given_up.len(), "key"), quote(first.key))
         }
         None => "It has every value that this cluster has.".to_owned(),
     });
@@ -120,7 +117,7 @@ fn cost(live: &Member<'_>, backup: &Member<'_>, name: &str) -> Finding {
 fn spec(volume: &Volume, live: &Member<'_>, store: &ManagerStore) -> Vec<Finding> {
     let Some(spec) = &store.spec else {
         let finding = Finding::new(&CONTROL_FILE, "It is missing or damaged, so the manager will take no backup");
-        return vec![finding.next_step("Have kOps write it again, with `kops update cluster`.")];
+        return vec![finding.next_step("Run `kops update cluster`, so that kOps writes it again.")];
     };
     let mut findings = Vec::new();
     if let (Some(running), Ok(wanted)) = (declared_version(volume), spec.etcd_version.parse::<Version>())
@@ -136,7 +133,10 @@ fn spec(volume: &Volume, live: &Member<'_>, store: &ManagerStore) -> Vec<Finding
     let members = live.membership().members.len();
     if members > spec.member_count {
         let (wanted, members) = (spec.member_count, count(members, "member"));
-        findings.push(Finding::new(&MANAGER_SPEC, format!("The manager will cut {members} down to {wanted}")));
+        findings.push(Finding::new(
+            &MANAGER_SPEC,
+            format!("The manager will reduce the cluster from {members} to {wanted}"),
+        ));
     }
     findings
 }

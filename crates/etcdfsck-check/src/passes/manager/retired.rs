@@ -113,7 +113,7 @@ fn oddity(volume: &Volume, place: Place, member: &Member<'_>) -> Option<&'static
         Place::Trashcan => None,
         Place::Data => Some("It should have been moved to the trashcan."),
         Place::Legacy if was_adopted(volume, live, member) => Some("The legacy pod has run again since the adoption."),
-        Place::Legacy => Some("It was never adopted: the manager founded a new cluster beside it."),
+        Place::Legacy => Some("It was never adopted: the manager created a new cluster next to it."),
     }
 }
 

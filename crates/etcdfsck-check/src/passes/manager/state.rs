@@ -52,13 +52,13 @@ pub(super) fn why_no_live_directory(volume: &Volume) -> String {
         }
         (StateFile::Damaged(why), _) => format!("It does not decode: {why}"),
         (StateFile::Read(_), _) => {
-            "It names no cluster: the old one was stopped and none formed, or a write was torn".into()
+            "It names no cluster: the old one was stopped and no new one was formed, or a write was incomplete".into()
         }
         (StateFile::Absent, _) if volume.legacy_manifest.is_some() => {
             "It is missing, and so is the legacy data directory, so each start fails to adopt it".into()
         }
         (StateFile::Absent, _) if volume.data.is_empty() && volume.trashcan.is_empty() => {
-            "It is missing, and there is no data: the manager takes this for a new disk".into()
+            "It is missing, and there is no data: the manager treats this as a new disk".into()
         }
         (StateFile::Absent, _) => "It is missing".into(),
     }
@@ -66,15 +66,17 @@ pub(super) fn why_no_live_directory(volume: &Volume) -> String {
 
 fn state_against_data(volume: &Volume, cluster: &Cluster, live: &Member<'_>, findings: &mut Findings) {
     if declared_version(volume).is_none_or(|version| !version.has_backend()) {
-        findings
-            .push(in_state(&MANAGER_DISAGREES, "It names no etcd 3 release, and the manager bundles no other".into()));
+        findings.push(in_state(
+            &MANAGER_DISAGREES,
+            "It names no etcd 3 release, and the manager includes only etcd 3 releases".into(),
+        ));
     }
     let members = live.membership().members;
     // Only the local entry is kept up to date.
     let Some(own) = live.id().and_then(|id| members.get(&id)).filter(|own| !own.name.is_empty()) else { return };
     let (name, stored) = (quote(own.name.as_bytes()), own.peer_urls.join(", "));
     let problem = match cluster.nodes.iter().find(|node| node.name == own.name) {
-        None => format!("It has no node named {name}, whose directory this is"),
+        None => format!("It has no node named {name}, but the data directory belongs to that member"),
         Some(node) if !node.peer_urls.iter().any(|url| own.peer_urls.contains(url)) => {
             format!("It gives {name} the peer URL {}, but etcd has {stored}", node.peer_urls.join(", "))
         }
@@ -99,7 +101,7 @@ fn manifest_against_data(volume: &Volume, live: &Member<'_>, findings: &mut Find
     let own = live.id().and_then(|id| members.get(&id));
     if let Some((name, own)) = config.known("name").zip(own).filter(|(name, own)| name.value != own.name) {
         report(format!(
-            "It names the member {}, but the data is {}'s",
+            "It names the member {}, but the data belongs to {}",
             quote(name.value.as_bytes()),
             quote(own.name.as_bytes())
         ));

@@ -63,7 +63,8 @@ pub(super) fn check(
                 finding.details = vec![restored_from(source.as_ref())];
             } else if course == Course::Failed {
                 finding.details.extend(comparison.doubt(store.is_some()));
-                finding = finding.remedied_by(REPAIR, "Run `etcdfsck repair` on the volume, to go back to this one.");
+                finding =
+                    finding.remedied_by(REPAIR, "Run `etcdfsck repair` on the volume, to go back to this directory.");
                 has_loss = true;
             }
         }
@@ -126,8 +127,8 @@ impl Comparison {
     }
 
     fn doubt(&self, has_store: bool) -> Option<String> {
-        let sentence = "The missing keys are also the newest, so an older backup would look the same. \
-            With --from STORE the backups tell which it was.";
+        let sentence = "The missing keys are also the newest, so an older backup would look the same. With --from \
+            STORE, the backups show which case this is.";
         (self.tally.ending == Some(Ending::StoppedOrOlder) && !has_store).then(|| sentence.to_owned())
     }
 
@@ -172,8 +173,10 @@ fn other_source(
 
 fn restored_from(source: Option<&PathBuf>) -> String {
     match source {
-        Some(path) => format!("The restore is complete. It was of {}, and gave this up.", shown_path(path)),
-        None => "The restore is complete. It was of an older backup, and gave this up.".to_owned(),
+        Some(path) => {
+            format!("The restore is complete. It restored {}, which does not have this data.", shown_path(path))
+        }
+        None => "The restore is complete. It restored an older backup, which does not have this data.".to_owned(),
     }
 }
 
@@ -198,7 +201,8 @@ fn parted_log(volume: &Volume, dir: &Dir, old: &Member<'_>, live: &Member<'_>) -
     let mut committed = old.log.entries(0..=old.committed().min(live.committed()));
     let other =
         committed.find(|theirs| live.log.entry(theirs.index).is_some_and(|ours| ours.entry() != theirs.entry()))?;
-    let message = format!("Entry {} differs from the live directory's, which was copied from here", other.index);
+    let message =
+        format!("Entry {} differs from that entry in the live directory, which was copied from here", other.index);
     Some(about(volume, dir, message).raft_index(other.index))
 }
 

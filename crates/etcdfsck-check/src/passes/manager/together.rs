@@ -26,8 +26,9 @@ pub fn against_volume(files: &Files, other: &Files) -> Vec<Finding> {
     let split = if cluster.token == other_cluster.token { split(files, other, &name) } else { None };
     let split = split.or_else(|| (cluster.token != other_cluster.token).then(|| differs("cluster token")));
     let compare = Command::new(["compare"]).with_path(&other.name).with_path(&files.name);
-    let step =
-        format!("Start no manager until you have chosen one side, and emptied the other volumes. See:  {compare}");
+    let step = format!(
+        "Do not start any manager until you have chosen one side and emptied the other volumes. See:  {compare}"
+    );
     let mut findings =
         Vec::from_iter(split.map(|split| split.severity(Severity::Error).about(Concern::Cluster).next_step(step)));
 
@@ -36,7 +37,7 @@ pub fn against_volume(files: &Files, other: &Files) -> Vec<Finding> {
         findings.push(differs("etcd version"));
     }
     if volume.is_quarantined() != other_volume.is_quarantined() {
-        findings.push(differs("quarantine"));
+        findings.push(differs("quarantine state"));
     }
     if uses_tls(cluster) != uses_tls(other_cluster) {
         findings.push(differs("use of TLS"));
@@ -51,11 +52,11 @@ fn split(files: &Files, other: &Files, name: &str) -> Option<Finding> {
     let message = if own != their {
         format!("It is a member of cluster {own:x}, and {name} of cluster {their:x}")
     } else if ours.tie_to(&theirs) == Tie::Broken {
-        format!("It has the cluster ID of {name}, and another history")
+        format!("It has the same cluster ID as {name}, but a different history")
     } else {
         return None;
     };
-    Some(Finding::new(&MANAGER_DISAGREES, message).detail("Each side can take writes that the other never sees."))
+    Some(Finding::new(&MANAGER_DISAGREES, message).detail("Each side can accept writes that the other never sees."))
 }
 
 /// `None` for the main cluster.
