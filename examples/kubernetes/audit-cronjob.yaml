@@ -1,5 +1,5 @@
-# Audits a fleet's backup store every hour, in four pods. A pod that finds a fault fails the Job.
-# Each logs its report and pushes its metrics to a Pushgateway, for ../prometheus/alerts.yaml.
+# Audits a fleet's backup store every hour, in four pods. A pod that finds a problem fails the Job.
+# Each pod logs its report and pushes its metrics to a Pushgateway, for ../prometheus/alerts.yaml.
 # The image is the target with-shell of ../Containerfile.
 apiVersion: batch/v1
 kind: CronJob
@@ -36,7 +36,7 @@ spec:
                   }
                   audit
                   status=$?
-                  # The cache spares this second run the downloads. A store that cannot be listed has no usable backup.
+                  # The cache avoids a second download. A store that cannot be listed counts as having no usable backup.
                   audit --format=prometheus >"$TMPDIR/metrics"
                   wget -q -O - --header="Content-Type: text/plain" --post-file="$TMPDIR/metrics" \
                     "$PUSHGATEWAY/metrics/job/etcd-backup-audit/shard/$JOB_COMPLETION_INDEX" || exit 2
@@ -57,6 +57,6 @@ spec:
               volumeMounts:
                 - {name: scratch, mountPath: /scratch}
           volumes:
-            # Room for --jobs unpacked backups at once.
+            # Space for --jobs unpacked backups at the same time.
             - name: scratch
               emptyDir: {sizeLimit: 20Gi}

@@ -1,7 +1,7 @@
 rule_files: [alerts.yaml]
 evaluation_interval: 5m
 tests:
-  # A healthy store raises nothing, not even with a finding that a Pushgateway has kept.
+  # A healthy store raises no alert, even with a finding that a Pushgateway has kept.
   - interval: 5m
     input_series:
       - {series: 'etcdfsck_audit_success{store="s"}', values: 1+0x48}
@@ -12,7 +12,7 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 4h, exp_samples: []}
 
-  # One cluster has nothing usable and another is stale. Then the audits stop.
+  # One cluster has no usable backup and another is stale. Then the audits stop.
   - interval: 5m
     input_series:
       - {series: 'etcdfsck_audit_success{store="s"}', values: 0+0x48}
@@ -28,7 +28,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical, store: s, set: s/a}
-            exp_annotations: {summary: No backup in s/a would restore. Take one now.}
+            exp_annotations: {summary: No backup in s/a can be restored. Take a new backup now.}
       - alertname: EtcdBackupIsStale
         eval_time: 10m
         exp_alerts:
@@ -38,7 +38,8 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning, store: s, code: backup-missing}
-            exp_annotations: {summary: "2 of backup-missing in s. See `etcdfsck explain backup-missing`."}
+            exp_annotations:
+              summary: "The audit of s found backup-missing (count: 2). See `etcdfsck explain backup-missing`."
       - {alertname: EtcdBackupAuditIsOverdue, eval_time: 2h, exp_alerts: []}
       - alertname: EtcdBackupAuditIsOverdue
         eval_time: 4h

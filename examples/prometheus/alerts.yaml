@@ -7,7 +7,7 @@ groups:
         expr: etcdfsck_audit_usable_backups == 0
         labels: {severity: critical}
         annotations:
-          summary: "No backup in {{ $labels.set }} would restore. Take one now."
+          summary: "No backup in {{ $labels.set }} can be restored. Take a new backup now."
 
       - alert: EtcdBackupIsStale
         expr: etcdfsck_audit_stale == 1 and etcdfsck_audit_usable_backups > 0
@@ -15,12 +15,14 @@ groups:
         annotations:
           summary: "The newest usable backup in {{ $labels.set }} is older than --max-age."
 
-      # A Pushgateway keeps the findings of an earlier run when a later one has none, hence the second condition.
+      # The second condition is needed because a Pushgateway keeps old findings when a later run has none.
       - alert: EtcdBackupAuditFoundErrors
         expr: etcdfsck_audit_findings{severity="error"} > 0 and on (store, shard) etcdfsck_audit_success == 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} of {{ $labels.code }} in {{ $labels.store }}. See `etcdfsck explain {{ $labels.code }}`."
+          summary: >-
+            The audit of {{ $labels.store }} found {{ $labels.code }} (count: {{ $value }}).
+            See `etcdfsck explain {{ $labels.code }}`.
 
       - alert: EtcdBackupAuditIsOverdue
         expr: time() - etcdfsck_audit_timestamp_seconds > 3 * 3600

@@ -1,7 +1,7 @@
 rule_files: [check-alerts.yaml]
 evaluation_interval: 5m
 tests:
-  # A note raises nothing.
+  # A note raises no alert.
   - interval: 5m
     input_series:
       - {series: 'etcdfsck_check_success{scope="files"}', values: 1+0x12}
@@ -28,12 +28,12 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning, scope: cluster, target: "y", member: b, code: quota-near}
-            exp_annotations: {summary: The backend of b is near its quota.}
+            exp_annotations: {summary: The db of b is near its quota.}
       - alertname: EtcdCheckCouldNotRun
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning, scope: files}
-            exp_annotations: {summary: The check of the files failed. Its journal says why.}
+            exp_annotations: {summary: The check of the files failed. See its journal for the reason.}
       - alertname: EtcdCheckIsOverdue
         eval_time: 31h
         exp_alerts:

@@ -1,4 +1,4 @@
-# Alerts on the metrics of a daily `etcdfsck check --format prometheus`, as ../systemd/etcdfsck-check.service writes them.
+# Alerts on the metrics of a daily `etcdfsck check --format prometheus`, written by ../systemd/etcdfsck-check.service.
 # Test a change with `promtool test rules check-alerts.test.yaml`.
 groups:
   - name: etcd-members
@@ -13,13 +13,13 @@ groups:
         expr: etcdfsck_check_findings{code="quota-near"} > 0
         labels: {severity: warning}
         annotations:
-          summary: "The backend of {{ $labels.member }} is near its quota."
+          summary: "The db of {{ $labels.member }} is near its quota."
 
       - alert: EtcdCheckCouldNotRun
         expr: etcdfsck_check_success == 0 unless on (instance, scope) etcdfsck_check_findings{severity="error"}
         labels: {severity: warning}
         annotations:
-          summary: "The check of the {{ $labels.scope }} failed. Its journal says why."
+          summary: "The check of the {{ $labels.scope }} failed. See its journal for the reason."
 
       - alert: EtcdCheckIsOverdue
         expr: time() - etcdfsck_check_timestamp_seconds > 30 * 3600

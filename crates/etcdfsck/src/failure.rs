@@ -16,9 +16,9 @@ use serde::Serialize;
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "common.error")]
 pub struct Failure {
-    /// For scripts.
+    /// A stable code, for scripts.
     code: Cause,
-    /// For people.
+    /// The error message, for people.
     message: String,
 }
 
@@ -31,25 +31,25 @@ pub enum Cause {
     NotFound,
     /// A file or a cluster denies access, or the login failed.
     PermissionDenied,
-    /// The path is no data directory, backend, log or backup.
+    /// The path is not a data directory, db, WAL or backup.
     NotEtcdData,
-    /// The path cannot serve this command, such as a backup for `repair`, or an `--out` that is taken.
+    /// This command cannot use the path, such as a backup for `repair`, or an `--out` that already exists.
     Unsuitable,
-    /// The path holds several backups or data directories.
+    /// The path contains several backups or data directories.
     Ambiguous,
-    /// A running etcd or another tool holds the files.
+    /// A running etcd or another tool is using the files.
     InUse,
     /// A configuration file cannot be understood.
     BadConfig,
-    /// An endpoint or another host does not answer, or broke off.
+    /// An endpoint or another host does not answer, or the connection was lost.
     Unreachable,
     /// A write is unfinished; run its command again.
     Unfinished,
-    /// A write was interrupted and dropped.
+    /// A write was interrupted and discarded.
     Interrupted,
     /// Reading or writing failed in another way.
     Io,
-    /// None of these.
+    /// Any other error.
     Other,
 }
 

@@ -17,15 +17,15 @@ use crate::render;
 
 #[derive(Clone, clap::Args)]
 pub struct FixArgs {
-    /// Carry out the plan, in place; without this it is only shown
+    /// Apply the plan in place. Without this flag, the plan is only shown
     #[arg(long)]
     pub apply: bool,
 
-    /// Consent to the losses that the plan names
+    /// Confirm that you accept the losses that the plan lists
     #[arg(long)]
     pub accept_loss: bool,
 
-    /// Write the result to this new directory, and leave DIR alone; needs no --apply
+    /// Write the result to this new directory, and do not change DIR. --apply is not needed
     #[arg(long, value_name = "NEW", conflicts_with_all = ["undo_dir", "no_undo"])]
     pub out: Option<PathBuf>,
 
@@ -33,11 +33,11 @@ pub struct FixArgs {
     #[arg(long, value_name = "PATH")]
     pub undo_dir: Option<PathBuf>,
 
-    /// Save no undo record, for a full disk
+    /// Do not save an undo record. Use this when the disk is full
     #[arg(long, conflicts_with = "undo_dir")]
     pub no_undo: bool,
 
-    /// The member's separate WAL directory, as given to etcd
+    /// The WAL directory, if etcd runs with --wal-dir
     #[arg(long, value_name = "DIR")]
     pub wal_dir: Option<PathBuf>,
 }
@@ -46,7 +46,7 @@ pub struct FixArgs {
 pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> anyhow::Result<Option<Session>> {
     out.allow(&[])?;
     let FixArgs { apply, accept_loss, out: new_dir, undo_dir, no_undo, wal_dir } = args.clone();
-    let elsewhere = || Failure::unsuitable(dir, "only a directory of this host can be changed; run this there");
+    let elsewhere = || Failure::unsuitable(dir, "only a local directory can be changed; run this command on that host");
     anyhow::ensure!(!ssh::is_url(dir), elsewhere());
     let input = Input::new(dir, wal_dir.as_deref());
     let target = input.open_stored()?;

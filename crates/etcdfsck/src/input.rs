@@ -54,7 +54,8 @@ impl<'a> Input<'a> {
         let Some(config) = self.config(None) else { return open(self.path, self.wal_dir).map_err(explain) };
         let found = config::directories(&config, None, self.wal_dir)?;
         let Some(data) = &found.data else {
-            let problem = found.findings.first().map_or("It leads to no member", |finding| &finding.message);
+            let problem =
+                found.findings.first().map_or("It does not point to a data directory", |finding| &finding.message);
             bail!(Failure::new(Cause::NotFound, format!("{}: {problem}", self.path.display())));
         };
         open(data, found.wal.as_deref()).map_err(explain)
@@ -130,7 +131,10 @@ impl Sources {
                 && holds_no_member
                 && let Some(store) = ManagerStore::open(&path).map_err(|error| SourceError::io(&path, error))?
             {
-                ensure!(sources.store.replace(store).is_none(), Failure::usage("a volume has only one store"));
+                ensure!(
+                    sources.store.replace(store).is_none(),
+                    Failure::usage("a volume has only one backup store; give only one with --from")
+                );
                 continue;
             }
             match opened {
@@ -161,8 +165,8 @@ impl Sources {
             let picked = with_progress(|| pick_backups(target, folder))?;
             ensure!(picked.opened > 0, no_copy.clone());
             let problem = format!(
-                "of its {}, none of the newest {} is sound and shown to be of the history of {}; to use one all the \
-                 same, name it with --from",
+                "it has {}, but none of the newest {} is healthy and proven to have the same history as {}; to use \
+                 one anyway, give its path with --from",
                 count(picked.listed, "file"),
                 count(picked.opened, "backup"),
                 target.name.display()
@@ -192,13 +196,13 @@ fn explain(error: SourceError) -> anyhow::Error {
     let hint = match Lookalike::of(path) {
         None => return error.into(),
         Some(Lookalike::Etcd04) => {
-            "It is a data directory of etcd 0.4, and only those of 2.0 and later can be read".into()
+            "It is a data directory of etcd 0.4. etcdfsck reads only those of etcd 2.0 and later".into()
         }
         Some(Lookalike::Parent(members)) => {
             let names: Vec<String> = members.iter().take(MOST_HINTED).map(|member| shell_path(member)).collect();
-            format!("Name a data directory in it: {}", names.join(" "))
+            format!("Use one of the data directories in it: {}", names.join(" "))
         }
-        Some(Lookalike::Backups) => format!("It holds backups: try  {}", Command::new(["audit"]).with_path(path)),
+        Some(Lookalike::Backups) => format!("It contains backups: try  {}", Command::new(["audit"]).with_path(path)),
     };
     Failure::new(Cause::NotEtcdData, format!("{error}. {hint}")).into()
 }

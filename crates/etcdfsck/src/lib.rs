@@ -15,7 +15,7 @@ use std::path::Path;
 use etcdfsck_check::{Diagnosis, Severity};
 use etcdfsck_source::{Files, SourceError};
 
-/// Checks whatever `path` is, without writing to it. Damage is part of the report, never an error.
+/// Checks the etcd data at `path`, without writing to it. Damage is part of the report, never an error.
 ///
 /// Files are mapped into memory: if one is truncated during the call, the process receives `SIGBUS`.
 pub fn check(path: impl AsRef<Path>) -> Result<Report, Error> {
@@ -39,7 +39,7 @@ impl Report {
         }
     }
 
-    /// The stable code of each finding that is an error; none if the files are sound.
+    /// The stable code of each finding that is an error; none if the files are healthy.
     pub fn error_codes(&self) -> impl Iterator<Item = &str> {
         self.0.findings.iter().filter(|finding| finding.severity == Severity::Error).map(|finding| finding.code.name)
     }
@@ -59,7 +59,7 @@ pub enum Restart {
     Unknown,
 }
 
-/// The path could not be looked at: it does not exist, is not etcd data, cannot be read, or is in use by etcd.
+/// The path could not be checked: it does not exist, is not etcd data, cannot be read, or is in use by etcd.
 #[derive(Debug)]
 pub struct Error(SourceError);
 

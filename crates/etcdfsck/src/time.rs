@@ -55,7 +55,7 @@ fn parse_at(text: &str, now: &ZonedDateTime) -> Result<ZonedDateTime, String> {
     let place = |civil: DateTime| {
         let time = zone.to_ambiguous_timestamp(civil).unambiguous();
         let time =
-            time.or(Err("the clocks were changed then, or it is out of range; add the offset, such as +01:00"))?;
+            time.or(Err("that time is in a daylight saving change, or out of range; add the offset, such as +01:00"))?;
         Ok::<_, String>(time.to_zoned_datetime(zone.clone()))
     };
     if has_date {
@@ -79,9 +79,7 @@ fn zone_named(name: &str, civil: DateTime, local: &TimeZone) -> Result<TimeZone,
         }
     }
     let known = TimeZone::get(name).ok().filter(|_| name.contains('/'));
-    known.ok_or_else(|| {
-        "that zone is not known here; give an offset such as +01:00, or a name such as Europe/Berlin".into()
-    })
+    known.ok_or_else(|| "unknown time zone; give an offset such as +01:00, or a name such as Europe/Berlin".into())
 }
 
 #[cfg(test)]

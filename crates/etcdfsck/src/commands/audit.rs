@@ -29,26 +29,26 @@ pub struct Args {
     #[arg(long, value_name = "AGE", value_parser = crate::age::parse)]
     max_age: Option<SignedDuration>,
 
-    /// Do not take backups with equal content for a stuck job
+    /// Do not report backups with identical content as a stuck backup job
     #[arg(long)]
     allow_idle: bool,
 
-    /// Remember verdicts here, and for a week skip objects that have not changed
+    /// Cache results in this file. Backups that have not changed are then skipped for a week
     #[arg(long, value_name = "FILE")]
     cache: Option<PathBuf>,
 
-    /// Audit only the clusters that fall to run I of N, counting from 0
+    /// Split the clusters into N shards, and audit only shard I. The first shard is 0
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     shard: Option<Shard>,
 
-    /// How many backups to check at once [default: one for each core, up to 4]
+    /// How many backups to check at the same time [default: one for each core, up to 4]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZero<usize>>,
 
     #[command(flatten)]
     encryption: EncryptionFlag,
 
-    /// What makes the exit status 1
+    /// When to exit with status 1
     #[arg(long, value_enum, default_value_t = FailOn::Error)]
     fail_on: FailOn,
 }
@@ -131,5 +131,5 @@ fn save_cache(cache: &Cache, path: &Path) -> anyhow::Result<()> {
 fn parse_shard(text: &str) -> Result<Shard, &'static str> {
     let parse = |(index, count): (&str, &str)| Some(Shard { index: index.parse().ok()?, count: count.parse().ok()? });
     let shard = text.split_once('/').and_then(parse).filter(|shard| shard.index < shard.count.get());
-    shard.ok_or("expected I/N with I from 0 to N-1, as JOB_COMPLETION_INDEX counts")
+    shard.ok_or("expected I/N with I from 0 to N-1, like JOB_COMPLETION_INDEX")
 }

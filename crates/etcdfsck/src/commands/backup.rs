@@ -13,11 +13,11 @@ pub struct Args {
     /// The data directory of a stopped member, or an archive of it
     dir: PathBuf,
 
-    /// The backup to write, which must not exist; or etcd-manager's store, as a directory or bucket
+    /// The backup file to write, which must not exist. Or etcd-manager's backup store, as a directory or bucket
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
 
-    /// Where the log is, if etcd runs with --wal-dir
+    /// The WAL directory, if etcd runs with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 }

@@ -20,7 +20,7 @@ use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A data directory, a WAL directory or segment, a .snap, a db, a backup, a volume or an endpoint
+    /// A data directory, a WAL directory or file, a .snap, a db, a backup, a volume or an endpoint
     #[arg(required_unless_present = "config")]
     path: Option<PathBuf>,
 
@@ -32,11 +32,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Where the configuration's own / is mounted [default: the tree that FILE lies in]
+    /// The directory to use as / for the paths in the configuration [default: the root of the tree that contains FILE]
     #[arg(long, value_name = "DIR", requires = "config")]
     root: Option<PathBuf>,
 
-    /// Add etcd's log: plain, JSON or journald; - for standard input
+    /// Add etcd's log (plain, JSON or journald). Use - for standard input
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
@@ -44,11 +44,11 @@ pub struct Args {
     #[arg(long)]
     hide_names: bool,
 
-    /// Where the WAL is, if etcd runs with --wal-dir
+    /// The WAL directory, if etcd runs with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// The etcd that will start [default: the newest release of the series that wrote the files]
+    /// The version of etcd that will start [default: the newest release of the minor version that wrote the files]
     #[arg(long, value_name = "X.Y[.Z]")]
     etcd_version: Option<Version>,
 
@@ -109,9 +109,9 @@ fn describe(bundle: &Bundle, out: &mut Output) -> io::Result<()> {
     writeln!(out, "Wrote {} ({}). Nothing was modified.", shown_path(&bundle.out), size(bundle.size))?;
     let settings = bundle.settings.map(|settings| format!(", {}", count(settings, "setting"))).unwrap_or_default();
     let log = bundle.log_lines.map(|lines| format!(", {} of etcd's log", count(lines, "line"))).unwrap_or_default();
-    writeln!(out, "  It holds:  the findings, the files{settings}{log}")?;
+    writeln!(out, "  Contains:  the findings, the files{settings}{log}")?;
     let values = count(bundle.values_replaced, "value");
-    writeln!(out, "  Replaced:  {values}, passwords, tokens, and every byte that was not understood")?;
+    writeln!(out, "  Replaced:  {values}, passwords, tokens, and every byte that could not be parsed")?;
     if bundle.names_hidden {
         writeln!(out, "  Readable:  sizes, revisions, IDs, and the length and order of names")?;
     } else {
@@ -123,6 +123,6 @@ fn describe(bundle: &Bundle, out: &mut Output) -> io::Result<()> {
     } else if bundle.errors > 0 {
         writeln!(out, "\nThe damage is kept: check finds the same {} in the bundle.", count(bundle.errors, "error"))
     } else {
-        writeln!(out, "\ncheck finds no error in the files, and none in their copy.")
+        writeln!(out, "\ncheck finds no error in the files, and none in the bundle.")
     }
 }

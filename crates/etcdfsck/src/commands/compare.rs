@@ -16,11 +16,11 @@ use crate::{live, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Data directories, here or as ssh:// URLs, or archives of them; backups and endpoints are compared by their keys
+    /// Data directories (local or ssh:// URLs), or archives of them. Backups and endpoints are compared by their keys
     #[arg(required = true, value_name = "DIR")]
     paths: Vec<PathBuf>,
 
-    /// Where the logs are, if etcd runs with --wal-dir: once for each DIR, in the same order
+    /// The WAL directories, if etcd runs with --wal-dir. Give one for each DIR, in the same order
     #[arg(long, value_name = "DIR")]
     wal_dir: Vec<PathBuf>,
 
@@ -31,7 +31,7 @@ pub struct Args {
 pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     out.allow(&[])?;
     let paths = input::one_by_one(&args.paths);
-    ensure!(paths.len() > 1, Failure::usage("name at least two members to compare"));
+    ensure!(paths.len() > 1, Failure::usage("give at least two members to compare"));
     ensure!(
         [0, paths.len()].contains(&args.wal_dir.len()),
         Failure::usage("give --wal-dir once for each directory, or not at all")

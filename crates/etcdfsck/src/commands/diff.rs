@@ -18,29 +18,29 @@ use crate::render::diff::{Described, Document};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// From before the move: a data directory, backup, archive, etcd-manager volume or endpoint
+    /// The data before the change: a data directory, backup, archive, etcd-manager volume or endpoint
     old: PathBuf,
 
-    /// From after it, of any of these kinds
+    /// The data after the change. It can be any of the same kinds as OLD
     new: PathBuf,
 
-    /// Compare keys and values alone
+    /// Compare only keys and values
     #[arg(long)]
     data_only: bool,
 
-    /// Print both values of each listed key; they may be secrets
+    /// Print both values of each listed key. Values may contain secrets
     #[arg(long)]
     values: bool,
 
-    /// How many keys to list of each kind of difference; 0 lists all
+    /// How many keys to list for each kind of difference; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 100)]
     limit: u64,
 
-    /// Where OLD's log is, if its etcd ran with --wal-dir
+    /// The WAL directory of OLD, if its etcd ran with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// The same for NEW
+    /// The WAL directory of NEW, if its etcd ran with --wal-dir
     #[arg(long, value_name = "DIR")]
     dest_wal_dir: Option<PathBuf>,
 
@@ -83,7 +83,7 @@ fn open(
     }
     let files = with_progress(|| input.open_files(flag))?;
     let has_keys = matches!(files.kind, Kind::DataDir | Kind::Db | Kind::Backup);
-    ensure!(has_keys, Failure::unsuitable(path, "holds no keyspace to compare"));
+    ensure!(has_keys, Failure::unsuitable(path, "contains no keyspace to compare"));
     Ok((None, Some(files)))
 }
 

@@ -35,11 +35,11 @@ pub struct Args {
     #[arg(long, value_name = "KEY")]
     delete: Vec<OsString>,
 
-    /// Delete every key that begins with this (repeatable)
+    /// Delete every key with this prefix (repeatable)
     #[arg(long, value_name = "PREFIX")]
     delete_prefix: Vec<OsString>,
 
-    /// Give this key the value in --value-file, or the one that it has in a --from (repeatable with that)
+    /// Set this key to the value in --value-file, or to its value in a --from copy (repeatable with --from)
     #[arg(long, value_name = "KEY")]
     put: Vec<OsString>,
 
@@ -47,27 +47,27 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "put")]
     value_file: Option<PathBuf>,
 
-    /// Switch authentication off; users and roles stay
+    /// Disable authentication. Users and roles are kept
     #[arg(long)]
     disable_auth: bool,
 
-    /// Drop all history and clear NOSPACE; a delete under that alarm does so by itself
+    /// Remove all history and clear the NOSPACE alarm. While that alarm is raised, a delete does this automatically
     #[arg(long)]
     compact: bool,
 
-    /// The keys and prefixes are given in base64, so that they can hold any byte
+    /// The keys and prefixes are given in base64, so that they can contain any byte
     #[arg(long)]
     key_base64: bool,
 
-    /// Another member's data directory, or a backup or copy that has the value for --put; only read (repeatable)
+    /// Another member's data directory, or a backup or copy that has the value for --put. It is only read (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
-    /// Save this edit, to make it identically on the other hosts with --plan
+    /// Save this edit to a file, to apply the same edit on the other hosts with --plan
     #[arg(long, value_name = "FILE")]
     save_plan: Option<PathBuf>,
 
-    /// Make the edit that was saved with --save-plan
+    /// Use the edit that was saved with --save-plan
     #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "save_plan"])]
     plan: Option<PathBuf>,
 
@@ -93,7 +93,10 @@ impl Args {
         };
         let has_values = self.value_file.is_some() || !self.from.is_empty() || self.plan.is_some();
         ensure!(edit.put.is_empty() || has_values, Failure::usage("--put needs --value-file FILE or --from PATH"));
-        ensure!(edit.put.len() <= 1 || self.value_file.is_none(), Failure::usage("--value-file is for one --put"));
+        ensure!(
+            edit.put.len() <= 1 || self.value_file.is_none(),
+            Failure::usage("--value-file works with only one --put")
+        );
         Ok(edit)
     }
 
@@ -115,7 +118,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let followed = args.plan.as_deref().map(Decision::load).transpose()?;
     ensure!(
         edit == Edit::default() || followed.as_ref().is_none_or(|saved| saved.is_for(&edit, value.as_deref())),
-        Failure::usage("this plan was saved with other arguments; give it alone")
+        Failure::usage("this plan was saved with different arguments; use --plan without the edit's arguments")
     );
 
     let Some(session) = fix::begin("edit", &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };

@@ -19,10 +19,10 @@ use crate::output::{Format, Output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A finding's code, such as wal-checksum; without one, all codes are listed
+    /// The code of a finding, such as wal-checksum. Without a code, all codes are listed
     code: Option<String>,
 
-    /// Explain the failures in an etcd log: plain, JSON or journald; - for standard input
+    /// Explain the failures in an etcd log (plain, JSON or journald). Use - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "code")]
     log: Option<PathBuf>,
 
@@ -53,7 +53,7 @@ struct Explained {
     code: &'static Code,
     /// Its usual severity.
     severity: Severity,
-    /// In a few words.
+    /// A short description.
     title: &'static str,
     /// What it means.
     explanation: &'static str,
@@ -65,7 +65,7 @@ struct Explained {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "explain.log")]
 pub struct Log<'a> {
-    /// Each failure, once. The fatal ones stand first, and of those the newest.
+    /// Each failure, listed once. Fatal failures come first, starting with the newest.
     matches: &'a [Match],
 }
 
@@ -84,7 +84,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let codes: Vec<&Code> = match &args.code {
         Some(name) => match catalogue::find(name) {
             Some(code) => vec![code],
-            None => bail!(Failure::usage(format!("no finding is called {name}; `etcdfsck explain` lists them"))),
+            None => bail!(Failure::usage(format!("unknown finding code {name}; `etcdfsck explain` lists all codes"))),
         },
         None => catalogue::all().collect(),
     };
@@ -128,7 +128,10 @@ fn explain_log(path: &Path, out: &mut Output) -> anyhow::Result<Exit> {
     if out.format == Format::Json {
         out.json(&Document::Log(Log { matches: &matches }))?;
     } else if matches.is_empty() {
-        writeln!(out, "No failure line. That proves nothing about the data: run `etcdfsck check` on the directory.")?;
+        writeln!(
+            out,
+            "No known failure was found in the log. To check the data itself, run `etcdfsck check` on the directory."
+        )?;
     } else {
         for found in &matches {
             write_match(found, out)?;
@@ -144,7 +147,7 @@ fn write_match(found: &Match, out: &mut Output) -> io::Result<()> {
     writeln!(out, "{fatal}{heading} on line {} ({}{last})", found.line, count(found.times, "time"))?;
     writeln!(out, "  {}", found.meaning)?;
     if let Some(line) = found.ready_line.filter(|_| found.fatal) {
-        writeln!(out, "  etcd has started since, on line {line}.")?;
+        writeln!(out, "  etcd started after that, on line {line}.")?;
     }
     writeln!(out, "  Next: {}", found.next_step)?;
     if let Some(code) = found.code {

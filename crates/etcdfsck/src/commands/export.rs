@@ -28,11 +28,11 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// Only the keys that begin with this, or one Kubernetes object as KIND/NAME
+    /// Only the keys with this prefix, or one Kubernetes object as KIND/NAME
     #[arg(default_value = "", hide_default_value = true)]
     prefix: OsString,
 
-    /// Write values, manifests and a script that puts them back to this new directory
+    /// The new directory to write to. It gets the values, manifests, and a script that puts them back
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
@@ -52,9 +52,9 @@ pub struct Args {
 /// The keys that were written, in order: v3, then v2.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Summary {
-    /// The revision that was read; null if it is out of reach.
+    /// The revision that was read; null if it is not available.
     revision: Option<i64>,
-    /// What `--at` came to.
+    /// The revision that `--at` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     at: Option<Resolved>,
     /// How many are listed.
@@ -70,11 +70,11 @@ pub struct Summary {
 pub struct Exported<'a> {
     #[serde(flatten)]
     key: named::Key<'a>,
-    /// The keyspace.
+    /// The API that the key belongs to.
     api: Api,
-    /// Of the value; for v2, the modified index. Null where no trace says.
+    /// The revision of the value; for v2, the modified index. Null if it is unknown.
     revision: Option<i64>,
-    /// Bytes of the value.
+    /// The size of the value in bytes.
     size: usize,
     #[serde(flatten)]
     written: Written,

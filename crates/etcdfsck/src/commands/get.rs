@@ -26,12 +26,12 @@ use crate::look::{KeyFlags, Subject};
 use crate::output::{Format, Output, with_progress};
 
 #[derive(clap::Args)]
-#[command(mut_arg("rev", |rev| rev.help("The value as it was at this revision")))]
+#[command(mut_arg("rev", |rev| rev.help("Print the value as it was at this revision")))]
 pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// The whole key, or a Kubernetes object as KIND/NAME
+    /// The full key, or a Kubernetes object as KIND/NAME
     #[arg(value_name = "KEY")]
     name: OsString,
 
@@ -68,7 +68,7 @@ pub struct Found<'a> {
     listed: &'a Listed<'a>,
     /// The revision that was read.
     revision: i64,
-    /// What `--at` came to.
+    /// The revision that `--at` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     at: Option<&'a Resolved>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
@@ -86,18 +86,18 @@ fn without_object(found: &mut schemars::Schema) {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "get.not_found")]
 pub struct NotFound<'a> {
-    /// The key does not exist, or the moment is out of reach.
+    /// The key does not exist, or the requested revision or time is not available.
     #[schemars(extend("const" = false))]
     found: bool,
     #[serde(flatten)]
     key: named::Key<'a>,
-    /// Which of the two.
+    /// Why no value was found.
     reason: &'a str,
-    /// Why the key may exist after all.
+    /// Why the key may exist although it was not found.
     missing: &'a [String],
 }
 
-/// With `--decode`, a Kubernetes object comes exactly as from `kubectl get -o json`, and so without `schema`.
+/// With `--decode`, a Kubernetes object exactly as `kubectl get -o json` prints it. It has no `schema` field.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "get.object", extend("type" = "object", "required" = ["apiVersion", "kind"]))]
 pub struct KubernetesObject<'a>(&'a Value);
@@ -131,7 +131,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     } else {
         let missing = join([reading.missing(0), Vec::from_iter(reading.missing_events()), reading.view.missing_v2()]);
         let why = match (args.moment.is_now(), reading.revision) {
-            (true, _) => format!("there is no key {}; `etcdfsck history` shows whether there was one", quote(&key)),
+            (true, _) => {
+                format!("there is no key {}; `etcdfsck history` shows whether it existed earlier", quote(&key))
+            }
             (false, revision) => format!("no value of {} was found for revision {revision}", quote(&key)),
         };
         let exit = not_found(out, &key, &why, &missing)?;

@@ -32,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// The whole key, or a Kubernetes object as KIND/NAME
+    /// The full key, or a Kubernetes object as KIND/NAME
     #[arg(value_name = "KEY")]
     name: OsString,
 
@@ -48,7 +48,7 @@ pub struct Args {
     #[command(flatten)]
     period: PeriodFlags,
 
-    /// Show what each version changed; this reveals values
+    /// Show what each version changed. This prints values
     #[arg(long, conflicts_with = "values")]
     diff: bool,
 
@@ -60,12 +60,12 @@ pub struct Args {
     decode: DecodeFlags,
 }
 
-/// Every version of one key that survives, oldest first.
+/// Every version of one key that can still be found, oldest first.
 #[derive(Serialize, JsonSchema)]
 pub struct Summary<'a> {
     #[serde(flatten)]
     key: named::Key<'a>,
-    /// What `--at` came to.
+    /// The revision that `--at` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     at: Option<Resolved>,
     #[serde(flatten)]
@@ -76,22 +76,22 @@ pub struct Summary<'a> {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "history.version")]
 pub struct Listed<'a> {
-    /// The keyspace.
+    /// The API that the key belongs to.
     api: Api,
     /// What happened.
     operation: Change,
-    /// Null where no trace says.
+    /// The revision of the write; null if it is unknown.
     revision: Option<i64>,
-    /// When it was written; only in a Kubernetes store.
+    /// When it was written; only for Kubernetes data.
     #[serde(skip_serializing_if = "Option::is_none")]
     time: Option<When>,
-    /// The Kubernetes field manager that wrote it, where the object tells.
+    /// The Kubernetes field manager that wrote it, if the object records it.
     #[serde(skip_serializing_if = "Option::is_none")]
     manager: Option<String>,
     /// Present if this write marked the object for deletion.
     #[serde(skip_serializing_if = "Option::is_none")]
     begins_deletion: Option<bool>,
-    /// Bytes of the value; null for a delete.
+    /// The size of the value in bytes; null for a delete.
     size: Option<usize>,
     /// The lease that the key is attached to.
     lease: Option<Hex>,
@@ -99,9 +99,9 @@ pub struct Listed<'a> {
     user: Option<named::Requester<'a>>,
     /// Where it was found.
     sources: Vec<Place>,
-    /// How sure it is that this write took place.
+    /// How certain it is that this write happened.
     certainty: Certainty,
-    /// False if only a restart commits it.
+    /// False if the write is not committed until etcd restarts.
     committed: bool,
     /// With `--diff`, a unified diff from the version before. Absent for a delete.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -160,10 +160,10 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     }
     let is_empty = listing.len() == 0;
     if past.is_empty() {
-        remark(listing.out, &format!("no trace of the key {} is left", quote(&key)))?;
+        remark(listing.out, &format!("no version of the key {} was found", quote(&key)))?;
         suggest(listing.out, &names, &given, args.namespace.namespace.as_deref())?;
     } else if is_empty {
-        remark(listing.out, &format!("no version of {} from then is left", quote(&key)))?;
+        remark(listing.out, &format!("no version of {} was found for that revision or time", quote(&key)))?;
     }
     let view = View::of(&diagnosis, salvaged.as_ref(), KeyRange::single(&key));
     let missing = join([view.missing(0..=i64::MAX), missing_from_log(member)]);
@@ -200,7 +200,7 @@ impl<'a> Listed<'a> {
         let change = format!("{}{}", if self.api == Api::V2 { "v2 " } else { "" }, self.operation);
         let size = self.size.map_or("-".into(), |size| size.to_string());
         let remarks = [
-            self.begins_deletion.map(|_| "its deletion begins".into()),
+            self.begins_deletion.map(|_| "marked for deletion".into()),
             self.manager.as_ref().map(|manager| format!("manager {}", defuse(manager))),
             self.lease.as_ref().map(|lease| format!("lease {lease}")),
             self.user.map(|named::Requester(user)| format!("by {}", escape(user))),
@@ -212,7 +212,7 @@ impl<'a> Listed<'a> {
         let sources = self.sources.iter().map(Place::to_string).collect::<Vec<_>>().join(", ");
         writeln!(out, "{revision:>10}  {}{change:9} {size:>8}  {sources}{remarks}", column.cell(self.time))?;
         match self.diff.as_deref() {
-            Some("") => writeln!(out, "    # nothing that is shown has changed"),
+            Some("") => writeln!(out, "    # no change in the content that is shown"),
             Some(diff) => diff.lines().try_for_each(|line| writeln!(out, "    {line}")),
             None => self.shown.write_below(out),
         }

@@ -30,7 +30,7 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// List only the keys that begin with this, or one Kubernetes object as KIND/NAME
+    /// List only the keys with this prefix, or one Kubernetes object as KIND/NAME
     #[arg(default_value = "", hide_default_value = true)]
     prefix: OsString,
 
@@ -58,13 +58,13 @@ pub struct Args {
 /// The keys that etcd would serve, in order: v3, then v2.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Summary {
-    /// The revision that was read; absent if `--rev` is out of reach.
+    /// The revision that was read; absent if the revision in `--rev` is not available.
     #[serde(skip_serializing_if = "Option::is_none")]
     revision: Option<i64>,
-    /// How many are listed; absent likewise.
+    /// How many keys are listed; absent if the revision in `--rev` is not available.
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
-    /// What `--at` came to.
+    /// The revision that `--at` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     at: Option<Resolved>,
 }
@@ -75,21 +75,21 @@ pub struct Summary {
 pub struct Listed<'a> {
     #[serde(flatten)]
     key: named::Key<'a>,
-    /// The keyspace.
+    /// The API that the key belongs to.
     api: Api,
-    /// For v2, the created index. Behind a compaction this and the next two are 0 where the log does not tell.
+    /// For v2, the created index. At a compacted revision, this, `mod_revision` and `version` are 0 if not in the WAL.
     create_revision: i64,
     /// For v2, the modified index.
     pub mod_revision: i64,
-    /// Writes since it was created; null for v2.
+    /// The number of writes since the key was created; null for v2.
     version: Option<i64>,
     /// The lease that the key is attached to.
     lease: Option<Hex>,
-    /// For a v2 key with a TTL.
+    /// When a v2 key with a TTL expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     expires: Option<String>,
-    /// Bytes of its value.
+    /// The size of its value in bytes.
     size: usize,
     #[serde(flatten)]
     pub shown: Shown<'a>,
@@ -177,7 +177,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     if v2_keys > 0 && v2_keys < listing.len() && listing.out.format == Format::Text && !args.long {
         remark(
             listing.out,
-            &format!("the last {} of the v2 API", count(v2_keys, "key") + if v2_keys == 1 { " is" } else { " are" }),
+            &format!("the last {} from the v2 API", count(v2_keys, "key") + if v2_keys == 1 { " is" } else { " are" }),
         )?;
     }
     if listing.len() == 0 && args.objects.namespace.is_some() {
@@ -188,7 +188,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         Vec::from_iter(reading.missing_events()),
         if with_v2 { reading.view.missing_v2() } else { Vec::new() },
         (undecoded > 0)
-            .then(|| format!("{} could not be decoded in full", count(undecoded, "object")))
+            .then(|| format!("{} could not be fully decoded", count(undecoded, "object")))
             .into_iter()
             .collect(),
     ]);

@@ -15,19 +15,21 @@ pub struct Args {
     /// The data directory of a stopped member
     dir: PathBuf,
 
-    /// Keep this many of the newest sound copies, and as many undo records [default: 1; 0 with --only]
+    /// Keep this many of the newest healthy copies, and as many undo records [default: 1; 0 with --only]
     #[arg(long, value_name = "N")]
     keep: Option<usize>,
 
-    /// Take only what was last written longer ago than this, such as 30d or 12h
+    /// Remove only leftovers that were last written more than AGE ago, such as 30d or 12h
     #[arg(long, value_name = "AGE", value_parser = crate::age::parse)]
     older_than: Option<jiff::SignedDuration>,
 
-    /// Take only this leftover; with --accept-loss, even one that holds what the member lacks. Repeatable
+    /// Remove only this leftover. With --accept-loss, remove it even if it has data that the member does not have
+    /// (repeatable)
     #[arg(long, value_name = "PATH")]
     only: Vec<PathBuf>,
 
-    /// Remove for good, old undo records too, instead of moving to the undo directory. Works on a full disk
+    /// Delete leftovers permanently instead of moving them to the undo directory, and delete old undo records too.
+    /// Works on a full disk
     #[arg(long, conflicts_with = "out")]
     delete: bool,
 

@@ -18,11 +18,12 @@ pub struct Args {
     /// The data directory, or an etcd-manager volume
     dir: PathBuf,
 
-    /// What to take the missing from: a peer's directory, ssh:// URL or endpoint, a backup, or a folder or bucket of backups (repeatable)
+    /// Where to get missing data: another member's directory, ssh:// URL or endpoint, a backup, or a folder or bucket
+    /// of backups (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
-    /// The etcd that will start [default: the newest release of the series that wrote the files]
+    /// The version of etcd that will start [default: the newest release of the minor version that wrote the files]
     #[arg(long, value_name = "X.Y[.Z]")]
     etcd_version: Option<Version>,
 
@@ -30,19 +31,20 @@ pub struct Args {
     #[arg(long)]
     allow_empty: bool,
 
-    /// Remove what stops this etcd from starting: v2 content and stale member rows
+    /// Remove what stops this version of etcd from starting: v2 content and stale member records
     #[arg(long, value_name = "X.Y[.Z]")]
     upgrade_to: Option<Version>,
 
-    /// Give Kubernetes' events and API server records a lease again
+    /// Attach a lease again to Kubernetes events and API server records
     #[arg(long)]
     reattach_leases: bool,
 
-    /// Raise the revision by this much; 0 for never [default: 1000000000 after a loss on Kubernetes data]
+    /// Raise the revision by N. With 0 it is never raised [default: 1000000000 after a loss on Kubernetes data]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..1 << 60))]
     bump_revision: Option<i64>,
 
-    /// Let one of several voters forget entries. Only after the others have committed a write without it
+    /// Allow one of several voting members to drop WAL entries. Use this only after the other members have committed a
+    /// write without this member
     #[arg(long)]
     rewind_voter: bool,
 

@@ -18,14 +18,14 @@ use crate::render;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A backup in any container, a copied data directory, or a Gardener delta or directory
+    /// A backup (plain, compressed or archived), a copied data directory, or a Gardener delta or directory
     backup: PathBuf,
 
-    /// The data directory to write, which must be missing or empty; or an etcd-manager volume
+    /// The data directory to write, which must not exist or must be empty. Or an etcd-manager volume
     #[arg(long, visible_alias = "data-dir", value_name = "DIR")]
     out: PathBuf,
 
-    /// Roll the backup forward through the log in this data directory or WAL directory
+    /// Replay the WAL in this data directory or WAL directory on top of the backup
     #[arg(long, value_name = "OLD_DIR")]
     replay: Option<PathBuf>,
 
@@ -40,23 +40,24 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(0..))]
     rev: Option<i64>,
 
-    /// The same by the clock, for Kubernetes: 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
+    /// Like --rev, but by time (Kubernetes data only): 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
     #[arg(long, value_name = "TIME", conflicts_with = "rev", value_parser = crate::time::parse)]
     at: Option<jiff::ZonedDateTime>,
 
-    /// The TTL of leases that keys name but the backup lacks, after deltas or going back with --rev
+    /// The TTL for leases that keys use but the backup does not have. This happens with deltas, or with an earlier
+    /// --rev
     #[arg(long, value_name = "SECONDS", default_value_t = UNKNOWN_LEASE_TTL, value_parser = value_parser!(i64).range(1..=9_000_000_000))]
     lease_ttl: i64,
 
-    /// Consent to the losses that it names, as when the backup or db is damaged
+    /// Confirm that you accept the losses that restore lists, for example when the backup or db is damaged
     #[arg(long)]
     accept_loss: bool,
 
-    /// On a volume: where undo records are kept [default: beside its data directory]
+    /// On a volume: where undo records are kept [default: next to its data directory]
     #[arg(long, value_name = "PATH")]
     undo_dir: Option<PathBuf>,
 
-    /// On a volume: save no undo record, for a full disk
+    /// On a volume: do not save an undo record. Use this when the disk is full
     #[arg(long, conflicts_with = "undo_dir")]
     no_undo: bool,
 
@@ -71,11 +72,11 @@ struct Upstream {
     #[arg(long)]
     name: Option<String>,
 
-    /// All members, as NAME=URL,... [default: this member alone]
+    /// All members, as NAME=URL,... [default: only this member]
     #[arg(long, value_name = "MEMBERS")]
     initial_cluster: Option<String>,
 
-    /// Goes into the member and cluster IDs [default: etcd-cluster]
+    /// The token that is used to compute the member and cluster IDs [default: etcd-cluster]
     #[arg(long, value_name = "TOKEN")]
     initial_cluster_token: Option<String>,
 
@@ -83,7 +84,7 @@ struct Upstream {
     #[arg(long, value_name = "URLS")]
     initial_advertise_peer_urls: Option<String>,
 
-    /// Write the log here, and not into the data directory
+    /// Write the WAL to this directory instead of the data directory
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
@@ -99,7 +100,7 @@ struct Upstream {
     #[arg(long, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
     mark_compacted: bool,
 
-    /// Has no effect, since the new backend is not mapped while it is written
+    /// Has no effect, because the new db is not memory-mapped while it is written
     #[arg(long = "initial-memory-map-size", value_name = "BYTES")]
     _initial_memory_map_size: Option<u64>,
 }
@@ -109,7 +110,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let flags = &args.upstream;
     anyhow::ensure!(
         (flags.bump_revision > 0) == flags.mark_compacted,
-        Failure::usage("--bump-revision and --mark-compacted go together")
+        Failure::usage("--bump-revision and --mark-compacted must be used together")
     );
     let config = args.config.as_deref().map(|file| Config::load(file, None)).transpose()?;
     let wal_dir = flags.wal_dir.clone().or_else(|| configured_wal_dir(config.as_ref()?, &args.out));
@@ -160,7 +161,7 @@ fn target<'a>(args: &Args, config: Option<&Config>, wal_dir: Option<&'a Path>) -
         names = names.or_from(config).map_err(Failure::usage)?;
     }
     match with_progress(|| OnVolume::lock(&args.out, names.clone(), args.undo_dir.clone(), args.no_undo))? {
-        Some(_) if wal_dir.is_some() => anyhow::bail!(Failure::usage("etcd-manager has no --wal-dir")),
+        Some(_) if wal_dir.is_some() => anyhow::bail!(Failure::usage("etcd-manager does not support --wal-dir")),
         Some(volume) => Ok(Target::Volume(volume.into())),
         None => {
             let founding = Founding::of(&names).map_err(Failure::usage)?;

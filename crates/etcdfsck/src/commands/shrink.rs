@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     rev: Option<i64>,
 
-    /// The same by the clock, for Kubernetes: 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
+    /// Like --rev, but by time (Kubernetes data only): 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
     #[arg(long, value_name = "TIME", conflicts_with = "rev", value_parser = crate::time::parse)]
     at: Option<jiff::ZonedDateTime>,
 
@@ -49,12 +49,12 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         }
     };
     let shrink = Shrink::new(&diagnosis, args.rev.or(at.as_ref().map(|at| at.revision)))
-        .map_err(|current| Failure::usage(format!("--rev is beyond the current revision, {current}")))?;
+        .map_err(|current| Failure::usage(format!("--rev is higher than the current revision, {current}")))?;
     let own = OwnFields { shrink: Some(shrink.figures), ..OwnFields::default() };
     let mut plan = shrink.plan(args.quota.bytes());
     plan.notes.extend(at.map(|at| format!("{at}.")));
     if !plan.changes.is_empty() && !args.fix.no_undo && args.fix.out.is_none() {
-        plan.note("The disk that holds the undo record gains nothing while that record exists. --no-undo saves none.");
+        plan.note("No space is freed on the undo record's disk while that record exists. To skip it, add --no-undo.");
     }
     fix::finish(session, plan, &own, &args.fix, out)
 }

@@ -27,7 +27,7 @@ const BAR_WIDTH: u64 = 24;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Quota {
-    /// The backend's quota, as given to etcd [default: 2147483648]
+    /// The db quota that etcd runs with [default: 2147483648]
     #[arg(long = "quota-backend-bytes", value_name = "BYTES")]
     given: Option<u64>,
 }
@@ -41,18 +41,18 @@ impl Quota {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A data directory, backend, backup or endpoint
+    /// A data directory, db, backup or endpoint
     path: PathBuf,
 
-    /// The member's separate WAL directory, as given to etcd
+    /// The WAL directory, if etcd runs with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// How many path elements make a prefix
+    /// Group keys by their first N path elements
     #[arg(long, value_name = "N", default_value_t = 2)]
     depth: usize,
 
-    /// How many lines each ranking has
+    /// How many lines to show in each ranking
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
 
@@ -63,7 +63,7 @@ pub struct Args {
     live: live::Flags,
 }
 
-/// What takes the room. Sizes are bytes.
+/// What uses the space. Sizes are in bytes.
 #[derive(Serialize, JsonSchema)]
 pub struct Report {
     /// The path or endpoint, as given.
@@ -74,17 +74,17 @@ pub struct Report {
     pub space: Space,
     /// From `--quota-backend-bytes`, or from the endpoint.
     pub quota: u64,
-    /// Whether neither tells it, so that the quota is etcd's default and may not be this member's.
+    /// True if neither the flag nor an endpoint gives the quota. `quota` is then etcd's default, and may be wrong.
     pub quota_assumed: bool,
     /// Whether a NOSPACE alarm is raised, so that etcd refuses puts.
     pub nospace: bool,
-    /// Negative once the backend is over its quota.
+    /// The bytes left under the quota; negative if the db is over its quota.
     pub quota_left: i128,
     /// The one prefix that holds most of the live data or keys, if there is one.
     pub flood: Option<Flood>,
-    /// What shrink would do; null without a sound backend.
+    /// What shrink would do; null without an intact db.
     pub shrink: Option<Figures>,
-    /// What prune `--delete` would free; null for anything but a directory.
+    /// What prune `--delete` would free; null unless the path is a directory.
     pub prune_frees: Option<u64>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     pub missing: Vec<String>,
@@ -99,11 +99,13 @@ impl Report {
     pub fn quota_remarks(&self) -> Vec<&'static str> {
         let mut remarks = Vec::new();
         if self.quota_assumed {
-            remarks
-                .push("No file records the quota. If etcd runs with --quota-backend-bytes, give that flag here too.");
+            remarks.push(
+                "The quota is not in the files. If etcd runs with --quota-backend-bytes, give that flag here too.",
+            );
         }
         if self.nospace && self.quota_left > 0 {
-            remarks.push("The alarm stays when room is freed. A lower quota, or another member, may have raised it.");
+            remarks
+                .push("Freeing space does not clear the alarm. A lower quota, or another member, may have raised it.");
         }
         remarks
     }
@@ -173,12 +175,12 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
         None => out.paint(AnsiColor::Red.on_default().bold(), format!("{} OVER", size(backend - quota))),
     };
     let which = if report.quota_assumed { "an assumed" } else { "a" };
-    writeln!(out, "  The backend has {}, {distance} {which} quota of {}.", size(backend), size(*quota))?;
+    writeln!(out, "  The db is {}, {distance} {which} quota of {}.", size(backend), size(*quota))?;
     for remark in report.quota_remarks() {
         writeln!(out, "  {remark}")?;
     }
     if !report.missing.is_empty() {
-        writeln!(out, "  Damage hides part of the backend, which counts as free pages here: run etcdfsck check.")?;
+        writeln!(out, "  Part of the db is damaged and is counted as free pages here. Run etcdfsck check.")?;
     }
 
     writeln!(out)?;
@@ -196,13 +198,19 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
 
     writeln!(out)?;
     if let Some(Flood { prefix, keys, bytes, command }) = &report.flood {
-        writeln!(out, "{} holds most of what is live: {}, {}.", quote(&prefix.0), count(*keys, "key"), size(*bytes))?;
+        writeln!(
+            out,
+            "{} has most of the live data or keys: {}, {}.",
+            quote(&prefix.0),
+            count(*keys, "key"),
+            size(*bytes)
+        )?;
         if let Some(command) = command {
-            writeln!(out, "If that is a flood, see the plan for deleting it:  {command}")?;
+            writeln!(out, "If these keys are unwanted, see the plan for deleting them:  {command}")?;
         }
     }
     if let Some(Figures { freed, size_after, .. }) = report.shrink {
-        writeln!(out, "shrink would free {}, and leave a backend of {}.", size(freed), size(size_after))?;
+        writeln!(out, "shrink would free {}, and leave a db of {}.", size(freed), size(size_after))?;
     }
     report.prune_frees.map_or(Ok(()), |freed| writeln!(out, "prune --delete would free {}.", size(freed)))
 }

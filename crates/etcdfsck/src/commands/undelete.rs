@@ -40,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
 
-    /// Only the keys that begin with this, or one Kubernetes object as KIND/NAME
+    /// Only the keys with this prefix, or one Kubernetes object as KIND/NAME
     #[arg(default_value = "", hide_default_value = true)]
     prefix: OsString,
 
@@ -53,11 +53,12 @@ pub struct Args {
     #[command(flatten)]
     period: PeriodFlags,
 
-    /// Also look in this backup or other member, for what only it still has; can be repeated
+    /// Also search this backup or other member for deleted values (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
-    /// Write values, manifests and a script that puts them back to this new directory; without it, only list
+    /// The new directory to write to. It gets the values, manifests, and a script that puts them back. Without this
+    /// flag, the keys are only listed
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
@@ -65,31 +66,31 @@ pub struct Args {
     encryption: EncryptionFlag,
 }
 
-/// Deleted keys whose last value survives, in order.
+/// Deleted keys whose last value can still be found, in order.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Summary {
     /// How many are listed.
     count: u64,
-    /// Further deleted keys of which no value is left.
+    /// How many more deleted keys have no value left.
     without_value: u64,
     /// With `--out`, the script that puts the values back.
     #[serde(serialize_with = "lossy_path")]
     script: Option<PathBuf>,
-    /// The namespaces concerned whose own deletion was asked for, oldest first; absent if there is none.
+    /// The affected namespaces whose own deletion was requested, oldest first; absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     deleted_namespaces: Vec<DeletedNamespace>,
     #[serde(flatten)]
     period: Period,
 }
 
-/// The start of the deletion of a namespace, which comes before that of any key.
+/// The start of the deletion of a namespace. It comes before any key in the namespace is deleted.
 #[derive(Serialize, JsonSchema)]
 struct DeletedNamespace {
     /// The namespace.
     name: String,
-    /// The write that made it `Terminating`; null if that is no longer there. The revision before is the last good one.
+    /// The revision that made it `Terminating`; null if that write is gone. The revision before is the last good one.
     began_revision: Option<i64>,
-    /// When that was asked for, by the API server's clock.
+    /// When the deletion was requested, by the API server's clock.
     #[schemars(extend("format" = "date-time"))]
     began_time: String,
     #[serde(skip)]
@@ -101,8 +102,8 @@ impl DeletedNamespace {
         let name = key.rsplit('/').next().unwrap_or_default();
         let (revision, time) = (deletion.revision, in_words(deletion.asked, &local_zone()));
         let way_back = match deletion.is_start {
-            true => format!("{time}, with revision {revision}. To go back to before it, use --rev {}", revision - 1),
-            false => format!("{time}. To go back to before it, use --at {}", deletion.asked),
+            true => format!("{time}, at revision {revision}. For the state before that, use --rev {}", revision - 1),
+            false => format!("{time}. For the state before that, use --at {}", deletion.asked),
         };
         Self {
             name: name.to_owned(),
@@ -119,32 +120,32 @@ impl DeletedNamespace {
 pub struct Deleted<'a> {
     #[serde(flatten)]
     key: named::Key<'a>,
-    /// The keyspace.
+    /// The API that the key belongs to.
     api: Api,
-    /// Of the value; null where no trace says.
+    /// The revision of the value; null if it is unknown.
     revision: Option<i64>,
-    /// Of the delete; null likewise.
+    /// The revision of the delete; null if it is unknown.
     deleted_revision: Option<i64>,
-    /// The log entry of the delete; null likewise.
+    /// The index of the WAL entry of the delete; null if it is unknown.
     deleted_index: Option<u64>,
-    /// When it was deleted; only in a Kubernetes store.
+    /// When it was deleted; only for Kubernetes data.
     #[serde(skip_serializing_if = "Option::is_none")]
     deleted_time: Option<When>,
-    /// When the value was written, likewise.
+    /// When the value was written; only for Kubernetes data.
     #[serde(skip_serializing_if = "Option::is_none")]
     time: Option<When>,
-    /// The Kubernetes field manager that last wrote it. Nothing stores who deleted it.
+    /// The Kubernetes field manager that last wrote it. The manager that deleted it is not recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     manager: Option<String>,
     #[serde(flatten)]
     deleted_by: Option<named::DeletedBy<'a>>,
-    /// Bytes of the value.
+    /// The size of the value in bytes.
     size: usize,
     /// The lease that the key is attached to.
     lease: Option<Hex>,
     /// Where it was found.
     sources: Vec<Place>,
-    /// How sure it is that the value was written.
+    /// How certain it is that the value was written.
     certainty: Certainty,
     /// Whether a later value may have existed.
     may_be_outdated: bool,
@@ -259,7 +260,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         writeln!(listing.out, "{}{}", if position == 0 && found > 0 { "\n" } else { "" }, namespace.in_words)?;
     }
     if valueless > 0 {
-        remark(listing.out, &format!("of {} no value is left", count(valueless, "further deleted key")))?;
+        remark(listing.out, &format!("no value is left for {}", count(valueless, "more deleted key")))?;
     }
     let finished = export.filter(|_| found > 0).map(Export::finish).transpose()?;
     match &finished {
@@ -289,12 +290,13 @@ fn usable<'a>(
     for source in sources {
         let (name, rows) = (source.name(), source.rows_by_the_log_of(member));
         if !matches!(rows, Rows::Related | Rows::Unproven) {
-            let flaw = source.flaw().unwrap_or("is of another history".into());
-            missing.push(format!("{name} is left out, since it {flaw}. `etcdfsck export` reads it by itself"));
+            let flaw = source.flaw().unwrap_or("has a different history".into());
+            missing
+                .push(format!("{name} is not used, because it {flaw}. To read it separately, use `etcdfsck export`"));
             continue;
         }
         if rows == Rows::Unproven && !source.is_peer() {
-            remark(out, &format!("{name} shares no row with this member, so it may be of another cluster"))?;
+            remark(out, &format!("{name} shares no key version with this member, so it may be from another cluster"))?;
         }
         missing.extend(hidden_rows(&source.diagnosis).map(|why| format!("in {name}, {why}")));
         copies.push(source.member());

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::text;
 
-/// Whether members agree, and which is best.
+/// Whether the members agree, and which member is best to recover from.
 #[derive(Serialize, JsonSchema)]
 pub struct Document<'a> {
     /// In the order given.
@@ -16,23 +16,23 @@ pub struct Document<'a> {
     next: Vec<Command>,
     /// With targets on other hosts: what to run on each host that has an error, in this order.
     steps: Vec<Step<'a>>,
-    /// The path of the best survivor.
+    /// The path of the best member to recover from.
     best: Option<String>,
     /// Why it is the best.
     best_reason: Option<&'a str>,
-    /// False only if the intact logs overlap every majority of the voters.
+    /// False only if every possible majority of the voting members includes a member whose WAL is intact.
     writes_may_be_missing: bool,
-    /// How many voters the cluster has.
+    /// How many voting members the cluster has.
     voters: Option<usize>,
-    /// How many of their logs were given and are intact.
+    /// How many of their WALs were given and are intact.
     intact_logs: Option<usize>,
-    /// How many it takes to overlap every majority.
+    /// How many intact WALs are needed so that every possible majority includes one.
     logs_needed: Option<usize>,
     /// Differences that lag and compaction do not explain.
     divergences: Vec<Divergence<'a>>,
 }
 
-/// What `check` says about one member, and where it stands.
+/// What `check` says about one member, and how it compares with the others.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "compare.target")]
 struct Target<'a> {
@@ -48,13 +48,13 @@ struct Target<'a> {
 struct Divergence<'a> {
     /// The paths on each side.
     sides: [Vec<String>; 2],
-    /// The side that is right, if that can be told.
+    /// The side that is correct, if that is known.
     right: Option<Vec<String>>,
-    /// What shows that side to be right.
+    /// The evidence that this side is correct.
     supported_by: Option<Support>,
-    /// The oldest revision at which rows differ.
+    /// The oldest revision at which key versions differ.
     first_revision: Option<i64>,
-    /// The keys whose rows differ there.
+    /// The keys that differ at that revision.
     first_keys: Vec<Key>,
     /// The keys that a client would read differently.
     keys: Vec<Key>,

@@ -10,7 +10,7 @@ use etcdfsck_repair::{KeyCounts, Loss, Outcome, RefusalKind, Room, SourceUse};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// What every command that writes says.
+/// The fields that all commands that write have in common.
 #[derive(Serialize, JsonSchema)]
 pub struct Common<'a> {
     /// The command, such as repair or member solo.
@@ -22,17 +22,17 @@ pub struct Common<'a> {
     pub steps: &'a [String],
     /// What else the operator should know.
     pub notes: &'a [String],
-    /// What is gone once the plan is carried out. Any loss needs `--accept-loss`.
+    /// What is lost when the plan is applied. Any loss needs `--accept-loss`.
     pub losses: &'a [Loss],
-    /// Null unless a damaged backend is written anew, or edit deletes keys.
+    /// Null unless a damaged db is rebuilt, or `edit` deletes keys.
     pub key_counts: Option<&'a KeyCounts>,
     /// Why nothing was changed; the exit status is then 1.
     refusal: Option<RefusalKind>,
-    /// The refusal in words.
+    /// The reason for the refusal, as text.
     reason: Option<&'a str>,
     /// What to do instead, after a refusal.
     safe_steps: Vec<String>,
-    /// What to run next. Empty if nothing needs doing, or if it takes a person. After a plan with losses, it accepts them.
+    /// What to run next; it accepts any losses of the plan. Empty if no action is needed, or if a person must act.
     next: Vec<Command>,
     /// Whether this run wrote the result.
     pub applied: bool,
@@ -66,15 +66,15 @@ impl<'a> Common<'a> {
 }
 
 /// The plan of a command that changes a directory, and with `--apply` or `--out` its outcome.
-/// A command's own fields are absent if the run only dealt with an interrupted write.
+/// A command's own fields are absent if the run only handled an interrupted write.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "common.plan")]
 pub struct PlanDocument<'a> {
     #[serde(flatten)]
     pub common: Common<'a>,
-    /// Each copy that was named with `--from`, and any in the directory that the plan uses.
+    /// Each copy that was given with `--from`, and each copy inside the directory that the plan uses.
     pub sources: &'a [SourceUse],
-    /// What the write needs on each file system.
+    /// The space that the write needs on each file system.
     pub room: &'a [Room],
     /// Where the full list of losses was saved.
     #[serde(serialize_with = "lossy_path")]
@@ -97,16 +97,16 @@ pub struct OwnFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("nullable" = true))]
     pub fingerprint: Option<Option<String>>,
-    /// prune: all that was found.
+    /// prune: all leftovers that were found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leftovers: Option<Vec<Leftover>>,
-    /// prune: the bytes that deleting what goes frees.
+    /// prune: how many bytes are freed if the selected leftovers are deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub freed: Option<u64>,
-    /// shrink: its figures.
+    /// shrink: its result in numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrink: Option<Figures>,
-    /// edit: what it comes to; absent if it is refused outright.
+    /// edit: its result in numbers; absent if the edit is refused before they are computed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edit: Option<etcdfsck_repair::edit::Figures>,
 }
@@ -138,11 +138,11 @@ impl<'a> BackupDocument<'a> {
 pub struct RestoreDocument<'a> {
     #[serde(flatten)]
     pub written: BackupDocument<'a>,
-    /// The new member; 0 if a restore onto a volume is refused.
+    /// The ID of the new member; 0 if a restore onto a volume is refused.
     pub member_id: Hex,
-    /// The new cluster; 0 likewise.
+    /// The ID of the new cluster; 0 if a restore onto a volume is refused.
     pub cluster_id: Hex,
-    /// What `--at` came to.
+    /// The revision that `--at` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at: Option<etcdfsck_check::moment::Resolved>,
 }

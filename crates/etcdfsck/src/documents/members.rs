@@ -18,11 +18,11 @@ pub struct Document<'a> {
     pub member_id: Option<Hex>,
     /// Its cluster.
     pub cluster_id: Option<Hex>,
-    /// The release of etcd whose view is given.
+    /// The release of etcd that this output assumes.
     pub assumed_version: String,
-    /// A digest of the cluster ID and membership; null without a log.
+    /// A digest of the cluster ID and membership; null without a WAL.
     pub fingerprint: Option<String>,
-    /// As that etcd sees them after its start.
+    /// The members as that release of etcd sees them after it starts.
     pub members: Vec<ListedMember>,
     /// The copies that can be read.
     pub copies: Vec<ListedCopy>,
@@ -30,7 +30,7 @@ pub struct Document<'a> {
     pub findings: &'a Findings,
     /// Null without `--find-address`.
     pub mentions: Option<&'a Mentions>,
-    /// What to run next. Empty if nothing needs doing, or if it takes a person.
+    /// What to run next. Empty if no action is needed, or if a person must act.
     pub next: Vec<Command>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     pub missing: Vec<&'a str>,
@@ -48,7 +48,7 @@ pub struct ListedMember {
     pub peer_urls: Vec<String>,
     /// Where clients reach it.
     pub client_urls: Vec<String>,
-    /// Whether it has no vote.
+    /// Whether it is a learner, which does not vote.
     pub learner: bool,
 }
 
@@ -60,17 +60,17 @@ pub struct ListedCopy {
     source: Source,
     /// The file.
     file: Option<String>,
-    /// The entry that it is current at.
+    /// The index of the entry up to which this copy is current.
     index: u64,
     /// Whether etcd takes its members from here.
     trusted: bool,
     /// Whether etcd takes its quorum from here.
     gives_quorum: bool,
-    /// The members that it names.
+    /// The members that it lists.
     members: Vec<ListedMember>,
-    /// Those that it names as removed.
+    /// The members that it lists as removed.
     removed_members: Vec<Hex>,
-    /// The voters in raft's own record, if it has one.
+    /// The voting members in raft's own record, if this copy has one.
     voter_ids: Option<Vec<Hex>>,
     /// The learners in that record.
     learner_ids: Option<Vec<Hex>>,

@@ -37,7 +37,7 @@ impl<'a> Cluster<'a> {
         let mut given = BTreeMap::from([(first.status.member_id, first.url)]);
         let others = urls.split_terminator(',').map(str::trim).filter(|url| *url != first.url);
         for Answer { url, status, .. } in others.filter_map(|url| ask(url, voter, &connection).ok()) {
-            let problem = || Failure::usage(format!("{url} and {} are of different clusters", first.url));
+            let problem = || Failure::usage(format!("{url} and {} belong to different clusters", first.url));
             ensure!(status.cluster_id == id, problem());
             given.entry(status.member_id).or_insert(url);
         }
@@ -88,14 +88,14 @@ impl<'a> Cluster<'a> {
                 Err(error) => first_error = first_error.or(Some(error.context(url.to_owned()))),
             }
         }
-        Err(first_error.unwrap_or_else(|| anyhow!("it was added, and has never started")))
+        Err(first_error.unwrap_or_else(|| anyhow!("it was added to the cluster, but has never started")))
     }
 
     fn reach<'u>(&self, member: &MemberRecord, url: &'u str) -> anyhow::Result<Answer<'u>> {
         let mut answer = ask(url, self.voter.filter(|_| member.is_learner), &self.connection)?;
         let (member_id, cluster_id) = (answer.status.member_id, answer.status.cluster_id);
-        ensure!(cluster_id == self.id, "a member of another cluster, {cluster_id:x}, answers there");
-        ensure!(member_id == member.id, "another member, {member_id:x}, answers there");
+        ensure!(cluster_id == self.id, "this URL belongs to a member of another cluster, {cluster_id:x}");
+        ensure!(member_id == member.id, "this URL belongs to another member, {member_id:x}");
         let start = Instant::now();
         while answer.status.leader.is_none() && start.elapsed() < ELECTION {
             std::thread::sleep(POLL);

@@ -13,7 +13,7 @@ use crate::failure::Failure;
 #[derive(Clone, Copy, clap::Args)]
 #[group(skip)]
 pub struct LiveFlag {
-    /// Read a data directory while etcd runs on it; never one that is to be changed
+    /// Read a data directory while etcd is using it. Does not apply to a directory that the command changes
     #[arg(long)]
     pub live: bool,
 }
@@ -27,7 +27,7 @@ pub struct Flags {
     /// Verify servers against this CA bundle
     #[arg(long, env = "ETCDCTL_CACERT", value_name = "FILE")]
     cacert: Option<PathBuf>,
-    /// Identify with this client certificate
+    /// Authenticate with this client certificate
     #[arg(long, env = "ETCDCTL_CERT", value_name = "FILE")]
     cert: Option<PathBuf>,
     /// The key of the client certificate
@@ -47,13 +47,13 @@ pub struct Flags {
     /// Log in as this user
     #[arg(long, env = "ETCDCTL_USER", value_name = "NAME[:PASSWORD]", hide_env_values = true)]
     user: Option<String>,
-    /// The password, if --user does not hold it
+    /// The password, if --user does not include it
     #[arg(long, env = "ETCDCTL_PASSWORD", hide_env_values = true)]
     password: Option<String>,
-    /// How long connecting may take
+    /// The timeout for connecting
     #[arg(long, env = "ETCDCTL_DIAL_TIMEOUT", value_name = "TIME", default_value = "5s", value_parser = duration)]
     dial_timeout: Duration,
-    /// How long each request may take
+    /// The timeout for each request
     #[arg(long, env = "ETCDCTL_COMMAND_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = duration)]
     command_timeout: Duration,
 }
@@ -61,21 +61,21 @@ pub struct Flags {
 /// Named as for `etcdctl make-mirror`.
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Where NEW needs other credentials")]
+#[command(next_help_heading = "If NEW needs different credentials")]
 pub struct DestinationFlags {
-    /// In place of --cacert
+    /// Replaces --cacert for NEW
     #[arg(long, value_name = "FILE")]
     dest_cacert: Option<PathBuf>,
-    /// In place of --cert
+    /// Replaces --cert for NEW
     #[arg(long, value_name = "FILE", requires = "dest_key")]
     dest_cert: Option<PathBuf>,
-    /// In place of --key
+    /// Replaces --key for NEW
     #[arg(long, value_name = "FILE", requires = "dest_cert")]
     dest_key: Option<PathBuf>,
-    /// In place of --user
+    /// Replaces --user for NEW
     #[arg(long, env = "ETCDCTL_DEST_USER", value_name = "NAME[:PASSWORD]", hide_env_values = true)]
     dest_user: Option<String>,
-    /// In place of --password
+    /// Replaces --password for NEW
     #[arg(long, env = "ETCDCTL_DEST_PASSWORD", hide_env_values = true)]
     dest_password: Option<String>,
 }

@@ -21,7 +21,10 @@ pub struct Answer<'a> {
 
 /// The first of `urls` that answers. A learner serves few requests, so it is taken only if no voter answers.
 pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Answer<'a>> {
-    anyhow::ensure!(!urls.contains('@'), Failure::usage("an endpoint takes no user name or password; use --user"));
+    anyhow::ensure!(
+        !urls.contains('@'),
+        Failure::usage("an endpoint must not contain a user name or password; use --user")
+    );
     let (mut learner, mut first_error) = (None, None);
     for url in urls.split_terminator(',').map(str::trim) {
         match ask(url, None, connection).with_context(|| url.to_owned()) {
@@ -30,7 +33,7 @@ pub fn connect<'a>(urls: &'a str, connection: &Connection) -> anyhow::Result<Ans
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
-    learner.ok_or_else(|| first_error.unwrap_or_else(|| Failure::usage("no endpoint is named").into()))
+    learner.ok_or_else(|| first_error.unwrap_or_else(|| Failure::usage("no endpoint was given").into()))
 }
 
 fn ask<'a>(url: &'a str, voter: Option<&str>, connection: &Connection) -> Result<Answer<'a>, LiveError> {

@@ -22,7 +22,9 @@ pub fn snapshot(answer: Answer<'_>, flags: &Flags) -> anyhow::Result<Files> {
     let mut file = BufWriter::new(file);
     match endpoint.snapshot(&mut file).and_then(|()| Ok(file.flush()?)) {
         Err(LiveError::Io(error)) => return Err(container::Error::Scratch(error).into()),
-        sent => sent.context("it broke off or refused to send its backend").with_context(|| url.to_owned())?,
+        sent => sent
+            .context("the member refused to send its db, or the transfer was interrupted")
+            .with_context(|| url.to_owned())?,
     }
     let files = Files::open(&path, None)?;
     let connection = flags.connection()?;

@@ -30,14 +30,14 @@ const PREAMBLE: &str = r#"#!/usr/bin/env bash
 set -euo pipefail
 cd "$(dirname "$0")"
 
-# put KEY FILE: leaves a key alone that exists. KEY has Go's \xNN escapes.
+# put KEY FILE: does not change a key that already exists. KEY has Go's \xNN escapes.
 put() {
     local value outcome
     value=$(od -An -v -tx1 "$2" | tr -d ' \n' | sed 's/../\\x&/g')
     outcome=$(printf 'version("%s") = "0"\n\nput -- "%s" "%s"\n\n\n' "$1" "$1" "$value" | ETCDCTL_API=3 etcdctl txn)
     case $outcome in
     SUCCESS*) echo "put back: $1" ;;
-    *) echo "exists, left alone: $1" ;;
+    *) echo "already exists, not changed: $1" ;;
     esac
 }
 "#;
@@ -66,19 +66,24 @@ pub struct Finished {
 
 impl Finished {
     pub fn write_text(&self, out: &mut impl Write) -> std::io::Result<()> {
-        writeln!(out, "\n{}\nNext, read it and then run:  bash {}", defuse(&self.summary), shell_path(&self.script))
+        writeln!(
+            out,
+            "\n{}\nNext, read the script and then run it:  bash {}",
+            defuse(&self.summary),
+            shell_path(&self.script)
+        )
     }
 }
 
 /// The files written for one key, relative to the directory.
 #[derive(Serialize, JsonSchema)]
 pub struct Written {
-    /// The value, relative to `--out`.
+    /// The file with the value, relative to `--out`.
     file: String,
     /// The Kubernetes manifest, relative to `--out`.
     #[serde(skip_serializing_if = "Option::is_none")]
     manifest: Option<String>,
-    /// Why a Kubernetes object has none.
+    /// Why a Kubernetes object has no manifest.
     #[serde(skip_serializing_if = "Option::is_none")]
     no_manifest: Option<String>,
 }
@@ -95,7 +100,7 @@ impl<'k> Export<'k> {
             |directory: &PathBuf| directory.canonicalize().is_ok_and(|directory| existing.starts_with(directory));
         let is_inside = (inputs.iter())
             .any(|input| holds_it(&input.wal_dir) || (input.kind == Kind::DataDir && holds_it(&input.root)));
-        ensure!(!is_inside, Failure::unsuitable(root, "--out must lie outside the directory that is read"));
+        ensure!(!is_inside, Failure::unsuitable(root, "--out must be outside the directory that is read"));
         let (root, (definitions, puts, failures)) = (root.to_owned(), Default::default());
         Ok(Self { root, keyring, values: 0, manifests: 0, generated: 0, definitions, puts, failures, failed: 0 })
     }
@@ -167,18 +172,18 @@ impl<'k> Export<'k> {
                 script,
                 "# An object that exists keeps fields that were added to it; `kubectl replace` removes them."
             )?;
-            writeln!(script, "# Only the server can apply an object of more than 256 KiB.")?;
+            writeln!(script, "# An object of more than 256 KiB needs --server-side.")?;
             writeln!(script, "kubectl apply -f {MANIFESTS} || kubectl apply --server-side -f {MANIFESTS}")?;
             write!(summary, ", with {} in {MANIFESTS}/", count(self.manifests, "manifest"))?;
         }
         if self.generated > 0 {
-            writeln!(script, "# Controllers make the objects in {GENERATED} anew.")?;
-            write!(summary, "; {GENERATED}/ has {} that controllers make anew", count(self.generated, "object"))?;
+            writeln!(script, "# Controllers recreate the objects in {GENERATED}.")?;
+            write!(summary, "; {GENERATED}/ has {} that controllers recreate", count(self.generated, "object"))?;
         }
         self.write(SCRIPT, (script + &self.puts).as_bytes())?;
         let further = self.failed - self.failures.len();
         let mut missing = self.failures;
-        missing.extend((further > 0).then(|| format!("no manifest for {}", count(further, "further object"))));
+        missing.extend((further > 0).then(|| format!("no manifest for {}", count(further, "more object"))));
         Ok(Finished { summary: summary + ".", script: self.root.join(SCRIPT), missing })
     }
 

@@ -75,19 +75,19 @@ impl AlarmKind {
     }
 }
 
-/// A place where a version of a key survives.
+/// A place where a version of a key was found.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "common.source")]
 pub struct Place {
     /// The kind of place.
     source: PlaceKind,
-    /// The log entry, or the index of the `.snap` file.
+    /// The index of the WAL entry or of the `.snap` file.
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<u64>,
     /// The freed page.
     #[serde(skip_serializing_if = "Option::is_none")]
     page: Option<u64>,
-    /// The copy that `--from` names.
+    /// The path of the copy that was given with `--from`.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
 }
@@ -124,9 +124,9 @@ impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let number = self.index.or(self.page).unwrap_or(0);
         match self.source {
-            PlaceKind::Backend => write!(formatter, "backend"),
+            PlaceKind::Backend => write!(formatter, "db"),
             PlaceKind::Delta => write!(formatter, "delta"),
-            PlaceKind::Log => write!(formatter, "log entry {number}"),
+            PlaceKind::Log => write!(formatter, "WAL entry {number}"),
             PlaceKind::FreedPage => write!(formatter, "freed page {number}"),
             PlaceKind::Snap => write!(formatter, "snapshot {number}"),
             PlaceKind::Copy => write!(formatter, "{}", defuse(self.path.as_deref().unwrap_or_default())),

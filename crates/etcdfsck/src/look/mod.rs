@@ -24,10 +24,10 @@ use crate::output::with_progress;
 
 #[derive(clap::Args)]
 pub struct Place {
-    /// A data directory, backend, log, backup or archive; except for wal, also an endpoint
+    /// A data directory, db, WAL, backup or archive. All commands except wal also accept an endpoint
     pub path: PathBuf,
 
-    /// Where the log is, if etcd ran with this flag
+    /// The WAL directory, if etcd ran with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 }
@@ -64,11 +64,11 @@ impl Subject {
 /// How the key or prefix on the command line is meant.
 #[derive(clap::Args)]
 pub struct KeyFlags {
-    /// The key or prefix is given in base64, so that it can hold any byte
+    /// The key or prefix is given in base64, so that it can contain any byte
     #[arg(long)]
     key_base64: bool,
 
-    /// Look only at the keys of this API; by default at both
+    /// Read only the keys of this API. By default, both are read
     #[arg(long, value_parser = ["v3", "v2"])]
     api: Option<String>,
 }

@@ -10,7 +10,7 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct NamespaceFlag {
-    /// The Kubernetes namespace of a KEY that is given as KIND/NAME [default: the one called default]
+    /// The Kubernetes namespace of a KEY that is given as KIND/NAME [default: the namespace "default"]
     #[arg(long, short, value_name = "NAME")]
     pub namespace: Option<String>,
 }

@@ -28,7 +28,7 @@ pub struct Moment {
     #[command(flatten)]
     at: At,
 
-    /// Roll PATH, a backup, forward through the log in this data directory or WAL directory
+    /// Replay the WAL in this data directory or WAL directory on top of PATH, which must be a backup
     #[arg(long, value_name = "OLD_DIR")]
     replay: Option<PathBuf>,
 }
@@ -42,10 +42,10 @@ impl Moment {
     /// What `--replay` names, to go on from `backup`.
     pub fn open_log(&self, backup: &Files, subject: &Subject) -> anyhow::Result<Option<Files>> {
         let Some(path) = &self.replay else { return Ok(None) };
-        let not_a_chain = "deltas have no place in a log; name a full snapshot with --replay";
+        let not_a_chain = "--replay cannot be used with delta snapshots; give a full snapshot instead";
         anyhow::ensure!(backup.deltas.is_none(), Failure::unsuitable(&backup.name, not_a_chain));
         let files = with_progress(|| Input::new(path, None).open_files(subject.live.files))?;
-        let no_log = "holds no log; if etcd ran with --wal-dir, name that directory";
+        let no_log = "contains no WAL; if etcd ran with --wal-dir, give that directory";
         anyhow::ensure!(!files.segments.is_empty(), Failure::unsuitable(path, no_log));
         Ok(Some(files))
     }
@@ -92,7 +92,7 @@ impl<'a> Store<'a> {
         let asked = moment.at.resolve(out, || with_progress(|| Timeline::of(&Journal::of(member), old, keyring)))?;
         let reading = asked.and_then(|asked| with_progress(|| self.read_at(asked, selection)));
         if let Ok(Reading { rewound: Some(Rewound { is_inferred: true, .. }), revision, .. }) = &reading {
-            remark(out, &format!("revision {revision} is compacted, so its keys are inferred from the log"))?;
+            remark(out, &format!("revision {revision} is compacted, so its keys are inferred from the WAL"))?;
         }
         Ok(reading)
     }

@@ -17,11 +17,11 @@ use crate::time;
 /// The flags `--rev`, for which 0 is the current revision, and `--at`.
 #[derive(clap::Args)]
 pub struct At {
-    /// The keys as they were at this revision
+    /// Read the keys as they were at this revision
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(i64).range(0..))]
     rev: i64,
 
-    /// The same by the clock, for Kubernetes: 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
+    /// Like --rev, but by time (Kubernetes data only): 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
     #[arg(long, value_name = "TIME", conflicts_with = "rev", value_parser = time::parse)]
     at: Option<ZonedDateTime>,
 }
@@ -57,7 +57,7 @@ impl At {
 
 #[derive(clap::Args)]
 pub struct PeriodFlags {
-    /// Only what happened from this time on, for Kubernetes: 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
+    /// Only what happened since this time (Kubernetes data only): 14:05, '2026-03-01 14:05:30 UTC' or '20m ago'
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     since: Option<ZonedDateTime>,
 
@@ -74,7 +74,7 @@ impl PeriodFlags {
     /// Call it before doing any work.
     pub fn validate(&self) -> Result<(), Failure> {
         match (&self.since, &self.until) {
-            (Some(since), Some(until)) if since > until => Err(Failure::usage("--since lies after --until")),
+            (Some(since), Some(until)) if since > until => Err(Failure::usage("--since is later than --until")),
             _ => Ok(()),
         }
     }

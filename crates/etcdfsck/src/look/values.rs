@@ -34,7 +34,7 @@ impl EncryptionFlag {
 
 #[derive(clap::Args)]
 pub struct DecodeFlags {
-    /// Show values readably: Kubernetes objects as kubectl would, anything else escaped
+    /// Show values in readable form: Kubernetes objects as kubectl shows them, other values escaped
     #[arg(long)]
     pub decode: bool,
 
@@ -72,7 +72,7 @@ pub struct Shown<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "serde_json::Map<String, Value>")]
     pub object: Option<Value>,
-    /// Why an object is not shown, or only in part.
+    /// Why an object is not shown, or is only partly shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undecoded: Option<String>,
 }
@@ -151,7 +151,7 @@ pub fn shortfall(object: &Object) -> Option<String> {
     match object.coverage {
         Coverage::Whole => None,
         Coverage::UnknownFields(fields) => {
-            Some(format!("it has {} that this etcdfsck does not know", count(fields, "field")))
+            Some(format!("it has {} that this version of etcdfsck does not know", count(fields, "field")))
         }
         Coverage::MetadataOnly => {
             Some(format!("only the metadata of {} {} can be decoded", object.api_version(), object.kind()))

@@ -61,7 +61,7 @@ impl Schemas {
 
         let mut document = Ending::<Summary>::json_schema(&mut self.generator).to_value();
         document["description"] = Summary::json_schema(&mut self.generator).as_value()["description"].clone();
-        add_field(&mut document, field, self.list_of::<Item>("What is listed."), true);
+        add_field(&mut document, field, self.list_of::<Item>("The listed items."), true);
         self.add_version(&mut document, true);
         self.add(command, &format!("etcdfsck {command} --format json"), document);
         self.may_precede_failure::<Item>(command, field);
@@ -69,7 +69,7 @@ impl Schemas {
 
     /// When `command` fails half way, its document has the items so far in `field`.
     pub fn may_precede_failure<Item: JsonSchema>(&mut self, command: &str, field: &str) {
-        let items = self.list_of::<Item>(&format!("What `{command}` has to show in spite of the error."));
+        let items = self.list_of::<Item>(&format!("The results that `{command}` has despite the error."));
         add_field(self.files.entry("error".into()).or_default(), field, items, false);
     }
 

@@ -99,7 +99,7 @@ fn accesses(
         let urls = if urls.is_empty() { access.urls } else { urls };
         ensure!(
             !urls.is_empty(),
-            Failure::unsuitable(&config.file, "cannot tell where etcd listens; name an endpoint")
+            Failure::unsuitable(&config.file, "cannot tell where etcd listens; give an endpoint")
         );
         return Ok(vec![Access { urls, ..access }]);
     }
@@ -123,5 +123,5 @@ fn accesses_of(found: Vec<Installation>) -> anyhow::Result<Vec<Access>> {
             return Err(error.into());
         }
     }
-    bail!(Failure::new(Cause::NotFound, "nothing on this host says where etcd listens; name an endpoint"))
+    bail!(Failure::new(Cause::NotFound, "cannot tell where etcd listens on this host; give an endpoint"))
 }

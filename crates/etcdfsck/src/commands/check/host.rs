@@ -12,7 +12,7 @@ use super::{Args, Document};
 use crate::failure::{Cause, Failure};
 use crate::output::{Format, Output};
 
-/// An etcd of this host.
+/// An etcd installation on this host.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "check.found")]
 pub struct Found {
@@ -28,7 +28,7 @@ pub(super) fn search(args: &Args, out: &mut Output, document: &mut Document) -> 
     if found.is_empty() {
         let places = Vec::from_iter(places.iter().map(|place| place.to_string_lossy()));
         let what = if args.cluster.is_some() { "an endpoint" } else { "its data directory or configuration" };
-        let message = format!("found no etcd; name {what}. Looked at {}", places.join(" "));
+        let message = format!("found no etcd; give {what}. Looked at {}", places.join(" "));
         anyhow::bail!(Failure::new(Cause::NotFound, message));
     }
     if out.format == Format::Text {
@@ -36,7 +36,7 @@ pub(super) fn search(args: &Args, out: &mut Output, document: &mut Document) -> 
             writeln!(out, "Found {what}: {}", defuse(&shell_path(place)))?;
         }
         for Installation { what, place, .. } in &passed_over {
-            writeln!(out, "Passed over {what} that leads to no data: {}", defuse(&shell_path(place)))?;
+            writeln!(out, "Skipped {what} that points to no data: {}", defuse(&shell_path(place)))?;
         }
     }
     let describe = |it: &Installation| Found { what: it.what, path: it.place.to_string_lossy().into() };

@@ -23,7 +23,8 @@ use crate::{live, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A data directory, member/, a WAL directory or segment, a .snap, a db, a backup, a volume, a configuration or an endpoint [default: the etcd of this host]
+    /// A data directory, member/, a WAL directory or file, a .snap, a db, a backup, a volume, a configuration or an
+    /// endpoint [default: the etcd on this host]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
 
@@ -31,26 +32,27 @@ pub struct Args {
     #[arg(long, value_name = "ENDPOINT", conflicts_with_all = ["wal_dir", "from", "allow_empty", "live", "client_url"])]
     cluster: Option<Option<String>>,
 
-    /// Where the log is, if etcd runs with --wal-dir
+    /// The WAL directory, if etcd runs with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// A second copy of the values: a peer's directory or endpoint, a backup, or a folder or bucket of backups (repeatable)
+    /// Compare the values with a second copy: another member's directory or endpoint, a backup, or a folder or bucket
+    /// of backups (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
-    /// The etcd that will start [default: the newest release of the series that wrote the files]
+    /// The version of etcd that will start [default: the newest release of the minor version that wrote the files]
     #[arg(long, value_name = "X.Y[.Z]")]
     etcd_version: Option<Version>,
 
-    /// Take a directory without data, or one that does not exist yet, for a first start
+    /// Treat a directory that has no data, or does not exist yet, as a first start
     #[arg(long)]
     allow_empty: bool,
 
     #[command(flatten)]
     encryption: EncryptionFlag,
 
-    /// What makes the exit status 1
+    /// When to exit with status 1
     #[arg(long, value_enum, default_value_t = FailOn::Error)]
     fail_on: FailOn,
 
@@ -65,15 +67,16 @@ pub struct Args {
 #[group(skip)]
 #[command(next_help_heading = "Configuration")]
 struct ConfigArgs {
-    /// An environment file, start script, etcd YAML file, systemd unit or static pod; it names the directories
+    /// An environment file, start script, etcd YAML file, systemd unit or static pod. The directories to check are
+    /// taken from it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// An address that clients are set to dial (repeatable)
+    /// An address that clients are configured to connect to (repeatable)
     #[arg(long, value_name = "URL", requires = "config", value_delimiter = ',', value_parser = client_url)]
     client_url: Vec<Url>,
 
-    /// Where the host's or the configuration's own / is mounted [default: the tree that FILE lies in]
+    /// The directory to use as / for the host or the configuration [default: the root of the tree that contains FILE]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
 }
@@ -105,20 +108,20 @@ impl FailOn {
 /// A verdict for each path that could be opened, or for each member of the cluster.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Document {
-    /// Without a path: what it found on the host.
+    /// Without a path: the etcd installations that were found on the host.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     found: Vec<Found>,
-    /// What it found there and did not check, since that leads to no data.
+    /// The installations that were found but not checked, because they point to no data.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     passed_over: Vec<Found>,
     /// In the order given.
     targets: Vec<Report>,
-    /// With `--cluster`: each that was checked. A host can have members of several.
+    /// With `--cluster`: each cluster that was checked. A host can have members of several clusters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     clusters: Vec<Survey>,
     /// The `next` of all targets.
     next: Vec<Command>,
-    /// Why the first of the other paths could not be; the exit status is then 2.
+    /// The error for the first path that could not be checked. The exit status is then 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Failure>,
 }

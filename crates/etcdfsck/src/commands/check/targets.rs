@@ -44,7 +44,7 @@ pub(super) fn check(args: &Args, out: &mut Output, document: &mut Document) -> a
         let report = match Input::new(&path, None).config(root) {
             Some(config) => checker.config(&config, None),
             None if root.is_some() => {
-                Err(Failure::usage("--root is for a configuration, or for no PATH at all").into())
+                Err(Failure::usage("--root works only with a configuration, or without any PATH").into())
             }
             None => checker.path(&path),
         };

@@ -10,29 +10,29 @@ use serde::Serialize;
 use crate::documents::members::ListedMember;
 use crate::look::fields::{Access, AlarmKind};
 
-/// Revision, keys, leases, users and alarms are those after a restart. `snapshot_status` and `hashkv` are the file's.
+/// Revision, keys, leases, users and alarms are as after a restart. `snapshot_status` and `hashkv` are for the db file.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "inspect.member")]
 pub struct Inspection<'a> {
     /// The path or endpoint, as given.
     pub path: String,
-    /// What the path turned out to be.
+    /// What was found at the path.
     pub kind: Kind,
     /// Null where it is not stored.
     pub cluster_id: Option<Hex>,
     /// Null where it is not stored.
     pub member_id: Option<Hex>,
-    /// The release of etcd whose view is given.
+    /// The release of etcd that this output assumes.
     pub assumed_version: String,
     /// As stored.
     pub cluster_version: Option<String>,
     /// As stored, since 3.6.
     pub storage_version: Option<String>,
-    /// The target of a downgrade under way.
+    /// The target version of a downgrade that is in progress.
     pub downgrade_to: Option<&'a str>,
-    /// Null without a log.
+    /// The WAL; null if there is none.
     pub log: Option<LogFacts>,
-    /// The last entry that the backend has applied.
+    /// The last WAL entry that was applied to the db.
     pub consistent_index: Option<u64>,
     /// As served after a restart.
     pub revision: i64,
@@ -42,18 +42,18 @@ pub struct Inspection<'a> {
     pub keys: usize,
     /// Keys in the v2 store.
     pub v2_keys: usize,
-    /// Spelled as by `etcdutl snapshot status`; null without a sound backend.
+    /// In the format of `etcdutl snapshot status`; null without an intact db.
     pub snapshot_status: Option<Status>,
-    /// Of the file.
+    /// The HashKV of the db file.
     pub hashkv: Option<HashKv>,
-    /// With the log applied.
+    /// The HashKV after the WAL is applied.
     pub served_hashkv: Option<HashKv>,
-    /// What `--at` came to.
+    /// The revision that `--at` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at: Option<Resolved>,
     /// The membership.
     pub members: Vec<ListedMember>,
-    /// IDs that may never return.
+    /// The IDs of removed members. They can never join again.
     pub removed_members: Vec<Hex>,
     /// The leases.
     pub leases: Vec<LeaseFacts>,
@@ -67,7 +67,7 @@ pub struct Inspection<'a> {
     pub roles: Vec<RoleFacts<'a>>,
     /// Active alarms.
     pub alarms: Vec<AlarmFacts>,
-    /// The keys that an API server needs to read this data.
+    /// The encryption keys that an API server needs to read this data.
     pub encryption: Vec<EncryptionFacts>,
     /// Why the output may be incomplete. The exit status is 1 unless this is empty.
     pub missing: Vec<String>,
@@ -75,7 +75,7 @@ pub struct Inspection<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct LogFacts {
-    /// How many files it has.
+    /// The number of WAL files.
     pub segments: usize,
     /// The oldest entry; null if there is none.
     pub first_index: Option<u64>,
@@ -87,21 +87,21 @@ pub struct LogFacts {
     pub last_index: u64,
     /// The newest raft term.
     pub term: u64,
-    /// Whom it voted for in that term.
+    /// The member that this member voted for in that term.
     pub vote: Option<Hex>,
 }
 
-/// Spelled as by `etcdutl snapshot status`.
+/// In the format of `etcdutl snapshot status`.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     /// The CRC-32C of all buckets.
     pub hash: u32,
-    /// Of the last row.
+    /// The revision of the last key version.
     pub revision: i64,
-    /// `rows` up to 3.5 and `liveKeys` since, as the etcdutl of the file's own series has it.
+    /// Equal to `rows` up to 3.5 and to `liveKeys` from 3.6, as in etcdutl of the version that wrote the file.
     pub total_key: usize,
-    /// Bytes.
+    /// The size in bytes.
     pub total_size: u64,
     /// The storage version; empty if there is none.
     pub version: String,
@@ -111,7 +111,7 @@ pub struct Status {
     pub live_keys: usize,
 }
 
-/// Spelled as by `etcdutl hashkv`.
+/// In the format of `etcdutl hashkv`.
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "inspect.hashkv")]
@@ -130,7 +130,7 @@ pub struct LeaseFacts {
     pub id: Hex,
     /// Seconds, as granted.
     pub ttl: i64,
-    /// How many keys it holds.
+    /// How many keys are attached to it.
     pub keys: usize,
 }
 
@@ -168,7 +168,7 @@ pub struct AlarmFacts {
     pub member_id: Hex,
 }
 
-/// A key of the API server's that a restore of this data needs.
+/// An encryption key that the API server needs after a restore of this data.
 #[derive(Serialize, JsonSchema)]
 pub struct EncryptionFacts {
     /// Such as aescbc.

@@ -33,7 +33,7 @@ pub fn inspect<'a>(path: &Path, revision: i64, member: &'a Member<'a>, view: &'a
     );
     let is_damaged = member.backend_file.is_some() && !backend.is_whole();
     let hidden = is_damaged
-        .then(|| "the backend is damaged, so it has no hashes".into())
+        .then(|| "the db is damaged, so its hashes cannot be computed".into())
         .into_iter()
         .chain(view.revision(revision).err());
     let membership = member.membership();

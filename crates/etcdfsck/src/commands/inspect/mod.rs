@@ -29,12 +29,12 @@ pub struct Args {
     #[command(flatten)]
     at: At,
 
-    /// Show this page of the backend, and what points at it
+    /// Show this page of the db, and the pages that point to it
     #[arg(long, value_name = "N", conflicts_with_all = ["rev", "at"])]
     page: Option<u64>,
 }
 
-/// All about a member or backup but its keys, or with `--page` one page of the backend.
+/// Everything about a member or backup except its keys. With `--page`, one page of the db.
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Document<'a> {

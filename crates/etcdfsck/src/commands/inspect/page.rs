@@ -24,19 +24,19 @@ use crate::output::{Format, Output};
 pub struct Shown<'a> {
     /// Its number.
     page: u64,
-    /// Its first byte in the file.
+    /// Its byte offset in the file.
     offset: u64,
-    /// What its header says.
+    /// The kind of page, according to its header.
     kind: Kind,
     /// Whether it is part of the commit that etcd would open.
     in_use: bool,
-    /// How many further pages belong to it.
+    /// How many overflow pages belong to it.
     overflow: u32,
     /// What is wrong with it.
     problems: Vec<String>,
-    /// From a meta page down.
+    /// The pointers that lead from a meta page to this page.
     path: Vec<Pointer>,
-    /// Every page that names it.
+    /// Every page that points to it.
     pointed_at_by: Vec<Pointer>,
     /// For a valid meta page.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,11 +78,11 @@ display_as_in_json!(Kind, ElementKind);
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "inspect.pointer")]
 struct Pointer {
-    /// The page that points.
+    /// The page that contains the pointer.
     page: u64,
     /// Whether that page is part of the commit that etcd would open.
     current: bool,
-    /// What it takes the other page for.
+    /// What it uses the other page as.
     #[serde(rename = "as")]
     role: String,
 }
@@ -91,7 +91,7 @@ struct Pointer {
 struct MetaFacts {
     /// Its transaction ID.
     transaction: u64,
-    /// Bytes.
+    /// The page size in bytes.
     page_size: usize,
     /// The root page.
     root: u64,
@@ -105,12 +105,12 @@ struct MetaFacts {
 struct Element<'a> {
     /// What it is.
     kind: ElementKind,
-    /// `MAIN` or `MAIN.SUB`, so not the number that `revision` is everywhere else.
+    /// The revision as text: `MAIN` or `MAIN.SUB`. Everywhere else, `revision` is a number.
     #[serde(rename = "row_revision", skip_serializing_if = "Option::is_none")]
     revision: Option<String>,
     #[serde(flatten)]
     key: Option<named::Key<'a>>,
-    /// Bytes of its value.
+    /// The size of its value in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<usize>,
     /// The page that it points at.
@@ -119,7 +119,7 @@ struct Element<'a> {
 }
 
 pub fn show(member: &Member<'_>, id: u64, out: &mut Output) -> anyhow::Result<Exit> {
-    ensure!(member.backend_file.is_some(), Failure::new(Cause::Unsuitable, "there is no backend to take a page from"));
+    ensure!(member.backend_file.is_some(), Failure::new(Cause::Unsuitable, "there is no db to read a page from"));
     let shown = describe(&member.backend, id);
     match out.format {
         Format::Json => out.json(&Document::Page(&shown))?,
@@ -137,11 +137,12 @@ fn describe<'a>(backend: &Backend<'a>, id: u64) -> Shown<'a> {
     let meta = usize::try_from(id).ok().and_then(|id| backend.metas.0.get(id));
     let faults =
         backend.page_faults.iter().filter(|fault| fault.page == id).map(|fault| format!("It {}", fault.problem));
-    let bad_rows = backend.bad_rows.iter().filter(|row| row.page == id).map(|row| format!("A row {}", row.flaw));
+    let bad_rows =
+        backend.bad_rows.iter().filter(|row| row.page == id).map(|row| format!("A key version {}", row.flaw));
     let mut problems: Vec<_> = faults.chain(bad_rows).collect();
     problems.extend(meta.and_then(|meta| meta.err()).map(|error| format!("It is invalid: {error}")));
     if problems.is_empty() && offset >= backend.file.len() as u64 {
-        problems.push("It lies beyond the end of the file".into());
+        problems.push("It is past the end of the file".into());
     }
     Shown {
         page: id,
@@ -252,7 +253,7 @@ impl Shown<'_> {
             writeln!(out, "  reached by {steps}{}", self.page)?;
         }
         for Pointer { page, current, role } in &self.pointed_at_by {
-            writeln!(out, "  {} {page} names it as {role}", if *current { "page" } else { "old page" })?;
+            writeln!(out, "  {} {page} points to it as {role}", if *current { "page" } else { "old page" })?;
         }
         if let Some(free) = &self.free_pages {
             writeln!(out, "\n{}: {free:?}", count(free.len(), "free page"))?;

@@ -37,14 +37,14 @@ impl Inspection<'_> {
             )],
         )?;
         section(
-            "log",
+            "WAL",
             lines(&self.log, |log| {
                 let (first, vote) =
                     (log.first_index.unwrap_or(log.last_index), log.vote.map_or("nobody".into(), |id| id.to_string()));
                 format!(
                     "entries {first} to {} in {}; snapshot {}, commit {}; term {}, voted for {vote}",
                     log.last_index,
-                    count(log.segments, "segment"),
+                    count(log.segments, "file"),
                     log.snapshot_index,
                     log.commit_index,
                     log.term
@@ -78,7 +78,7 @@ impl Inspection<'_> {
         let served = self.served_hashkv.filter(|served| Some(*served) != self.hashkv);
         section(
             "hashkv",
-            [lines(&self.hashkv, hash), lines(&served, |served| format!("{}, with the log applied", hash(served)))]
+            [lines(&self.hashkv, hash), lines(&served, |served| format!("{}, with the WAL applied", hash(served)))]
                 .concat(),
         )?;
         section(

@@ -19,15 +19,15 @@ pub struct Common {
     /// The data directory
     dir: PathBuf,
 
-    /// Another member's data directory, an archive of it, or a backup; only read (repeatable)
+    /// Another member's data directory, an archive of it, or a backup. It is only read (repeatable)
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
 
-    /// Save this edit, to make it identically on the other hosts with --plan
+    /// Save this edit to a file, to apply the same edit on the other hosts with --plan
     #[arg(long, value_name = "FILE")]
     save_plan: Option<PathBuf>,
 
-    /// Make the edit that was saved with --save-plan
+    /// Use the edit that was saved with --save-plan
     #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "save_plan"])]
     plan: Option<PathBuf>,
 
@@ -44,7 +44,7 @@ pub struct Readdress {
     #[command(flatten)]
     common: Common,
 
-    /// Each side is a host, a host:port pair or a whole URL (repeatable)
+    /// Change the address OLD to NEW. Each is a host, a host:port pair or a full URL (repeatable)
     #[arg(long, value_name = "OLD=NEW", required_unless_present_any = ["rename", "plan"])]
     map: Vec<AddressMap>,
 
@@ -58,7 +58,7 @@ pub struct Remove {
     #[command(flatten)]
     common: Common,
 
-    /// The members that are gone for good
+    /// The members to remove. They must be permanently gone
     #[arg(value_name = "NAME_OR_ID", required_unless_present = "plan")]
     members: Vec<String>,
 }
@@ -68,7 +68,7 @@ pub struct Promote {
     #[command(flatten)]
     common: Common,
 
-    /// The learner
+    /// The learner to promote
     #[arg(value_name = "NAME_OR_ID", required_unless_present = "plan")]
     member: Option<String>,
 }
@@ -78,7 +78,7 @@ pub struct Solo {
     #[command(flatten)]
     common: Common,
 
-    /// Keep the cluster ID; then only you keep the other members from running on
+    /// Keep the cluster ID. The old members are then not kept out, so you must make sure that they do not run
     #[arg(long)]
     keep_cluster_id: bool,
 }
@@ -114,7 +114,7 @@ fn run(args: &Common, edit: Edit, is_spelt_out: bool, out: &mut Output) -> anyho
         );
         ensure!(
             !is_spelt_out || *saved == edit,
-            Failure::usage("this plan was saved with other arguments; give it alone")
+            Failure::usage("this plan was saved with different arguments; use --plan without the edit's arguments")
         );
     }
     let Some(session) = fix::begin(edit.command(), &args.dir, &args.fix, out)? else { return Ok(Exit::Fine) };

@@ -27,11 +27,11 @@ pub struct Args {
     #[arg(value_name = "DIR")]
     path: PathBuf,
 
-    /// Where the log is, if etcd runs with --wal-dir
+    /// The WAL directory, if etcd runs with --wal-dir
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
 
-    /// The etcd that will start [default: the newest release of the series that wrote the files]
+    /// The version of etcd that will start [default: the newest release of the minor version that wrote the files]
     #[arg(long, value_name = "X.Y[.Z]")]
     etcd_version: Option<Version>,
 
@@ -110,7 +110,7 @@ impl Listing<'_> {
 
     fn show(&self, out: &mut Output) -> io::Result<()> {
         let (voters, learners) = (self.membership.voters().count(), self.membership.learners().count());
-        write!(out, "{}: {}", defuse(&self.args.path.to_string_lossy()), count(voters, "voter"))?;
+        write!(out, "{}: {}", defuse(&self.args.path.to_string_lossy()), count(voters, "voting member"))?;
         if learners > 0 {
             write!(out, " and {}", count(learners, "learner"))?;
         }
@@ -164,12 +164,12 @@ impl Listing<'_> {
         match (source(|copy| copy.gives_members), source(|copy| copy.gives_quorum)) {
             (Some(Source::Served), _) => Ok(()),
             (Some(members), Some(quorum)) if members != quorum => {
-                writeln!(out, "etcd {major}.{minor} takes its members from the backend, and its quorum from the log.")
+                writeln!(out, "etcd {major}.{minor} takes its members from the db, and its quorum from the WAL.")
             }
             (Some(Source::Log), _) => {
-                writeln!(out, "etcd {major}.{minor} trusts the log, replayed over the newest .snap file.")
+                writeln!(out, "etcd {major}.{minor} trusts the WAL, replayed on top of the newest .snap file.")
             }
-            (Some(_), _) => writeln!(out, "etcd {major}.{minor} trusts the backend."),
+            (Some(_), _) => writeln!(out, "etcd {major}.{minor} trusts the db."),
             (None, _) => Ok(()),
         }
     }
@@ -177,9 +177,9 @@ impl Listing<'_> {
 
 fn title(source: Source) -> &'static str {
     match source {
-        Source::Log => "log",
+        Source::Log => "WAL",
         Source::Snap => ".snap",
-        Source::Backend => "backend",
+        Source::Backend => "db",
         Source::Served => "served",
     }
 }

@@ -10,15 +10,15 @@ use crate::output::Output;
 pub enum MemberCommand {
     /// Show every copy of the membership, and which one etcd trusts
     List(list::Args),
-    /// Change the peer URLs or names of members; run it on each host with the same arguments
+    /// Change the peer URLs or names of members. Run it on each host with the same arguments
     Readdress(edit::Readdress),
-    /// Remove members that are gone for good
+    /// Remove members that are permanently gone
     Remove(edit::Remove),
-    /// Make a learner a voter
+    /// Promote a learner to a voting member
     Promote(edit::Promote),
-    /// Make this member the only one, of a new cluster
+    /// Make this member the only member of a new cluster
     Solo(edit::Solo),
-    /// Mend zombie members and stale learner flags in the backend, before an upgrade to 3.6
+    /// Fix zombie members and stale learner flags in the db, before an upgrade to 3.6
     Reconcile(edit::Common),
 }
 

@@ -187,7 +187,7 @@ fn outcome<'s>(step: &Step<'s, '_>) -> Outcome<'s> {
         |key, is_put| Written { operation: if is_put { Change::Put } else { Change::Delete }, key: named::Key(key) };
     let rows = step.effect.rows.iter().map(|row| written(row.key, !row.tombstone));
     let nodes = step.v2_changes.iter().map(|(key, node)| written(key.as_bytes(), node.is_some()));
-    let ignored = step.was_ignored.then_some("its condition does not hold".into());
+    let ignored = step.was_ignored.then_some("its condition is not met".into());
     Outcome {
         certainty: step.certainty,
         refused: step.effect.refusal.map(|refusal| refusal.to_string().into()).or(ignored),
@@ -223,7 +223,7 @@ fn write_text(out: &mut Vec<u8>, listed: &Listed<'_>, step: &Step<'_, '_>, colum
         match (deleted().next(), deleted().count()) {
             (Some(only), 1) if listed.kind == Kind::Lease => parts.push(format!("deleted {}", quote(only.key.0))),
             (None, _) if listed.kind != Kind::Delete || effect.refused.is_some() => {}
-            (None, _) if step.certainty != Certainty::Exact => parts.push("deleted whatever was there".into()),
+            (None, _) if step.certainty != Certainty::Exact => parts.push("deleted any matching keys".into()),
             (_, keys) => parts.push(format!("deleted {}", count(keys, "key"))),
         }
         match step.certainty {

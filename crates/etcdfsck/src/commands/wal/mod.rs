@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "RANGE", value_parser = parse_range, default_value = "..", hide_default_value = true)]
     index: RangeInclusive<u64>,
 
-    /// Only entries that name or change a key that begins with this
+    /// Only entries that refer to or change a key with this prefix
     #[arg(long)]
     prefix: Option<OsString>,
 
@@ -54,7 +54,7 @@ pub struct Args {
     #[command(flatten)]
     period: PeriodFlags,
 
-    /// Only these kinds of request; put and delete also select transactions that hold one
+    /// Only these kinds of request. put and delete also select transactions that contain a put or a delete
     #[arg(long, value_enum, value_delimiter = ',')]
     kind: Vec<Kind>,
 
@@ -74,14 +74,14 @@ fn parse_range(text: &str) -> anyhow::Result<RangeInclusive<u64>> {
     Ok(bound(first, 0)?..=bound(last, u64::MAX)?)
 }
 
-/// The entries that pass the filters in file order, with snapshot marks and damage between them.
+/// The entries that match the filters, in file order. Snapshot marks and damage are listed between them.
 #[derive(Serialize, JsonSchema)]
 pub struct Summary {
-    /// How many of them are entries.
+    /// How many of the listed records are entries.
     count: u64,
     /// The last entry known to be committed.
     commit_index: u64,
-    /// The last entry that the backend has applied.
+    /// The last WAL entry that was applied to the db.
     consistent_index: u64,
     #[serde(flatten)]
     period: Period,
@@ -93,7 +93,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     let files = args.place.open(args.live)?;
     ensure!(
         !files.segments.is_empty() || files.kind == PathKind::DataDir,
-        Failure::unsuitable(&args.place.path, "holds no log")
+        Failure::unsuitable(&args.place.path, "contains no WAL")
     );
     let diagnosis = with_progress(|| Diagnosis::of(&files));
     let member = &diagnosis.member;
@@ -147,7 +147,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
     if entries == 0 {
         remark(listing.out, "no entry matches")?;
     }
-    let unreadable = (damaged > 0).then(|| format!("{} of the log cannot be read", count(damaged, "part")));
+    let unreadable = (damaged > 0).then(|| format!("{} of the WAL cannot be read", count(damaged, "part")));
     let missing = join([missing_from_log(member), unreadable.into_iter().collect()]);
     let exit = listing.finish(&summary(entries, period), &missing)?;
     Ok(if entries == 0 { Exit::Problem } else { exit })
@@ -167,16 +167,16 @@ fn push_damage(
     is_torn: bool,
 ) -> io::Result<()> {
     let cause = match fault.cause {
-        _ if is_torn => "the last write was cut short",
-        Cause::ZeroLength => "zeros stand where a record should begin",
-        Cause::Cut => "a record runs past the end of the file",
-        Cause::Malformed | Cause::ShortRecord => "a record does not decode",
+        _ if is_torn => "the last write is incomplete",
+        Cause::ZeroLength => "there are zeros where a record should begin",
+        Cause::Cut => "a record extends past the end of the file",
+        Cause::Malformed | Cause::ShortRecord => "a record cannot be decoded",
         Cause::Checksum => "a record fails its checksum",
-        Cause::WrongType => "a record is not what its type says",
+        Cause::WrongType => "the content of a record does not match its type",
     };
     let sequel = match (&fault.mended, fault.resumes) {
-        (Some(_), _) => "its checksum shows what it was, so it is listed".into(),
-        (None, Some(resumes)) => format!("reading goes on at byte {resumes}"),
+        (Some(_), _) => "it was recovered from its checksum, and is listed".into(),
+        (None, Some(resumes)) => format!("reading continues at byte {resumes}"),
         (None, None) => "nothing readable follows in this file".to_owned(),
     };
     let file = scan.segment.blob.name();

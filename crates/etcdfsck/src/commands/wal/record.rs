@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::look::fields::{Change, display_as_in_json};
 use crate::look::request::{Description, Kind};
 
-/// One record of the log, told apart by the field `record`.
+/// One WAL record. The field `record` says which kind it is.
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(rename = "wal.record")]
@@ -32,23 +32,23 @@ pub struct Listed<'s> {
     pub index: u64,
     /// Its term.
     pub term: u64,
-    /// The segment.
+    /// The WAL file.
     pub file: &'s str,
-    /// The byte in it.
+    /// The byte offset in that file.
     pub offset: usize,
-    /// What became of it.
+    /// Whether it is committed, uncommitted or overwritten.
     pub standing: Standing,
-    /// When it was logged; only in a Kubernetes store.
+    /// When it was written to the WAL; only for Kubernetes data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<When>,
-    /// The Kubernetes field manager behind its write, where the object tells.
+    /// The Kubernetes field manager that made the write, if the object records it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
     #[serde(flatten)]
     pub user: Option<named::Requester<'s>>,
-    /// What `--kind` selects.
+    /// The kind of request, as used by `--kind`.
     pub kind: Kind,
-    /// What it asks for.
+    /// The request in the entry.
     pub request: &'s Description<'s>,
     /// Null for an overwritten entry.
     pub effect: Option<Outcome<'s>>,
@@ -56,13 +56,13 @@ pub struct Listed<'s> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Outcome<'s> {
-    /// How far the rest can be relied on.
+    /// How certain the other fields are.
     pub certainty: Certainty,
     /// Why it changed nothing.
     pub refused: Option<Cow<'static, str>>,
-    /// For a transaction.
+    /// The branch that a transaction took.
     pub branch: Option<Branch>,
-    /// The revision that it made.
+    /// The revision that it created.
     pub revision: Option<i64>,
     /// The keys that it changed.
     pub writes: Vec<Written<'s>>,
@@ -97,27 +97,27 @@ pub struct Snapshot<'s> {
     pub index: u64,
     /// Its term.
     pub term: u64,
-    /// The segment.
+    /// The WAL file.
     pub file: &'s str,
-    /// The byte in it.
+    /// The byte offset in that file.
     pub offset: usize,
 }
 
-/// A fault.
+/// Damage in the WAL.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "wal.damage")]
 pub struct Damage<'s> {
-    /// A place that cannot be read as it is.
+    /// A damaged part of a WAL file.
     #[schemars(extend("const" = "damage"))]
     pub record: &'static str,
-    /// The segment.
+    /// The WAL file.
     pub file: &'s str,
-    /// The byte in it.
+    /// The byte offset in that file.
     pub offset: usize,
     /// What is wrong there.
     pub cause: &'static str,
-    /// Whether its checksum shows what it was, so that it is listed.
+    /// Whether the record was recovered from its checksum. If so, it is listed.
     pub mended: bool,
-    /// The byte at which reading goes on.
+    /// The byte offset at which reading continues.
     pub resumes: Option<usize>,
 }

@@ -28,7 +28,7 @@ pub enum Kind {
     /// Membership, member attributes and cluster versions
     Member,
     V2,
-    /// Logged, but changes nothing
+    /// A request that is in the WAL but changes nothing
     Read,
     /// A new leader's first entry
     Empty,
@@ -44,10 +44,10 @@ pub struct Description<'a> {
     pub kind: Kind,
     /// Such as put, txn, lease-grant, user-add or member-add; in a compare, its relation.
     operation: &'static str,
-    /// Its kind.
+    /// The kind of alarm.
     #[serde(skip_serializing_if = "Option::is_none")]
     alarm: Option<AlarmKind>,
-    /// The member concerned.
+    /// The member that the request is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     member_id: Option<Hex>,
     #[serde(flatten)]
@@ -69,7 +69,7 @@ pub struct Description<'a> {
     key: Option<named::Key<'a>>,
     #[serde(flatten)]
     range_end: Option<named::RangeEnd<'a>>,
-    /// Bytes of the value.
+    /// The size of the value in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<usize>,
     #[serde(flatten)]
@@ -81,17 +81,17 @@ pub struct Description<'a> {
     prev_index: Option<i64>,
     #[serde(flatten)]
     cluster_version: Option<named::Version<'a>>,
-    /// In a compare a key's version; otherwise a version of etcd.
+    /// In a compare, the version of a key. Otherwise a version of etcd.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "number_or_text")]
     version: Option<Version<'a>>,
-    /// In a compare.
+    /// The revision that a compare tests.
     #[serde(skip_serializing_if = "Option::is_none")]
     create_revision: Option<i64>,
-    /// In a compare.
+    /// The revision that a compare tests.
     #[serde(skip_serializing_if = "Option::is_none")]
     mod_revision: Option<i64>,
-    /// Of a compaction or read.
+    /// The revision of a compaction or read.
     #[serde(skip_serializing_if = "Option::is_none")]
     revision: Option<i64>,
     /// The lease.
@@ -103,10 +103,10 @@ pub struct Description<'a> {
     /// Seconds left.
     #[serde(skip_serializing_if = "Option::is_none")]
     remaining_ttl: Option<i64>,
-    /// Its peer URLs.
+    /// The member's peer URLs.
     #[serde(skip_serializing_if = "Option::is_none")]
     peer_urls: Option<Vec<String>>,
-    /// Its client URLs.
+    /// The member's client URLs.
     #[serde(skip_serializing_if = "Option::is_none")]
     client_urls: Option<&'a [String]>,
     /// Always masked.
@@ -142,7 +142,7 @@ pub struct Description<'a> {
     #[serde(skip_serializing_if = "Not::not")]
     #[schemars(extend("const" = true))]
     must_exist: bool,
-    /// v2: only if it does not.
+    /// v2: only if the key does not exist.
     #[serde(skip_serializing_if = "Not::not")]
     #[schemars(extend("const" = true))]
     must_not_exist: bool,
@@ -150,7 +150,7 @@ pub struct Description<'a> {
     #[serde(skip_serializing_if = "Not::not")]
     #[schemars(extend("const" = true))]
     dir: bool,
-    /// v2: with all below it.
+    /// v2: includes everything below the key.
     #[serde(skip_serializing_if = "Not::not")]
     #[schemars(extend("const" = true))]
     recursive: bool,
@@ -161,10 +161,10 @@ pub struct Description<'a> {
     /// A transaction's compares.
     #[serde(rename = "if", skip_serializing_if = "Vec::is_empty")]
     compares: Vec<Description<'a>>,
-    /// Its operations if they hold.
+    /// The transaction's operations if all compares are true.
     #[serde(rename = "then", skip_serializing_if = "Vec::is_empty")]
     success: Vec<Description<'a>>,
-    /// Its operations if not.
+    /// The transaction's operations if a compare is false.
     #[serde(rename = "else", skip_serializing_if = "Vec::is_empty")]
     failure: Vec<Description<'a>>,
     /// The parts of a lease checkpoint.
