@@ -9,7 +9,8 @@ use etcdfsck_source::Files;
 use etcdfsck_source::config::Config;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    failure_lines::recognise(bytes).unwrap();
+    // It refuses a file that is not text.
+    let _ = failure_lines::recognise(bytes);
     let path = file("config", bytes);
     let files = Files::absent(&path);
     let config = Config::load(&path, path.parent()).ok();

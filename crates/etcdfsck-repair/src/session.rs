@@ -281,6 +281,10 @@ pub struct Prepared<'a> {
 }
 
 impl Prepared<'_> {
+    pub fn will_write(&self) -> bool {
+        self.job.is_some()
+    }
+
     /// Writes, if that was asked for and nothing speaks against it.
     pub fn run(self) -> Result<Outcome> {
         let Self { mut outcome, session: Session { directory, call, .. }, job, awaits_leader, afterwards } = self;

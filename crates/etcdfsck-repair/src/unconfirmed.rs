@@ -46,7 +46,7 @@ impl Witnesses<'_> {
         }
         let causes: Vec<_> = causes.into_iter().map(describe).collect();
         let message = format!(
-            "The replay refuses {}, the first at entry {first}: {}. etcd probably did the same, but no backend \
+            "The replay of the WAL refuses {}, the first at entry {first}: {}. etcd probably did the same, but no db \
              confirms that. If it did not, those changes are lost.",
             count(open.len(), "request"),
             causes.join("; ")
@@ -108,8 +108,8 @@ fn describe(cause: Cause) -> &'static str {
     match cause {
         Cause::Permission => "permission denied",
         Cause::Alarm => "an alarm was raised",
-        Cause::Guard => "a guard cites a revision that the replay has not reached",
-        Cause::Read => "a transaction reads a revision that is compacted or yet to come",
-        Cause::Release => "only earlier patch releases take a change to a user or role (see --etcd-version)",
+        Cause::Guard => "a condition names a revision that the replay has not reached",
+        Cause::Read => "a transaction reads a revision that is compacted or in the future",
+        Cause::Release => "only earlier patch releases accept a change to a user or role (see --etcd-version)",
     }
 }

@@ -1,7 +1,6 @@
 //! The flags of every command that changes a directory, and the printing around its write.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use etcdfsck_check::Command;
@@ -59,18 +58,24 @@ pub fn begin(command: &str, dir: &Path, args: &FixArgs, out: &mut Output) -> any
     match with_progress(|| Session::begin(target, call))? {
         Begun::Ready(session) => Ok(Some(*session)),
         Begun::Ended(outcome) => {
-            render::fix::plan(out, &outcome, &OwnFields::default())?;
-            render::fix::conclusion(out, &outcome, &OwnFields::default(), args).map(|_| None)
+            render::fix::begin(out, &outcome, false)?;
+            render::fix::show(out, &outcome, &OwnFields::default(), args).map(|_| None)
         }
     }
 }
 
-/// Prints the plan, carries it out if that was asked for and nothing speaks against it, and prints the outcome.
+/// Applies the plan if that was asked for and nothing speaks against it, and prints the outcome.
 pub fn finish(session: Session, plan: Plan, own: &OwnFields, args: &FixArgs, out: &mut Output) -> anyhow::Result<Exit> {
     let prepared = session.prepare(plan)?;
-    render::fix::plan(out, &prepared.outcome, own)?;
-    out.flush()?;
-    render::fix::conclusion(out, &with_progress(|| prepared.run())?, own, args)
+    render::fix::begin(out, &prepared.outcome, prepared.will_write())?;
+    match with_progress(|| prepared.run()) {
+        Ok(outcome) => render::fix::show(out, &outcome, own, args),
+        Err(error) => {
+            // The error says more than a failure to print could.
+            let _ = render::fix::failed(out);
+            Err(error.into())
+        }
+    }
 }
 
 /// A command line without its format, which depends on who reads it next, and without its password.
@@ -81,12 +86,12 @@ fn repeatable(mut given: impl Iterator<Item = OsString>) -> Command {
         let (flag, value) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value.into())));
         match flag {
             "--" => words.extend([word].into_iter().chain(given.by_ref())),
-            "--format" | "--write-out" | "-w" | "--password" => _ = value.or_else(|| given.next()),
+            "--format" | "--write-out" | "-w" | "-o" | "--password" => _ = value.or_else(|| given.next()),
             "--user" => {
                 let login = value.or_else(|| given.next()).unwrap_or_default();
                 words.extend(["--user", login.to_string_lossy().split(':').next().unwrap_or_default()].map(Into::into));
             }
-            _ if flag.starts_with("-w") => {}
+            _ if flag == "--json" || flag.starts_with("-w") || flag.starts_with("-o") => {}
             _ => words.push(word),
         }
     }
@@ -102,6 +107,7 @@ mod tests {
             ("-wjson repair d --write-out=json", "repair d"),
             ("repair d --user root:secret --from e", "repair d --user root --from e"),
             ("repair d --user=root:se=cret --password secret --password=secret", "repair d --user root"),
+            ("repair d -o json --json -ojson --out e", "repair d --out e"),
             ("repair -- -w", "repair -- -w"),
         ] {
             assert_eq!(super::repeatable(given.split(' ').map(Into::into)).to_string(), format!("etcdfsck {repeated}"));

@@ -14,6 +14,7 @@ mod render;
 mod schema;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod static_glibc;
+mod terminal;
 mod time;
 mod usage;
 
@@ -21,12 +22,11 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
-use etcdfsck_check::words::defuse;
 use etcdfsck_source::store::Store;
 
 use crate::commands::{Cli, Exit};
 use crate::failure::Failure;
-use crate::output::Output;
+use crate::output::{Format, Output};
 
 #[global_allocator]
 static ALLOCATOR: etcdfsck_source::HugePages = etcdfsck_source::HugePages;
@@ -45,12 +45,15 @@ fn main() -> ExitCode {
 }
 
 fn parse() -> Result<Cli, clap::Error> {
-    Cli::from_arg_matches(&live::without_empty_variables(Cli::command()).try_get_matches()?)
+    // A width of 0 leaves the lines of the help as they are.
+    let command = Cli::command().term_width(terminal::width_of(std::io::stdout()).unwrap_or(0));
+    Cli::from_arg_matches(&live::without_empty_variables(command).try_get_matches()?)
 }
 
 fn run(cli: Cli) -> Exit {
     etcdfsck_source::store::set_connector(if cli.sudo { connect::<true> } else { connect::<false> });
-    let mut out = Output::new(cli.format);
+    cli.colour.apply();
+    let mut out = Output::new(if cli.json { Format::Json } else { cli.format });
     let result = cli.command.run(&mut out);
     if let Err(error) = &result {
         // Standard output may be the very thing that failed.
@@ -70,9 +73,8 @@ fn connect<const USES_SUDO: bool>(url: &str) -> Option<std::io::Result<Box<dyn S
     etcdfsck_remote::ssh::connect(url, USES_SUDO).or_else(|| etcdfsck_remote::store::connect(url))
 }
 
-/// One line on standard error.
 fn complain(error: &anyhow::Error) {
     if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
-        let _ = writeln!(std::io::stderr(), "etcdfsck: {}", defuse(&Failure::of(error).to_string()));
+        output::tell(&Failure::of(error).to_string());
     }
 }

@@ -4,28 +4,49 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use anstream::ColorChoice;
 use anstyle::Style;
 use clap::ValueEnum;
-use etcdfsck_check::words::defuse_json;
+use etcdfsck_check::words::{defuse, defuse_json};
 use indicatif::{ProgressBar, ProgressStyle};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::failure::Failure;
+use crate::terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// For people
     #[value(aliases = ["simple", "table"])]
     Text,
-    /// One document
+    /// One JSON document
     Json,
-    /// One object a line (keys, history, wal, undelete, export)
+    /// One JSON object per line (keys, history, wal, undelete, export)
     Jsonl,
-    /// A self-contained page without values (check, space, audit)
+    /// A web page that shows no values (check, space, audit)
     Html,
-    /// For the node exporter's text files (check, audit)
+    /// Metrics for the node exporter (check, audit)
     Prometheus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Colour {
+    Auto,
+    Always,
+    Never,
+}
+
+impl Colour {
+    /// For the parser's messages too. `Auto` means on a terminal, unless `NO_COLOR` is set.
+    pub fn apply(self) {
+        let choice = match self {
+            Self::Auto => ColorChoice::Auto,
+            Self::Always => ColorChoice::Always,
+            Self::Never => ColorChoice::Never,
+        };
+        choice.write_global();
+    }
 }
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -35,6 +56,10 @@ pub struct Output {
     pub format: Format,
     stdout: BufWriter<Stdout>,
     colour: bool,
+    /// Where text is wrapped, if at all.
+    width: Option<usize>,
+    /// The part of a line that waits for its end, to be wrapped.
+    line: Vec<u8>,
     closed: bool,
     progress: JsonProgress,
 }
@@ -66,9 +91,10 @@ struct Versioned<'a, T> {
 
 impl Output {
     pub fn new(format: Format) -> Self {
-        let colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
+        let colour = anstream::AutoStream::choice(&io::stdout()) != ColorChoice::Never;
         let stdout = BufWriter::with_capacity(1 << 16, io::stdout());
-        Self { format, stdout, colour, closed: false, progress: JsonProgress::Nothing }
+        let width = if format == Format::Text { terminal::width_of(io::stdout()) } else { None };
+        Self { format, stdout, colour, width, line: Vec::new(), closed: false, progress: JsonProgress::Nothing }
     }
 
     /// Refuses any format but text, JSON and those named. Call it before doing any work.
@@ -133,6 +159,40 @@ impl Output {
         if self.colour { format!("{style}{text}{style:#}") } else { text.to_string() }
     }
 
+    pub fn width(&self) -> Option<usize> {
+        self.width
+    }
+
+    /// For values, scripts and commands, in which a line break would be a change.
+    pub fn unwrapped<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let width = self.width.take();
+        let result = write(self);
+        self.width = width;
+        result
+    }
+
+    /// A command on a line of its own.
+    pub fn command(&mut self, command: &impl std::fmt::Display) -> io::Result<()> {
+        self.unwrapped(|out| writeln!(out, "  {command}"))
+    }
+
+    fn write_unwrapped(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let begun = std::mem::take(&mut self.line);
+        self.unless_closed(|stdout| stdout.write_all(&begun).and_then(|()| stdout.write_all(bytes)))
+    }
+
+    fn write_wrapped(&mut self, bytes: &[u8], width: usize) -> io::Result<()> {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend(piece);
+            if let Some(line) = self.line.strip_suffix(b"\n") {
+                let wrapped = terminal::wrap(&String::from_utf8_lossy(line), width);
+                self.line.clear();
+                self.unless_closed(|stdout| writeln!(stdout, "{wrapped}"))?;
+            }
+        }
+        Ok(())
+    }
+
     fn unless_closed(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> io::Result<()> {
         if !self.closed {
             match write(&mut self.stdout) {
@@ -146,10 +206,15 @@ impl Output {
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.unless_closed(|stdout| stdout.write_all(bytes)).map(|()| bytes.len())
+        match self.width {
+            Some(width) => self.write_wrapped(bytes, width)?,
+            None => self.write_unwrapped(bytes)?,
+        }
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.write_unwrapped(&[])?;
         self.unless_closed(Write::flush)
     }
 }
@@ -157,6 +222,13 @@ impl Write for Output {
 pub fn write_json_line(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
     let text = serde_json::to_string(&Versioned { schema: SCHEMA_VERSION, document })?;
     writeln!(out, "{}", defuse_json(&text))
+}
+
+/// A message on standard error.
+pub fn tell(message: &str) {
+    let line = format!("etcdfsck: {}", defuse(message));
+    let width = terminal::width_of(io::stderr()).unwrap_or(usize::MAX);
+    let _ = writeln!(io::stderr(), "{}", terminal::wrap(&line, width));
 }
 
 /// Runs `work`, with a bar on a terminal once it has taken long enough to wonder.

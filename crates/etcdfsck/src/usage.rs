@@ -8,11 +8,32 @@ use etcdfsck_check::words::without_logins;
 
 use crate::commands::Exit;
 use crate::failure::Failure;
-use crate::output::{Format, Output};
+use crate::output::{Colour, Format, Output};
+
+const WHERE_TO_START: &str = "\
+etcdfsck checks and repairs etcd data directories, backups and clusters.
+
+Start with a check. Checks only read, and etcd may be running.
+  etcdfsck check                  is this host's etcd healthy? Will it start?
+  etcdfsck check PATH             the same for a data directory or a backup
+  etcdfsck check --cluster        do all members have the same values?
+  etcdfsck audit FOLDER           which of these backups can be restored?
+
+If a check finds damage, stop etcd. Then:
+  etcdfsck repair DIR             shows a plan and any loss; changes nothing
+  etcdfsck repair DIR --apply     applies the plan; `undo` reverses it
+
+All commands:  etcdfsck --help
+";
 
 /// Says what is wrong, also as JSON if that was asked for. `--help` and `--version` end here too.
 pub fn report(mut error: clap::Error) -> Exit {
     let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    if words.is_empty() {
+        let _ = write!(std::io::stderr(), "{WHERE_TO_START}");
+        return Exit::CouldNotRun;
+    }
+    last_value(words.iter().map(String::as_str), &["--color"]).unwrap_or(Colour::Auto).apply();
     hide_passwords(&mut error, &words);
     let _ = error.print();
     if !error.use_stderr() {
@@ -34,18 +55,22 @@ fn summary(error: &clap::Error) -> String {
 
 /// The last format that is named. The parser stops at the first mistake, so it cannot tell.
 fn format_in(words: &[String]) -> Format {
-    let mut format = Format::Text;
-    let mut words = words.iter().map(String::as_str).take_while(|word| *word != "--").peekable();
+    let words = words.iter().map(|word| if word == "--json" { "--format=json" } else { word });
+    last_value(words, &["--format", "--write-out", "-w", "-o"]).unwrap_or(Format::Text)
+}
+
+fn last_value<'a, T: ValueEnum>(words: impl Iterator<Item = &'a str>, flags: &[&str]) -> Option<T> {
+    let mut found = None;
+    let mut words = words.take_while(|word| *word != "--").peekable();
     while let Some(word) = words.next() {
-        let name = match word {
-            "--format" | "--write-out" | "-w" => words.peek().copied(),
-            _ => ["--format=", "--write-out=", "-w=", "-w"].iter().find_map(|flag| word.strip_prefix(flag)),
+        let name = match flags.iter().find_map(|flag| word.strip_prefix(flag)) {
+            Some("") => words.peek().copied().unwrap_or_default(),
+            Some(joined) => joined.strip_prefix('=').unwrap_or(joined),
+            None => continue,
         };
-        if let Some(name) = name {
-            format = Format::from_str(name, false).unwrap_or(format);
-        }
+        found = T::from_str(name, false).ok().or(found);
     }
-    format
+    found
 }
 
 /// The parser quotes the word that it stumbles over, which may be a misplaced password or a URL with one.

@@ -10,6 +10,8 @@ mod report;
 mod restores;
 mod schedule;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod traits;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +20,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use etcdfsck_kube::Keyring;
+use etcdfsck_source::progress;
 use etcdfsck_source::store::{Item, Name, Role, Shape, Store, inventory, join_key};
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
@@ -103,6 +106,7 @@ pub fn audit(store: &dyn Store, options: &Options, cache: &mut Cache) -> io::Res
 
 /// Threads of their own, not the shared pool's: these wait on the network, and each may hold an unpacked backup.
 fn examine_all(store: &dyn Store, items: Vec<Item>, options: &Options, cache: &mut Cache) -> Vec<Examined> {
+    progress::begin_job(items.iter().map(Item::size).fold(0, u64::saturating_add));
     let next = AtomicUsize::new(0);
     let outcomes: Vec<_> = items.iter().map(|_| std::sync::OnceLock::new()).collect();
     let work = || {
@@ -113,9 +117,11 @@ fn examine_all(store: &dyn Store, items: Vec<Item>, options: &Options, cache: &m
                 Some(outcome) => (outcome, true),
                 None => (examine(store, item, options.keyring.as_ref()), false),
             });
+            progress::advance_job(item.size());
         }
     };
     std::thread::scope(|scope| (0..options.jobs.get().min(items.len())).for_each(|_| drop(scope.spawn(work))));
+    progress::end_job();
     cache.expire(options.now);
     let mut examined = Vec::new();
     for (item, slot) in items.into_iter().zip(outcomes) {

@@ -38,7 +38,7 @@ codes! { "Configuration":
         "At every start, etcd permanently removes all other members. If there are no other members, this is a warning.",
         "Remove the setting.";
     QUOTA = "config-quota", Error, Setup, Offer(Shrink), "The db is larger than its quota",
-        "etcd starts, but the first write raises the NOSPACE alarm, and the cluster then accepts no more writes. If \
+        "etcd starts, but the first write raises the NOSPACE alarm, and the cluster then refuses puts. If \
          the db is within 10% of the quota, this is a warning.",
         "Run `etcdfsck shrink`, or raise --quota-backend-bytes.";
     CERT_UNREADABLE = "cert-unreadable", Error, Setup, Operator, "A certificate or key cannot be loaded",

@@ -37,8 +37,8 @@ codes! { "Migrations":
          changes that NEW is known to have made later.",
         "Recreate what is missing with `etcdctl user`, `role` and `auth`.";
     ALARM = "diff-alarm", Error, Content, Operator, "NEW has an alarm",
-        "While the alarm is active, the cluster accepts no writes. If OLD had the alarm too, this is a warning, \
-         because restores keep alarms.",
+        "While the alarm is active, the cluster refuses puts (NOSPACE) or all writes (CORRUPT). If OLD had the alarm \
+         too, this is a warning, because restores keep alarms.",
         "Remove the cause, then run `etcdctl alarm disarm`.";
     V2 = "diff-v2", Error, Loss, Operator, "v2 keys are missing from NEW",
         "Snapshots, restores and key-by-key copies hold only v3 data, and etcd 3.6 has no v2 store. etcdfsck does not \

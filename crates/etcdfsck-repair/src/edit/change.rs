@@ -157,10 +157,10 @@ impl Change {
     fn describe_puts(&mut self, keys: &Keyspace<'_>) {
         for Put { key: Key(key), value, lease } in &self.puts {
             let (name, bytes) = (quote(key), size(value.len() as u64));
-            let lease = if *lease == 0 { String::new() } else { format!(", under lease {lease:x}") };
+            let lease = if *lease == 0 { String::new() } else { format!(", with lease {lease:x}") };
             self.steps.push(match keys.get(key).filter(|_| !self.asked.deletes(key)) {
                 Some(old) => {
-                    format!("Put {bytes} into {name}{lease}, over its value of revision {}.", old.mod_revision)
+                    format!("Put {bytes} into {name}{lease}, replacing its value from revision {}.", old.mod_revision)
                 }
                 None => format!("Create the key {name} with {bytes}{lease}."),
             });
@@ -173,7 +173,7 @@ impl Change {
         }
         self.steps.push("Switch authentication off. Users, roles and passwords stay.".to_owned());
         self.note(
-            "Until it is on again, whoever can connect may read and write everything. Once etcd runs:  \
+            "Until it is on again, anyone who can connect may read and write everything. When etcd runs:  \
              etcdctl user passwd root && etcdctl auth enable",
         );
     }
@@ -187,13 +187,16 @@ impl Change {
             if has_nospace { self.asked.compact || asks_to_delete } else { self.asked.compact && has_history };
         if self.compacts {
             self.steps.push(
-                "Compact all history, one revision past the edit. Clients that watch have to list again.".to_owned(),
+                "Compact all history, up to one revision after the edit. Clients that watch must list again."
+                    .to_owned(),
             );
         }
         if self.compacts && has_nospace {
             self.steps.push("Clear the NOSPACE alarm.".to_owned());
         } else if has_nospace {
-            self.note("The NOSPACE alarm stays, and etcd refuses puts. --compact frees the history and clears it.");
+            self.note(
+                "The NOSPACE alarm stays, and etcd refuses puts. --compact removes the history and clears the alarm.",
+            );
         }
     }
 }
@@ -211,7 +214,7 @@ fn warn_of_neighbours(prefix: &[u8], matched: &[&[u8]]) -> Option<String> {
     }
     let neighbour = matched.iter().find(|key| !key.starts_with(&directory))?;
     Some(format!(
-        "The prefix {} does not end in a slash, so it takes more than {}, such as {}.",
+        "The prefix {} does not end in a slash, so it also matches keys outside {}, such as {}.",
         quote(prefix),
         quote(&directory),
         quote(neighbour)

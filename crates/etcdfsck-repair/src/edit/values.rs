@@ -41,7 +41,7 @@ pub(super) fn find(
             continue;
         }
         if should_expire && put.lease == 0 {
-            notes.push(format!("The key {name} was meant to expire. No lease of it is left, so it never will."));
+            notes.push(format!("The key {name} had a lease. That lease is gone, so the key will never expire."));
         }
         puts.push(put);
     }

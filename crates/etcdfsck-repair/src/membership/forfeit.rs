@@ -41,10 +41,10 @@ impl Forfeit {
         let keys: BTreeSet<_> = later.map(|row| row.key).collect();
         let fate = |key: &[u8]| (Key(key.to_vec()), kept.keys.get(key).map(|row| row.mod_revision));
         let message = format!(
-            "{} has committed {}, which no log at hand still holds. To keep what its backend has, {} instead.",
+            "{} has committed {}, which none of the given WALs still has. To keep what its db has, {} instead.",
             shown_path(&peer.files.name),
             span("entry", "entries", last.saturating_add(1), reach(peer)),
-            if peer.id().is_some() { "make that member the sole one" } else { "restore it" }
+            if peer.id().is_some() { "run `etcdfsck member solo` on that member" } else { "restore it" }
         );
         Some(Self { message, keys: keys.into_iter().map(fate).collect() })
     }

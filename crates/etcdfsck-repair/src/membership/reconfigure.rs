@@ -75,7 +75,8 @@ pub(super) fn plan<'a>(
         .count();
     if present <= succession.members.iter().filter(|record| !record.is_learner).count() / 2 {
         succession.notes.push(
-            "These survivors are still no majority: the cluster runs only once another voter is back.".to_owned(),
+            "These members are still not a majority. The cluster runs only when another voting member is back."
+                .to_owned(),
         );
     }
     let unapplied = survivors.log.entries(member.backend.records.consistent_index.saturating_add(1)..=survivors.last);
@@ -186,7 +187,7 @@ impl Change {
     fn promote(&mut self, id: u64) {
         if let Some(record) = self.after.members.get_mut(&id).filter(|record| record.is_learner) {
             record.is_learner = false;
-            self.steps.push(format!("Promote the learner {} to a voter.", label(record)));
+            self.steps.push(format!("Promote the learner {} to a voting member.", label(record)));
             self.ask(
                 ConfChangeType::AddNode,
                 id,
@@ -228,10 +229,10 @@ impl Change {
                 "{}. Add --from for any other member's directory that still exists.",
                 describe_coverage(coverage)
             ));
-            notes.push("If writes are missing, the revision goes back: restart the clients that cache by it, such as the Kubernetes API server.".to_owned());
+            notes.push("If writes are missing, the revision goes back. Then restart clients that cache by revision, such as the Kubernetes API server.".to_owned());
         }
         if is_fenced {
-            steps.push(format!("Take the new cluster ID {cluster_id:x}, which fences the members left out."));
+            steps.push(format!("Use the new cluster ID {cluster_id:x}, so that the old members cannot connect."));
         }
         if supervisor == Supervisor::Manager {
             notes.extend(advice_under_manager(leaves_anyone_out));
@@ -263,8 +264,9 @@ fn advice(after: &Membership, leaves_anyone_out: bool, is_fenced: bool) -> Vec<S
     let mut notes = Vec::new();
     if leaves_anyone_out && !is_fenced {
         notes.push(
-            "Fence the removed members: stop them and move their data directories away. They keep this cluster ID; \
-             one that reaches a survivor stops itself, but a majority of them that does not can go on taking writes."
+            "Stop the removed members and move their data directories away. They keep this cluster ID. One that \
+             connects to a remaining member stops itself. But if a majority of them never connects, it can still \
+             accept writes."
                 .to_owned(),
         );
     }
@@ -273,7 +275,7 @@ fn advice(after: &Membership, leaves_anyone_out: bool, is_fenced: bool) -> Vec<S
         shell_word(initial_cluster(after).as_bytes())
     ));
     if leaves_anyone_out {
-        notes.push("To grow again, use `etcdctl member add`, and start each new member on an empty directory with --initial-cluster-state=existing.".to_owned());
+        notes.push("To add members again, use `etcdctl member add`, and start each new member on an empty directory with --initial-cluster-state=existing.".to_owned());
     }
     notes
 }
@@ -283,7 +285,7 @@ fn advice_under_manager(leaves_anyone_out: bool) -> Vec<String> {
     if leaves_anyone_out {
         notes.push(
             "Empty the volumes of the other nodes before their managers start: move `state`, `data` and \
-             `data-trashcan` away. Otherwise they restart etcd, and can form a second cluster that takes writes. With \
+             `data-trashcan` away. Otherwise they restart etcd, and can form a second cluster that accepts writes. With \
              empty volumes the manager adds them again by itself."
                 .to_owned(),
         );

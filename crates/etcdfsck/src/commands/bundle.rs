@@ -109,13 +109,13 @@ fn describe(bundle: &Bundle, out: &mut Output) -> io::Result<()> {
     writeln!(out, "Wrote {} ({}). Nothing was modified.", shown_path(&bundle.out), size(bundle.size))?;
     let settings = bundle.settings.map(|settings| format!(", {}", count(settings, "setting"))).unwrap_or_default();
     let log = bundle.log_lines.map(|lines| format!(", {} of etcd's log", count(lines, "line"))).unwrap_or_default();
-    writeln!(out, "  Contains:  the findings, the files{settings}{log}")?;
+    writeln!(out, "  contains  the findings, the files{settings}{log}")?;
     let values = count(bundle.values_replaced, "value");
-    writeln!(out, "  Replaced:  {values}, passwords, tokens, and every byte that could not be parsed")?;
+    writeln!(out, "  replaced  {values}, passwords, tokens, and every byte that could not be parsed")?;
     if bundle.names_hidden {
-        writeln!(out, "  Readable:  sizes, revisions, IDs, and the length and order of names")?;
+        writeln!(out, "  readable  sizes, revisions, IDs, and the length and order of names")?;
     } else {
-        writeln!(out, "  Readable:  the names of keys, users, members and hosts. --hide-names replaces them too")?;
+        writeln!(out, "  readable  the names of keys, users, members and hosts. --hide-names replaces them too")?;
     }
     if !bundle.not_kept.is_empty() {
         writeln!(out, "\nThe bundle differs from the original. Its findings.json has the findings of the original.")?;

@@ -89,7 +89,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         None => catalogue::all().collect(),
     };
     if args.markdown {
-        write_page(out)?;
+        out.unwrapped(write_page)?;
     } else if out.format == Format::Json {
         out.json(&Document::Codes(Codes { codes: codes.into_iter().map(Explained::of).collect() }))?;
     } else if let [code] = codes[..] {

@@ -105,7 +105,7 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<Exit> {
         let written = export.add(api, key, value, &names.prefixes)?;
         let revision = (revision > 0).then_some(revision);
         let exported = Exported { key: named::Key(key), api, revision, size: value.len(), written };
-        anyhow::Ok(listing.push(&exported, |out| writeln!(out, "{}", escape(key)))?)
+        anyhow::Ok(listing.push(&exported, |out| out.unwrapped(|out| writeln!(out, "{}", escape(key))))?)
     };
     for row in rows() {
         write(Api::V3, row.key, row.value, row.mod_revision)?;

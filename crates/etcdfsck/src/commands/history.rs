@@ -211,10 +211,10 @@ impl<'a> Listed<'a> {
         let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
         let sources = self.sources.iter().map(Place::to_string).collect::<Vec<_>>().join(", ");
         writeln!(out, "{revision:>10}  {}{change:9} {size:>8}  {sources}{remarks}", column.cell(self.time))?;
-        match self.diff.as_deref() {
+        out.unwrapped(|out| match self.diff.as_deref() {
             Some("") => writeln!(out, "    # no change in the content that is shown"),
             Some(diff) => diff.lines().try_for_each(|line| writeln!(out, "    {line}")),
             None => self.shown.write_below(out),
-        }
+        })
     }
 }

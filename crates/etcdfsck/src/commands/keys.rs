@@ -128,17 +128,19 @@ impl<'a> Listed<'a> {
     }
 
     fn write_text(&self, out: &mut Output, long: bool) -> io::Result<()> {
+        let key = escape(self.key.0);
         if long {
             let version = self.version.map_or("v2".to_owned(), |version| version.to_string());
             let lease = self.lease.map(|id| id.to_string()).or(self.expires.clone()).unwrap_or("-".into());
-            write!(
+            writeln!(
                 out,
-                "{:>10} {:>10} {version:>8} {lease:>16} {:>8}  ",
+                "{:>10} {:>10} {version:>8} {lease:>16} {:>8}  {key}",
                 self.create_revision, self.mod_revision, self.size
             )?;
+        } else {
+            out.unwrapped(|out| writeln!(out, "{key}"))?;
         }
-        writeln!(out, "{}", escape(self.key.0))?;
-        self.shown.write_below(out)
+        out.unwrapped(|out| self.shown.write_below(out))
     }
 }
 

@@ -26,24 +26,36 @@ mod undelete;
 mod undo;
 mod wal;
 
-use crate::output::{Format, Output};
+use crate::output::{Colour, Format, Output};
 
 const EXIT_CODES: &str = "Exit status:
-  0  sound, done, or shown
+  0  healthy, done, or shown
   1  damage or a difference found, a change refused, or something not found
-  2  could not run: usage, no such path, not etcd data, no permission, or in use by a running etcd";
+  2  could not run: bad arguments or path, no permission, or etcd is running";
+
+/// In the help, the options of all commands stand after those of one.
+const LAST: usize = 900;
 
 /// Checks and repairs etcd data directories, backups and clusters.
 #[derive(clap::Parser)]
 #[command(version, after_help = EXIT_CODES)]
 pub struct Cli {
     /// Output format
-    #[arg(long, short = 'w', visible_alias = "write-out", global = true, value_enum, default_value_t = Format::Text)]
-    #[arg(overrides_with = "format")]
+    #[arg(long, short = 'w', visible_alias = "write-out", global = true, display_order = LAST, value_enum)]
+    #[arg(default_value_t = Format::Text, visible_short_alias = 'o', overrides_with_all = ["format", "json"])]
     pub format: Format,
 
+    /// The same as --format json
+    #[arg(long, global = true, display_order = LAST, overrides_with = "json")]
+    pub json: bool,
+
+    /// When to use colors; auto means on a terminal, unless NO_COLOR is set
+    #[arg(long = "color", value_name = "WHEN", global = true, display_order = LAST, value_enum)]
+    #[arg(default_value_t = Colour::Auto, num_args = 0..=1, default_missing_value = "always", overrides_with = "colour")]
+    pub colour: Colour,
+
     /// Read ssh:// paths as root, with sudo on their host
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = LAST)]
     pub sudo: bool,
 
     #[command(subcommand)]
@@ -52,52 +64,52 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say whether a data directory, backup or running cluster is sound, and whether etcd will start on it
+    /// Check a data directory, a backup or a running cluster, and say whether etcd will start
     Check(Box<check::Args>),
-    /// Say whether the members of a cluster agree, and which is the best survivor
+    /// Say whether the members of a cluster agree, and which one has the best data
     Compare(compare::Args),
     /// Say whether a migration, restore or upgrade kept everything
     Diff(Box<diff::Args>),
-    /// Say which backups in a directory or bucket would restore
+    /// Say which backups in a directory or bucket can be restored
     Audit(audit::Args),
-    /// Say what a finding or an etcd log means, and what to do
+    /// Explain a finding code or the errors in etcd's log, and say what to do
     Explain(explain::Args),
-    /// Bring a damaged member back with every byte that survives
+    /// Repair a damaged member, with the least possible loss
     Repair(repair::Args),
-    /// Make a new data directory from a backup, at any revision that it or a surviving log reaches
+    /// Make a new data directory from a backup, at any revision that the backup or a WAL includes
     Restore(Box<restore::Args>),
-    /// Make a backup of a stopped member, the committed end of its log included
+    /// Make a backup of a stopped member, including the committed entries of its WAL
     Backup(backup::Args),
-    /// List or rewrite the membership, without a quorum
+    /// List or change the members of a cluster, without a quorum
     #[command(subcommand)]
     Member(member::MemberCommand),
     /// Delete or put keys, or switch authentication off, offline
     Edit(Box<edit::Args>),
-    /// Take stray copies and leftovers out of a data directory and its surroundings
+    /// Remove leftover copies and files from a data directory and next to it
     Prune(prune::Args),
     /// Compact, defragment and clear NOSPACE, offline
     Shrink(shrink::Args),
-    /// Show what takes the room
+    /// Show what uses the space
     Space(space::Args),
     /// Reverse the last write to a data directory
     Undo(undo::Args),
-    /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the backend
+    /// Show IDs, indexes, members, leases, users, alarms and hashes, or one page of the db
     Inspect(inspect::Args),
-    /// List the log's entries, each with its effect
+    /// List the WAL entries, each with its effect
     Wal(wal::Args),
     /// List the keys that etcd would serve
     Keys(keys::Args),
     /// Print the value of one key
     Get(get::Args),
-    /// List every version of a key that the backend, its freed pages or the log still hold
+    /// List every version of a key that is still in the db, its free pages or the WAL
     History(history::Args),
     /// List deleted keys, and write their last values
     Undelete(undelete::Args),
-    /// Write keys and Kubernetes objects as they are, or were at some time, ready to be put back
+    /// Write keys and Kubernetes objects to files, as they are now or were earlier
     Export(export::Args),
-    /// Write an archive for a bug report, with the damage and without the values
+    /// Write an archive for a bug report that has the damage but no values
     Bundle(Box<bundle::Args>),
-    /// Print the script with which a shell completes commands and flags
+    /// Print a shell completion script
     Completions(completions::Args),
     /// Write a manual page for each command; for packaging
     #[command(hide = true)]
@@ -136,12 +148,12 @@ impl Command {
             Self::Inspect(args) => inspect::run(&args, out),
             Self::Wal(args) => wal::run(&args, out),
             Self::Keys(args) => keys::run(&args, out),
-            Self::Get(args) => get::run(&args, out),
+            Self::Get(args) => out.unwrapped(|out| get::run(&args, out)),
             Self::History(args) => history::run(&args, out),
             Self::Undelete(args) => undelete::run(&args, out),
             Self::Export(args) => export::run(&args, out),
             Self::Bundle(args) => bundle::run(&args, out),
-            Self::Completions(args) => completions::run(&args, out),
+            Self::Completions(args) => out.unwrapped(|out| completions::run(&args, out)),
             Self::ManPages(args) => man_pages::run(&args),
             Self::Schemas(args) => schemas::run(&args),
         }

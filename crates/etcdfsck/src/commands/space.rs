@@ -95,6 +95,16 @@ pub struct Report {
 impl Report {
     pub const ALARM: &str = "The NOSPACE alarm is raised: etcd refuses puts until it is cleared.";
 
+    /// Of the db.
+    pub fn share_of_quota(&self) -> String {
+        let (db, which) = (self.space.backend_size, if self.quota_assumed { "an assumed" } else { "a" });
+        let share = match db.checked_sub(self.quota) {
+            Some(excess @ 1..) => format!("{} OVER", size(excess)),
+            _ => format!("{}% of", db.saturating_mul(100) / self.quota.max(1)),
+        };
+        format!("{share} {which} quota of {}", size(self.quota))
+    }
+
     /// What the reader must know before trusting the distance to the quota.
     pub fn quota_remarks(&self) -> Vec<&'static str> {
         let mut remarks = Vec::new();
@@ -170,12 +180,8 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
     if report.nospace {
         writeln!(out, "  {}", out.paint(AnsiColor::Red.on_default().bold(), Report::ALARM))?;
     }
-    let distance = match quota.checked_sub(backend) {
-        Some(left) => format!("{} under", size(left)),
-        None => out.paint(AnsiColor::Red.on_default().bold(), format!("{} OVER", size(backend - quota))),
-    };
-    let which = if report.quota_assumed { "an assumed" } else { "a" };
-    writeln!(out, "  The db is {}, {distance} {which} quota of {}.", size(backend), size(*quota))?;
+    let style = if backend > *quota { AnsiColor::Red.on_default().bold() } else { Style::new() };
+    writeln!(out, "  The db is {}, {}.", size(backend), out.paint(style, report.share_of_quota()))?;
     for remark in report.quota_remarks() {
         writeln!(out, "  {remark}")?;
     }
@@ -185,7 +191,7 @@ fn show(report: &Report, out: &mut Output) -> io::Result<()> {
 
     writeln!(out)?;
     for (name, bytes) in space.parts.named().into_iter().filter(|(_, bytes)| *bytes > 0) {
-        writeln!(out, "  {:>10} {} {name}", size(bytes), bar(out, bytes, 0, *total))?;
+        writeln!(out, "  {:>10} {}  {name}", size(bytes), bar(out, bytes, 0, *total))?;
     }
     ranking(out, "By prefix (█ live, ░ history)", &space.prefixes, "(no prefix)", space.keys)?;
     ranking(out, "By Kubernetes kind", &space.kinds, "", space.keys)?;
@@ -226,7 +232,7 @@ fn ranking(out: &mut Output, title: &str, ranking: &Ranking, unnamed: &str, whol
             writeln!(out, "\n{}", out.paint(Style::new().bold(), title))?;
         }
         let bar = bar(out, usage.live, usage.history, whole.size());
-        writeln!(out, "  {:>10} {bar} {name}, {}", size(usage.size()), count(usage.keys, "key"))?;
+        writeln!(out, "  {:>10} {bar}  {name}, {}", size(usage.size()), count(usage.keys, "key"))?;
     }
     Ok(())
 }
@@ -242,7 +248,7 @@ fn keys_ranking(
     }
     keys.iter().try_for_each(|key| {
         let (bytes, remark) = measure(key);
-        writeln!(out, "  {:>10} {}{remark}", size(bytes), quote(&key.key.0))
+        writeln!(out, "  {:>10}  {}{remark}", size(bytes), quote(&key.key.0))
     })
 }
 

@@ -26,8 +26,8 @@ pub fn write(out: &mut Output, audit: &Audit) -> io::Result<()> {
             headline,
             Some(format!("{usable} of {} usable", count(audit.targets.len(), "backup"))),
         )?;
-        audit.sets.iter().try_for_each(|set| cluster(out, audit, set))?;
-        findings(out, &render::audit::worth_telling(audit))
+        findings(out, &render::audit::worth_telling(audit))?;
+        audit.sets.iter().try_for_each(|set| cluster(out, audit, set))
     })
 }
 

@@ -43,11 +43,11 @@ pub fn timeline(out: &mut Output, timeline: &Timeline, log: &LogSummary, applied
     // What lies beyond the log's end has no entries to stand on.
     let up_to = |label: &str, index: u64| {
         let beyond =
-            (index > log.last_index).then(|| bar("damaged", log.last_index, index, "beyond the end of the log"));
+            (index > log.last_index).then(|| bar("damaged", log.last_index, index, "after the end of the WAL"));
         bar("light", start, index.min(log.last_index), &format!("{label} {index}")) + &beyond.unwrap_or_default()
     };
 
-    writeln!(out, r#"<h2>The log</h2><figure class="timeline">"#)?;
+    writeln!(out, r#"<h2>The WAL</h2><figure class="timeline">"#)?;
     let runs = timeline.runs.iter().map(|run| {
         bar("solid", run.start().saturating_sub(1), *run.end(), &span("entry", "entries", run.start(), run.end()))
     });
@@ -73,17 +73,17 @@ pub fn timeline(out: &mut Output, timeline: &Timeline, log: &LogSummary, applied
         _ => count(timeline.damage.len(), "place"),
     };
     lane(out, "damage", damage, figure)?;
-    let segments = count(timeline.segments.len(), "segment");
+    let segments = count(timeline.segments.len(), "WAL file");
     writeln!(
         out,
-        "<figcaption>By raft index, at term {}; {segments}, with a line between any two.</figcaption></figure>",
+        "<figcaption>By entry number, at term {}. {segments}; a line marks where the next file begins.</figcaption></figure>",
         log.term
     )
 }
 
 pub fn page_map(out: &mut Output, map: &PageMap) -> io::Result<()> {
-    write!(out, r#"<h2>The backend's pages</h2><figure><div class="pages">"#)?;
-    let free_label = if map.is_partial { "free, or cut off by damage" } else { "free" };
+    write!(out, r#"<h2>The pages of the db</h2><figure><div class="pages">"#)?;
+    let free_label = if map.is_partial { "free, or unreachable because of damage" } else { "free" };
     for (number, Cell { used, free, cut_off, damaged }) in (0_u64..).zip(&map.cells) {
         let first = number * map.pages_per_cell;
         let pages = span("page", "pages", first, first + used + free + cut_off - 1);

@@ -1,6 +1,6 @@
 //! The page of `check`.
 
-use std::io;
+use std::io::{self, Write};
 
 use etcdfsck_check::words::size;
 use etcdfsck_check::{Report, Restart};
@@ -22,27 +22,27 @@ fn target(out: &mut Output, report: &Report) -> io::Result<()> {
     });
     verdict(out, colour, &report.path.to_string_lossy(), &headline, remark)?;
     let (member, backend) = (report.member.as_ref(), report.backend);
+    findings(out, &report.findings)?;
+    writeln!(out, "<h2>Details</h2>")?;
     facts(
         out,
         [
             ("Member", member.and_then(|member| member.name.clone())),
             ("Member ID", member.map(|member| member.id.to_string())),
             ("Cluster ID", member.map(|member| member.cluster_id.to_string())),
-            ("Voters", member.map(|member| member.voters.to_string())),
-            ("Judged for", Some(format!("etcd {}", report.assumed_version))),
+            ("Voting members", member.map(|member| member.voters.to_string())),
+            ("Checked for", Some(format!("etcd {}", report.assumed_version))),
             ("Revision", backend.map(|backend| backend.revision.to_string())),
             ("Keys", backend.map(|backend| backend.keys.to_string())),
             ("v2 keys", member.filter(|member| member.v2_keys > 0).map(|member| member.v2_keys.to_string())),
-            ("Backend", backend.map(|backend| size(backend.size))),
-            (
-                "Values with a second copy",
-                report.coverage.map(|it| format!("{} of {} verified", it.verified, it.live_values)),
-            ),
+            ("db size", backend.map(|backend| size(backend.size))),
         ],
     )?;
+    if let Some(coverage) = report.coverage.and_then(render::check::coverage) {
+        writeln!(out, "<p>{coverage} {}</p>", render::check::on_unverified(report).unwrap_or_default())?;
+    }
     if let Some(log) = &report.log {
         charts::timeline(out, &report.timeline, log, backend.map(|backend| backend.consistent_index))?;
     }
-    report.page_map.iter().try_for_each(|map| charts::page_map(out, map))?;
-    findings(out, &report.findings)
+    report.page_map.iter().try_for_each(|map| charts::page_map(out, map))
 }

@@ -53,7 +53,7 @@ pub fn page(
     let (version, now) = (env!("CARGO_PKG_VERSION"), jiff::Timestamp::now().strftime("%F %T UTC"));
     writeln!(
         out,
-        "<footer>etcdfsck {version}, {now}. Nothing was modified. This page names paths and keys, and holds no stored value.</footer>"
+        "<footer>etcdfsck {version}, {now}. Nothing was modified. This page names paths and keys, and shows no stored value.</footer>"
     )?;
     writeln!(out, "</body>\n</html>")
 }

@@ -13,18 +13,17 @@ use crate::output::Output;
 pub fn write(out: &mut Output, report: &Report) -> io::Result<()> {
     let space = &report.space;
     let (backend, quota) = (space.backend_size, report.quota);
-    let (colour, standing) = match quota.checked_sub(backend) {
-        Some(left) => (
-            if report.missing.is_empty() { AnsiColor::Cyan } else { AnsiColor::Yellow },
-            format!("{} under", size(left)),
-        ),
-        None => (AnsiColor::Red, format!("{} OVER", size(backend - quota))),
+    let colour = if backend > quota {
+        AnsiColor::Red
+    } else if report.missing.is_empty() {
+        AnsiColor::Cyan
+    } else {
+        AnsiColor::Yellow
     };
-    let which = if report.quota_assumed { "an assumed" } else { "its" };
-    let summary = format!("{} in all; the backend is {standing} {which} quota", size(report.total));
+    let summary = format!("{} in all; the db is {}", size(report.total), report.share_of_quota());
     let mut remarks: Vec<String> = report.quota_remarks().into_iter().map(String::from).collect();
     if !report.missing.is_empty() {
-        remarks.push("Damage hides part of the backend, which counts as free pages here.".into());
+        remarks.push("Part of the db is damaged. That part is counted as free pages here.".into());
     }
     page(out, "space", &report.path, |out| {
         if report.nospace {
@@ -36,7 +35,7 @@ pub fn write(out: &mut Output, report: &Report) -> io::Result<()> {
         facts(
             out,
             [
-                ("Backend", Some(size(backend))),
+                ("db size", Some(size(backend))),
                 ("Quota", Some(size(quota))),
                 ("Keys", Some(space.keys.keys.to_string())),
                 ("Stored versions", Some(space.keys.rows.to_string())),

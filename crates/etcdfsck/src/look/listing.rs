@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use etcdfsck_check::words::defuse;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::commands::Exit;
-use crate::output::{Format, Output, write_json_line};
+use crate::output::{Format, Output, tell, write_json_line};
 
 pub struct Listing<'o> {
     pub out: &'o mut Output,
@@ -19,7 +18,7 @@ pub struct Listing<'o> {
 pub struct Ending<'a, S> {
     #[serde(flatten)]
     summary: &'a S,
-    /// Why the output may be incomplete. The exit status is 1 unless this is empty.
+    /// Why the output may be incomplete. If this is not empty, the exit status is 1.
     missing: &'a [String],
 }
 
@@ -103,7 +102,7 @@ pub fn report_missing(out: &mut Output, missing: &[String]) -> io::Result<Exit> 
 pub fn remark(out: &mut Output, sentence: &str) -> io::Result<()> {
     out.flush()?;
     if !out.is_closed() {
-        let _ = writeln!(io::stderr(), "etcdfsck: {}", defuse(sentence));
+        tell(sentence);
     }
     Ok(())
 }

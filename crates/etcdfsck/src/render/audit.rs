@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anstyle::AnsiColor;
-use comfy_table::{CellAlignment, Table};
 use etcdfsck_check::audit::{Audit, Backup, BackupKind, Set};
 use etcdfsck_check::catalogue::backend::BACKUP_NO_CHECKSUM;
 use etcdfsck_check::catalogue::store::UNREADABLE;
@@ -13,6 +12,7 @@ use etcdfsck_check::{Finding, Findings, Severity};
 
 use crate::output::Output;
 use crate::render;
+use crate::render::table::{Fold, Table};
 
 /// Of the backups about which there is nothing to say, a table shows only the newest.
 const QUIET_ROWS: usize = 25;
@@ -53,9 +53,11 @@ pub fn verdict(audit: &Audit) -> (AnsiColor, &'static str) {
     let is_unreadable = |backup: &Backup| backup.findings.iter().any(Finding::is_unreadable_object);
     let has_unreadable = audit.targets.iter().any(is_unreadable);
     match audit.worst() {
-        _ if has_unreadable && audit.best.is_none() => (AnsiColor::Red, "NO BACKUP that the API server can read whole"),
+        _ if has_unreadable && audit.best.is_none() => {
+            (AnsiColor::Red, "NO BACKUP that the API server can read completely")
+        }
         Some(Severity::Error) if audit.best.is_none() => (AnsiColor::Red, "NO USABLE BACKUP"),
-        _ if has_unreadable => (AnsiColor::Red, "the API server CANNOT READ all that some backups hold"),
+        _ if has_unreadable => (AnsiColor::Red, "the API server CANNOT READ some objects in these backups"),
         _ if audit.sets.iter().any(|set| set.usable == 0) => (AnsiColor::Red, "a cluster has NO USABLE BACKUP"),
         _ if audit.sets.iter().any(|set| set.stale) => (AnsiColor::Red, "the newest usable backup is STALE"),
         _ if audit.targets.iter().any(is_damaged) => (AnsiColor::Red, "DAMAGE found"),
@@ -70,25 +72,24 @@ fn table(out: &mut Output, audit: &Audit, set: &Set) -> io::Result<()> {
         |backup: &&Backup| backup.findings.worst() < Some(Severity::Warning) && set.best.as_ref() != Some(&backup.path);
     let hidden = audit.backups_of(set).filter(is_quiet).count().saturating_sub(QUIET_ROWS);
     let mut to_hide = 0..hidden;
-    let mut table = Table::new();
-    table.load_style(comfy_table::presets::NOTHING);
-    table.set_header(["TAKEN (UTC)", "BACKUP", "SIZE", "REVISION", "KEYS", "VERDICT"]);
+    let mut table = Table::new(["TAKEN (UTC)", "BACKUP", "SIZE", "REVISION", "KEYS", "VERDICT"]);
+    table.numbers = 2..5;
+    table.when_too_wide = Fold::MoveBelow(1);
     for backup in audit.backups_of(set).filter(|backup| !is_quiet(backup) || to_hide.next().is_none()) {
         let summary = backup.summary.as_ref();
         let name = backup.path.strip_prefix(&set.path).map_or(&*backup.key, |name| name.trim_start_matches('/'));
         table.add_row([
             backup.time.strftime("%F %T").to_string(),
-            defuse(if name.is_empty() { "." } else { name }),
+            if name.is_empty() { "." } else { name }.to_owned(),
             size(backup.size),
             summary.map_or("-".into(), |summary| summary.revision.to_string()),
             summary.and_then(|summary| summary.keys).map_or("-".into(), |keys| keys.to_string()),
             row_verdict(backup, set),
         ]);
     }
-    table.column_iter_mut().skip(2).take(3).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     writeln!(out)?;
     if set.backups > 0 {
-        writeln!(out, "{}", table.trim_fmt())?;
+        table.write(out)?;
     }
     if hidden > 0 {
         writeln!(out, " And {} with nothing to report; --format json lists all.", count(hidden, "older backup"))?;

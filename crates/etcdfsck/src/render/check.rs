@@ -12,7 +12,14 @@ use crate::output::Output;
 
 pub fn report(out: &mut Output, report: &Report) -> io::Result<()> {
     body(out, report)?;
-    writeln!(out, "\n{}Nothing was modified.", report.coverage.map(coverage).unwrap_or_default())?;
+    writeln!(out)?;
+    if let Some(sentence) = report.coverage.and_then(coverage) {
+        writeln!(out, "{sentence}")?;
+    }
+    if let Some(sentence) = on_unverified(report) {
+        writeln!(out, "{sentence}")?;
+    }
+    writeln!(out, "Nothing was modified.")?;
     match report.advice() {
         None => quorum_needed(out, report),
         advice => super::advice(out, advice.as_ref()),
@@ -39,7 +46,7 @@ pub(super) fn body(out: &mut Output, report: &Report) -> io::Result<()> {
         writeln!(
             out,
             "{}",
-            if untried > 0 { format!("; {untried} need a KMS, and were not tried") } else { String::new() }
+            if untried > 0 { format!("; {untried} need a KMS and were not tested") } else { String::new() }
         )?;
     }
     super::findings(out, &report.findings)
@@ -53,7 +60,8 @@ fn quorum_needed(out: &mut Output, report: &Report) -> io::Result<()> {
     }
     writeln!(
         out,
-        "It serves only while {} of its {voters} voters run. If too many are gone for good, see `etcdfsck member --help`.",
+        "The cluster works only while {} of its {voters} voting members run. \
+         If too many are lost permanently, see `etcdfsck member --help`.",
         voters / 2 + 1
     )
 }
@@ -79,9 +87,9 @@ fn verdict_on_damage(report: &Report) -> (AnsiColor, String) {
     let series = report.assumed_version.rsplit_once('.').map_or(&*report.assumed_version, |(series, _)| series);
     let noun = match report.kind {
         Kind::Backup => "backup",
-        Kind::Db => "backend",
+        Kind::Db => "db",
         Kind::Endpoint => "running member",
-        Kind::Wal => "log",
+        Kind::Wal => "WAL",
         Kind::Snap => "snapshot",
         _ => {
             return match report.restart {
@@ -135,44 +143,60 @@ fn starts_with_errors(report: &Report, series: &str) -> String {
 }
 
 fn summary(out: &mut Output, report: &Report) -> io::Result<()> {
-    let mut facts = Vec::new();
     if let Some(member) = &report.member {
-        facts.push(member.name.as_ref().map_or_else(
-            || format!("member {}", member.id),
-            |name| format!("member {} ({})", defuse(name), member.id),
-        ));
-        facts.extend(match (member.sole_voter, member.voters) {
-            (true, _) => Some("sole voter".to_owned()),
-            (_, 0) => None,
-            (_, voters) => Some(format!("cluster of {}", count(voters, "voter"))),
-        });
-        facts.extend((member.v2_keys > 0).then(|| count(member.v2_keys, "v2 key")));
+        match &member.name {
+            Some(name) => write!(out, "  member {} ({})", defuse(name), member.id)?,
+            None => write!(out, "  member {}", member.id)?,
+        }
+        match member.voters {
+            _ if member.sole_voter => writeln!(out, ", the only voting member")?,
+            0 => writeln!(out)?,
+            voters => writeln!(out, ", cluster of {}", count(voters, "voting member"))?,
+        }
     }
+    let mut facts = Vec::new();
     if let Some(salvageable) = &report.salvageable {
-        facts.push(format!("revision {}, {} can be salvaged", salvageable.revision, count(salvageable.keys, "key")));
+        facts.push(format!("revision {}, {} can be recovered", salvageable.revision, count(salvageable.keys, "key")));
     } else if let Some(backend) = &report.backend {
         facts.push(format!("revision {}, {}", backend.revision, count(backend.keys, "key")));
     }
-    if !facts.is_empty() {
-        writeln!(out, "  {}", facts.join(", "))?;
+    if let Some(member) = report.member.as_ref().filter(|member| member.v2_keys > 0) {
+        facts.push(count(member.v2_keys, "v2 key"));
     }
-    let Some(log) = &report.log else { return Ok(()) };
-    let applied = report.backend.map(|backend| ("applied", backend.consistent_index));
-    let mut indexes = applied.into_iter().chain([("commit", log.commit_index), ("last", log.last_index)]);
-    write!(out, "  log   snapshot {}", log.snapshot_index)?;
-    indexes.try_fold(log.snapshot_index, |before, (name, index)| {
-        write!(out, " {} {name} {index}", if before <= index { "<=" } else { ">" }).map(|()| index)
-    })?;
-    writeln!(out)
+    // The commit index is left out: etcd saves it late, so on a healthy member it can be below the applied one.
+    if let Some(log) = &report.log {
+        let applied = report.backend.map(|backend| format!(", db up to entry {}", backend.consistent_index));
+        facts.push(format!("WAL up to entry {}{}", log.last_index, applied.unwrap_or_default()));
+    }
+    if facts.is_empty() { Ok(()) } else { writeln!(out, "  {}", facts.join("; ")) }
 }
 
-pub(super) fn coverage(Coverage { live_values, verified, unverified }: Coverage) -> String {
-    match unverified {
-        _ if live_values == 0 => String::new(),
-        0 => format!("Verified {verified} of {} against a second copy. ", count(live_values, "live value")),
-        _ => format!(
-            "Verified {verified} of {} against a second copy; {unverified} unverified. ",
-            count(live_values, "live value")
-        ),
+/// `None` if there are no values.
+pub fn coverage(Coverage { live_values, verified, unverified }: Coverage) -> Option<String> {
+    let values = count(live_values, "value");
+    if live_values == 0 {
+        None
+    } else if unverified == 0 {
+        Some(format!("Verified {verified} of {values} against a second copy."))
+    } else if verified == 0 {
+        Some(format!("There is no second copy here to compare with: {values} unverified."))
+    } else {
+        Some(format!("Verified {verified} of {values} against a second copy; {unverified} unverified."))
     }
+}
+
+/// Why unverified values are no cause for alarm, and how to verify them.
+pub fn on_unverified(report: &Report) -> Option<&'static str> {
+    if report.findings.has_errors() || report.coverage?.unverified == 0 {
+        return None;
+    }
+    Some(match report.kind {
+        Kind::Endpoint => "That is normal for one endpoint. To compare it with the other members, add --cluster.",
+        Kind::Backup | Kind::Db => {
+            "That is normal for a single file. To verify more, add --from with a member or a backup."
+        }
+        _ => {
+            "That is normal: the WAL keeps only recent writes. To verify more, add --from with a backup or another member."
+        }
+    })
 }

@@ -19,18 +19,21 @@ pub fn show(out: &mut Output, survey: &Survey, reports: &[Report]) -> io::Result
     }
     writeln!(out)?;
     match survey.common_revision {
-        Some(revision) => write!(out, "Compared all values up to revision {revision}. ")?,
-        None if survey.read == 1 => write!(out, "No second member was read, so no value was compared. ")?,
-        None => write!(out, "Not all members could be compared at one revision. ")?,
+        Some(revision) => writeln!(out, "Compared all values up to revision {revision}.")?,
+        None if survey.read == 1 => writeln!(out, "No second member was read, so no value was compared.")?,
+        None => writeln!(out, "Not all members could be compared at one revision.")?,
     }
     let coverage = reports.iter().filter_map(|report| report.coverage).max_by_key(|coverage| coverage.unverified);
-    writeln!(out, "{}Nothing was modified.", coverage.map(super::check::coverage).unwrap_or_default())?;
-    writeln!(out, "Not seen: the WAL and .snap files. `etcdfsck check` on each host reads those.")?;
+    if let Some(sentence) = coverage.and_then(super::check::coverage) {
+        writeln!(out, "{sentence}")?;
+    }
+    writeln!(out, "Nothing was modified.")?;
+    writeln!(out, "Not checked: the WAL and .snap files. For those, run `etcdfsck check` on each host.")?;
     if survey.common_revision.is_some() && !survey.leases_compared {
-        writeln!(out, "Not compared: leases, since the members were not read at the same entry.")?;
+        writeln!(out, "Not compared: leases, because the members were not read at the same WAL entry.")?;
     }
     if !survey.quota_unknown.is_empty() {
-        writeln!(out, "Not seen: the quota of {}.", defuse(&survey.quota_unknown.join(", ")))?;
+        writeln!(out, "Not checked: the quota of {}.", defuse(&survey.quota_unknown.join(", ")))?;
     }
     // A member that is wrong comes before one that is only away.
     let urgency = |report: &&Report| (report.findings.worst(), is_wrong(report));
@@ -57,11 +60,14 @@ fn verdict(survey: &Survey, reports: &[Report]) -> (AnsiColor, String) {
     let problems = [
         ("DAMAGE in", those(&Report::is_damaged)),
         ("DIVERGED:", with(&codes::MEMBER_DIVERGED)),
-        ("other peer URLs on", with(&codes::MEMBERS_DISAGREE)),
+        ("different peer URLs on", with(&codes::MEMBERS_DISAGREE)),
         ("NO LEADER on", with(&migration::NO_LEADER)),
         ("COULD NOT READ", with(&codes::MEMBER_UNREACHABLE)),
         ("an ALARM is raised on", with(&backend::ALARM_ACTIVE)),
-        ("the API server CANNOT READ all of", those(&|it| it.findings.iter().any(Finding::is_unreadable_object))),
+        (
+            "the API server CANNOT READ some objects on",
+            those(&|it| it.findings.iter().any(Finding::is_unreadable_object)),
+        ),
         ("near the QUOTA:", with(&codes::QUOTA_NEAR)),
         ("compared only in part:", with(&codes::MEMBER_UNCOMPARED)),
     ];

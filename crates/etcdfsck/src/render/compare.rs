@@ -8,17 +8,18 @@ use etcdfsck_check::catalogue::{cluster as codes, directory, migration};
 use etcdfsck_check::cluster::{Comparison, Standing, Step, describe_coverage};
 use etcdfsck_check::words::{count, defuse};
 
+use super::table::Table;
 use crate::output::Output;
 
 pub fn show(out: &mut Output, comparison: &Comparison) -> io::Result<()> {
     let reports = &comparison.reports;
     let (colour, verdict) = verdict(reports);
     writeln!(out, "{}", out.paint(colour.on_default().bold(), verdict))?;
-    let heading = ["", "member", "cluster", "term", "applied", "commit", "last", "revision", "compacted"];
-    super::table(
-        out,
-        std::iter::once(heading.map(String::from).into()).chain(reports.iter().zip(&comparison.standings).map(row)),
-    )?;
+    let mut table = Table::new(["", "member", "cluster", "term", "applied", "commit", "last", "revision", "compacted"]);
+    for (report, standing) in reports.iter().zip(&comparison.standings) {
+        table.add_row(row(report, standing));
+    }
+    table.write(out)?;
     for report in reports.iter().filter(|report| !report.findings.is_empty()) {
         let heading = out.paint(Style::new().bold().underline(), defuse(&report.path.to_string_lossy()));
         write!(out, "\n{heading}")?;
@@ -37,10 +38,11 @@ pub fn show(out: &mut Output, comparison: &Comparison) -> io::Result<()> {
     if steps.is_empty() {
         return super::advice(out, comparison.advice().as_ref());
     }
-    writeln!(out, "Next, one after the other. Each shows its plan and any loss; --apply carries it out.")?;
+    writeln!(out, "Next, run these one after the other. Each shows its plan and any loss. Add --apply to apply it.")?;
     for Step { host, stop_first, command } in steps {
-        let first = if stop_first { ", once etcd is stopped there" } else { "" };
-        writeln!(out, "On {}{first}:\n  {command}", defuse(host.unwrap_or("this host")))?;
+        let first = if stop_first { ", after you stop etcd there" } else { "" };
+        writeln!(out, "On {}{first}:", defuse(host.unwrap_or("this host")))?;
+        out.command(&command)?;
     }
     Ok(())
 }
@@ -65,13 +67,13 @@ fn verdict(reports: &[Report]) -> (AnsiColor, String) {
     } else if has(&codes::MEMBER_UNCOMPARED) {
         (AnsiColor::Yellow, format!("The {members} agree as far as they can be compared"))
     } else if has(&codes::MEMBER_LAGS) {
-        (AnsiColor::Green, format!("The {members} agree, apart from lag"))
+        (AnsiColor::Green, format!("The {members} agree, but some are behind"))
     } else {
         (AnsiColor::Green, format!("The {members} agree"))
     }
 }
 
-fn row((report, standing): (&Report, &Standing)) -> Vec<String> {
+fn row(report: &Report, standing: &Standing) -> Vec<String> {
     let Standing { term, consistent_index, commit_index, last_index, revision, compact_revision, .. } = standing;
     let name = standing.name.clone().or(standing.member_id.map(|id| id.to_string())).unwrap_or_else(|| "-".to_owned());
     let from_log = |number: &u64| if report.log.is_some() { number.to_string() } else { "-".to_owned() };

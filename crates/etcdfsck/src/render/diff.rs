@@ -5,7 +5,6 @@ use std::io::Write;
 use std::path::Path;
 
 use anstyle::AnsiColor;
-use comfy_table::{CellAlignment, Table, presets};
 use etcdfsck_check::diff::{Counts, Diff, Difference, Fate, Move, Side, differing};
 use etcdfsck_check::json::named;
 use etcdfsck_check::words::{count, defuse, escape};
@@ -16,6 +15,7 @@ use serde::{Serialize, Serializer};
 
 use crate::output::Output;
 use crate::render;
+use crate::render::table::Table;
 
 const PREFIXES_SHOWN: usize = 15;
 
@@ -25,7 +25,7 @@ pub struct Document<'a> {
     /// How NEW seems to have come from OLD.
     #[serde(rename = "move")]
     kind: Move,
-    /// OLD, then NEW, which carries the findings.
+    /// OLD, then NEW. The findings are on NEW.
     targets: [Described; 2],
     /// The revision at which NEW was read.
     compared_at_revision: i64,
@@ -34,7 +34,7 @@ pub struct Document<'a> {
     totals: &'a Counts,
     /// The same by prefix.
     prefixes: Vec<Prefix<'a>>,
-    /// The keys that differ, up to `--limit` of each fate.
+    /// The keys that differ, up to `--limit` for each `fate`.
     keys: Vec<Listed<'a>>,
     /// How many more there are.
     keys_omitted: u64,
@@ -48,7 +48,7 @@ pub struct Document<'a> {
 pub struct Described {
     /// The path or endpoint, as given.
     path: String,
-    /// What the path turned out to be.
+    /// What the path is.
     kind: Kind,
     /// The series that wrote the files, or the release of a live member.
     #[serde(rename = "etcd_version")]
@@ -108,7 +108,7 @@ fn as_new_value<S: Serializer>(value: &Option<Vec<u8>>, serializer: S) -> Result
     value.as_ref().map(|value| named::NewValue(value)).serialize(serializer)
 }
 
-/// How many keys have each fate; none if it is absent.
+/// How many keys have each `fate`. One that is absent means 0.
 #[derive(JsonSchema)]
 #[schemars(rename = "diff.counts", schema_with = "crate::schema::counts_by::<Fate>")]
 struct NamedCounts;
@@ -170,7 +170,7 @@ impl<'a> Document<'a> {
         let [_, Described { findings, .. }] = &self.targets;
         let (colour, verdict) = match findings.worst() {
             Some(Severity::Error) if !self.next.is_empty() && differing(self.totals) == 0 => {
-                (AnsiColor::Red, "A side is DAMAGED, so this proves nothing")
+                (AnsiColor::Red, "OLD or NEW is DAMAGED, so this comparison proves nothing")
             }
             Some(Severity::Error) => (AnsiColor::Red, "NEW DIFFERS from OLD"),
             Some(Severity::Warning) => (AnsiColor::Yellow, "No loss found, but see the warnings"),
@@ -178,11 +178,11 @@ impl<'a> Document<'a> {
             _ => (AnsiColor::Green, "Nothing was lost"),
         };
         let kind = match self.kind {
-            Move::SameHistory => "one history",
+            Move::SameHistory => "the same history",
             Move::Restore => "a restore",
             Move::KeyCopy => "a key-by-key copy",
             Move::V2ToV3 => "a migration from v2 to v3",
-            Move::Unrelated => "no common past",
+            Move::Unrelated => "no common history",
         };
         writeln!(out, "{} ({kind})", out.paint(colour.on_default().bold(), verdict))?;
         for (name, side) in ["OLD", "NEW"].iter().zip(&self.targets) {
@@ -196,7 +196,7 @@ impl<'a> Document<'a> {
             writeln!(out, "  {name} {}: {}", defuse(&side.path), defuse(&facts))?;
         }
         self.print_prefixes(out)?;
-        self.print_keys(out)?;
+        out.unwrapped(|out| self.print_keys(out))?;
         render::findings(out, findings)?;
         writeln!(out, "\nCompared with NEW at revision {}. Nothing was modified.", self.compared_at_revision)?;
         if let Some(command) = self.next.first() {
@@ -217,10 +217,8 @@ impl<'a> Document<'a> {
             let numbers = self.totals.keys().map(|fate| counts.get(fate).map(u64::to_string).unwrap_or_default());
             std::iter::once(name).chain(numbers).collect::<Vec<_>>()
         };
-        let mut table = Table::new();
-        table
-            .load_style(presets::NOTHING)
-            .set_header(std::iter::once("prefix").chain(self.totals.keys().map(|fate| fate.name())));
+        let mut table = Table::new(std::iter::once("prefix").chain(self.totals.keys().map(|fate| fate.name())));
+        table.numbers = 1..self.totals.len() + 1;
         for Prefix { prefix: Key(prefix), counts } in worst_first.iter().take(PREFIXES_SHOWN) {
             table.add_row(row(if prefix.is_empty() { "(other)".into() } else { escape(prefix) }, counts));
         }
@@ -231,8 +229,8 @@ impl<'a> Document<'a> {
             },
             self.totals,
         ));
-        table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-        writeln!(out, "\n{}", table.trim_fmt())
+        writeln!(out)?;
+        table.write(out)
     }
 
     fn print_keys(&self, out: &mut Output) -> std::io::Result<()> {

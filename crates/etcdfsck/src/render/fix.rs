@@ -1,10 +1,10 @@
 //! What a command that writes has planned, refused or done.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anstyle::AnsiColor;
-use etcdfsck_check::words::{count, defuse, duration, quote, shown_path, size, span};
+use etcdfsck_check::words::{count, defuse, duration, quote, shell_path, shown_path, size, span};
 use etcdfsck_check::{Advice, Command};
 use etcdfsck_repair::prune::{Fate, Leftover};
 use etcdfsck_repair::{Applied, Loss, Outcome, RefusalKind};
@@ -12,26 +12,70 @@ use etcdfsck_repair::{Applied, Loss, Outcome, RefusalKind};
 use crate::commands::Exit;
 use crate::documents::fix::{OwnFields, PlanDocument};
 use crate::fix::FixArgs;
-use crate::output::{Format, Output};
+use crate::output::{Format, Output, tell};
 
 /// Of the keys and revision ranges of one loss; JSON and the saved list have them all.
 const SHOWN: usize = 20;
 const GROUPS_SHOWN: usize = 8;
 
-/// The part that is printed before anything is written.
-pub fn plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result<()> {
+/// Comes before any write. It begins the headline, which [`show`] or [`failed`] ends.
+pub fn begin(out: &mut Output, outcome: &Outcome, will_write: bool) -> io::Result<()> {
     if out.format == Format::Json {
         return Ok(());
     }
-    let command = &outcome.command;
-    let (colour, verdict) = match outcome.refusal.as_ref().map(|refusal| refusal.kind) {
+    if will_write {
+        // The report comes afterwards, and a kill could prevent it.
+        outcome.losses.iter().for_each(|loss| tell(&format!("accepted loss: {}", loss.message)));
+    }
+    write!(out, "{}: ", shown_path(&outcome.path))?;
+    // If the report cannot be written, nothing must change. On a terminal the progress bar needs the line.
+    if will_write && !io::stdout().is_terminal() { out.flush() } else { Ok(()) }
+}
+
+pub fn failed(out: &mut Output) -> io::Result<()> {
+    if out.format == Format::Json {
+        return Ok(());
+    }
+    writeln!(out, "{}", out.paint(AnsiColor::Red.on_default().bold(), "the write DID NOT FINISH"))
+}
+
+/// What was planned, refused or done. Gives the exit status.
+pub fn show(out: &mut Output, outcome: &Outcome, own: &OwnFields, args: &FixArgs) -> anyhow::Result<Exit> {
+    if out.format == Format::Json {
+        out.json(&PlanDocument::new(outcome, own))?;
+        return Ok(exit(outcome));
+    }
+    let (colour, verdict) = verdict(outcome);
+    writeln!(out, "{}", out.paint(colour.on_default().bold(), verdict))?;
+    show_plan(out, outcome, own)?;
+    match &outcome.applied {
+        Some(applied) => show_applied(out, outcome, applied, args)?,
+        None => show_untouched(out, outcome, "modified")?,
+    }
+    Ok(exit(outcome))
+}
+
+fn verdict(outcome: &Outcome) -> (AnsiColor, String) {
+    let (command, is_done) = (&outcome.command, outcome.applied.is_some());
+    match outcome.refusal.as_ref().map(|refusal| refusal.kind) {
         Some(RefusalKind::NeedsAcceptLoss) => (AnsiColor::Yellow, format!("{command} LOSES DATA")),
         Some(_) => (AnsiColor::Red, format!("{command} is REFUSED")),
         None if !outcome.has_work => (AnsiColor::Green, format!("nothing for {command} to do")),
+        None if is_done => done(outcome),
         None if outcome.losses.is_empty() => (AnsiColor::Green, format!("plan for {command}")),
         None => (AnsiColor::Yellow, format!("plan for {command}, which LOSES DATA")),
-    };
-    writeln!(out, "{}: {}", shown_path(&outcome.path), out.paint(colour.on_default().bold(), verdict))?;
+    }
+}
+
+fn done(Outcome { command, losses, .. }: &Outcome) -> (AnsiColor, String) {
+    if losses.is_empty() {
+        (AnsiColor::Green, format!("{command} done"))
+    } else {
+        (AnsiColor::Yellow, format!("{command} done, WITH LOSSES"))
+    }
+}
+
+fn show_plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result<()> {
     show_key_counts(out, outcome)?;
     let leftovers = own.leftovers.as_deref().unwrap_or_default();
     for leftover in leftovers {
@@ -44,7 +88,8 @@ pub fn plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result<
     for loss in &outcome.losses {
         show_loss(out, loss)?;
     }
-    if !outcome.sources.is_empty() || !outcome.notes.is_empty() || !outcome.rooms.is_empty() {
+    let rooms = if outcome.applied.is_some() { &[] } else { &outcome.rooms[..] };
+    if !outcome.sources.is_empty() || !outcome.notes.is_empty() || !rooms.is_empty() {
         writeln!(out)?;
     }
     for source in &outcome.sources {
@@ -56,21 +101,12 @@ pub fn plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result<
     for note in &outcome.notes {
         writeln!(out, "{}", defuse(note))?;
     }
-    for room in outcome.rooms.iter().filter(|room| room.free != u64::MAX) {
+    for room in rooms.iter().filter(|room| room.free != u64::MAX) {
         let for_undo = if room.for_undo == 0 { String::new() } else { format!(" ({} for undo)", size(room.for_undo)) };
         let (needed, path, free) = (size(room.needed), shown_path(&room.path), size(room.free));
         writeln!(out, "Needs {needed}{for_undo} at {path}, where {free} is free.")?;
     }
     Ok(())
-}
-
-pub fn conclusion(out: &mut Output, outcome: &Outcome, own: &OwnFields, args: &FixArgs) -> anyhow::Result<Exit> {
-    match (out.format, &outcome.applied) {
-        (Format::Json, _) => out.json(&PlanDocument::new(outcome, own))?,
-        (_, Some(applied)) => show_applied(out, outcome, applied, args)?,
-        (_, None) => show_untouched(out, outcome, "modified")?,
-    }
-    Ok(exit(outcome))
 }
 
 /// For `restore` and `backup`, which have no plan to confirm.
@@ -84,11 +120,8 @@ pub fn made(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
         outcome.losses.iter().try_for_each(|loss| show_loss(out, loss))?;
         return show_untouched(out, outcome, "written");
     };
-    let verdict = if outcome.losses.is_empty() {
-        out.paint(AnsiColor::Green.on_default().bold(), format!("{command} done"))
-    } else {
-        out.paint(AnsiColor::Yellow.on_default().bold(), format!("{command} done, WITH LOSSES"))
-    };
+    let (colour, verdict) = done(outcome);
+    let verdict = out.paint(colour.on_default().bold(), verdict);
     writeln!(out, "{}: {verdict}; revision {}, {}", shown_path(path), made.revision, count(made.keys, "key"))?;
     show_key_counts(out, outcome)?;
     show_steps(out, outcome)?;
@@ -109,9 +142,14 @@ fn show_key_counts(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
     let Some(counts) = &outcome.key_counts else { return Ok(()) };
     let in_doubt = |named: usize| if named == 0 { String::new() } else { format!("; {named} named below") };
     let before = count(counts.before, "key");
-    writeln!(out, "  {before} can be read now, and {} afterwards{}", counts.after, in_doubt(counts.named))?;
+    let (after, named) = (counts.after, in_doubt(counts.named));
+    if outcome.applied.is_some() {
+        writeln!(out, "  {before} could be read before, and {after} now{named}")?;
+    } else {
+        writeln!(out, "  {before} can be read now, and {after} afterwards{named}")?;
+    }
     for group in counts.groups.iter().take(GROUPS_SHOWN) {
-        let name = if group.prefix.0.is_empty() { "in no directory".to_owned() } else { quote(&group.prefix.0) };
+        let name = if group.prefix.0.is_empty() { "without a prefix".to_owned() } else { quote(&group.prefix.0) };
         writeln!(out, "  {:>7} -> {:<7} {name}{}", group.before, group.after, in_doubt(group.named))?;
     }
     if counts.groups.len() > GROUPS_SHOWN {
@@ -142,12 +180,12 @@ fn show_applied(out: &mut Output, outcome: &Outcome, applied: &Applied, args: &F
         let prune = on_dir("prune").with_option("--wal-dir", args.wal_dir.as_deref()).with("--delete");
         writeln!(out, "The old files are in {}", shown_path(record))?;
         writeln!(out, "To reverse this:  {}", on_dir("undo").with("--apply"))?;
-        writeln!(out, "To free their room later:  {}", prune.with_option("--only", Some(record)))?;
+        writeln!(out, "To free that space later:  {}", prune.with_option("--only", Some(record)))?;
     }
     match (&outcome.next, &args.out) {
         (Some(Advice::Run(command)), _) => writeln!(out, "Next:  {command}"),
         _ if outcome.command != "repair" => Ok(()),
-        (_, Some(new)) => writeln!(out, "Next: start etcd with --data-dir {}", etcdfsck_check::words::shell_path(new)),
+        (_, Some(new)) => writeln!(out, "Next: start etcd with this flag:  --data-dir {}", shell_path(new)),
         (_, None) => writeln!(out, "Next: start etcd as usual."),
     }
 }
@@ -173,7 +211,7 @@ fn show_loss(out: &mut Output, loss: &Loss) -> io::Result<()> {
     writeln!(out, "\n{} {}", out.paint(AnsiColor::Red.on_default().bold(), "loss:"), defuse(&loss.message))?;
     for lost in loss.keys.iter().take(SHOWN) {
         let fate = match lost.falls_back_to_revision {
-            Some(revision) => format!(" falls back to its value of revision {revision}"),
+            Some(revision) => format!(" goes back to its value from revision {revision}"),
             None if lost.unchanged => " keeps the value that it has now".to_owned(),
             None => String::new(),
         };
@@ -181,7 +219,7 @@ fn show_loss(out: &mut Output, loss: &Loss) -> io::Result<()> {
     }
     for range in loss.revisions.iter().take(SHOWN) {
         match range.last {
-            i64::MAX => writeln!(out, "  revisions from {} on", range.first)?,
+            i64::MAX => writeln!(out, "  revision {} and all later ones", range.first)?,
             last => writeln!(out, "  {}", span("revision", "revisions", range.first, last))?,
         }
     }
@@ -200,10 +238,10 @@ fn show_leftover(out: &mut Output, leftover: &Leftover, data_dir: &Path) -> io::
         facts.extend(data.cluster_id.map(|id| format!("cluster {id}")));
         facts.extend(data.revision.map(|revision| format!("revision {revision}")));
         facts.push(count(data.keys, "key"));
-        facts.push(if data.sound { "sound" } else { "damaged" }.to_owned());
+        facts.push(if data.sound { "healthy" } else { "damaged" }.to_owned());
     }
-    let fate = if leftover.fate == Fate::Goes { "goes " } else { "stays" };
+    let fate = if leftover.fate == Fate::Goes { "remove" } else { "keep  " };
     let path = leftover.path.strip_prefix(data_dir).unwrap_or(&leftover.path);
     writeln!(out, "  {fate}  {}", defuse(&path.to_string_lossy()))?;
-    writeln!(out, "         {}\n         {}", defuse(&facts.join(", ")), defuse(&leftover.why))
+    writeln!(out, "          {}\n          {}", defuse(&facts.join(", ")), defuse(&leftover.why))
 }

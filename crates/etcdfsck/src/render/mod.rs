@@ -7,13 +7,14 @@ pub mod compare;
 pub mod diff;
 pub mod fix;
 pub mod prometheus;
+pub mod table;
 
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use comfy_table::{Table, presets};
 use etcdfsck_check::words::defuse;
 use etcdfsck_check::{Advice, Finding, Findings, Severity};
+use textwrap::core::display_width;
 
 use crate::output::Output;
 
@@ -28,7 +29,10 @@ pub fn advice(out: &mut Output, advice: Option<&Advice>) -> io::Result<()> {
         }
         Some(Advice::Run(command)) => writeln!(out, "Next:  {command}"),
         Some(Advice::Person { what, command: None }) => writeln!(out, "Next: {}", defuse(what)),
-        Some(Advice::Person { what, command: Some(command) }) => writeln!(out, "Next: {}\n  {command}", defuse(what)),
+        Some(Advice::Person { what, command: Some(command) }) => {
+            writeln!(out, "Next: {}", defuse(what))?;
+            out.command(command)
+        }
         None => Ok(()),
     }
 }
@@ -46,7 +50,10 @@ pub fn findings(out: &mut Output, findings: &Findings) -> io::Result<()> {
             finding.file.as_ref().map(|file| format!(" {}", defuse(&file.to_string_lossy()))).unwrap_or_default();
         let offset = finding.offset.map(|offset| format!(" at byte {offset}")).unwrap_or_default();
         let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
-        writeln!(out, "\n{label}{file}{line}{offset}\n  {}.", defuse(&finding.message))?;
+        let place = format!("{file}{line}{offset}");
+        let is_too_long = out.width().is_some_and(|width| display_width(&label) + display_width(&place) > width);
+        let line_break = if is_too_long { "\n " } else { "" };
+        writeln!(out, "\n{label}{line_break}{place}\n  {}.", defuse(&finding.message))?;
         finding.details.iter().try_for_each(|detail| writeln!(out, "  {}", defuse(detail)))?;
         let hidden: u64 = findings[position + 1..].iter().filter(is_like).map(|other| 1 + other.repeats).sum();
         if shown == SHOWN_PER_CODE && hidden > 0 {
@@ -62,11 +69,4 @@ pub fn style(severity: Severity) -> Style {
         Severity::Warning => AnsiColor::Yellow.on_default().bold(),
         Severity::Note => Style::new().bold(),
     }
-}
-
-pub fn table(out: &mut Output, rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| defuse(cell)).collect::<Vec<_>>()));
-    table.lines().try_for_each(|line| writeln!(out, " {}", line.trim_end()))
 }

@@ -37,9 +37,17 @@ pub fn check(out: &mut impl Write, reports: &[Report], scope: &str, fails: bool)
         |report: &Report| (report.kind == Kind::DataDir).then_some((report.restart == Restart::Starts).into());
     gauge("restarts", "1 if etcd will start on the directory, and serve the right data.", per_target(restarts))?;
     gauge("revision", "The newest revision.", per_target(|it| Some(it.backend?.revision)))?;
-    gauge("backend_bytes", "What counts against the quota.", per_target(|it| Some(it.backend?.size.cast_signed())))?;
+    gauge(
+        "backend_bytes",
+        "The size of the db, which counts against the quota.",
+        per_target(|it| Some(it.backend?.size.cast_signed())),
+    )?;
     gauge("live_values", "Values that are current.", per_target(|it| Some(it.coverage?.live_values as i64)))?;
-    gauge("verified_values", "Those that equal a second copy.", per_target(|it| Some(it.coverage?.verified as i64)))?;
+    gauge(
+        "verified_values",
+        "Current values that match a second copy.",
+        per_target(|it| Some(it.coverage?.verified as i64)),
+    )?;
     Ok(())
 }
 
@@ -63,7 +71,7 @@ pub fn audit(out: &mut impl Write, audit: &Audit, shard: Option<Shard>, fails: b
     if usable.is_empty() && fails {
         usable.push((format!(",{}", label("set", &audit.store)), 0));
     }
-    gauge("usable_backups", "Those that would restore.", usable)?;
+    gauge("usable_backups", "Backups that can be restored.", usable)?;
     gauge("stale", "1 if the newest usable backup is older than --max-age.", per_set(&|set| Some(set.stale.into())))?;
     let newest = per_set(&|set| Some(set.newest.map_or(0, |time| time.as_second())));
     gauge("newest_usable_timestamp_seconds", "When the newest usable backup was taken; 0 without one.", newest)?;

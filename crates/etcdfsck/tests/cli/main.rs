@@ -35,5 +35,6 @@ mod shipped;
 mod simulated;
 mod specimens;
 mod start;
+mod terminal;
 mod upgrade;
 mod volume;

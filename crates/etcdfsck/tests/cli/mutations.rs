@@ -38,7 +38,7 @@ fn extreme_numbers_in_any_structure_are_findings() -> Result<()> {
         let verdict = etcdfsck!("check", dir);
         assert!(verdict.code < 2, "{verdict}");
         let repair = etcdfsck!("repair", dir, "--apply", "--accept-loss", "--no-undo");
-        assert!(repair.code == 0 || repair.stdout.contains("several voters"), "{verdict}\n{repair}");
+        assert!(repair.code == 0 || repair.stdout.contains("several voting members"), "{verdict}\n{repair}");
         Ok(std::fs::remove_dir_all(dir)?)
     })
 }

@@ -144,7 +144,7 @@ fn lines<T>(items: impl IntoIterator<Item = T>, line: impl Fn(T) -> String) -> V
 }
 
 fn or_unknown(value: &Option<impl ToString>) -> String {
-    value.as_ref().map_or("not stored".into(), ToString::to_string)
+    value.as_ref().map_or("not recorded".into(), ToString::to_string)
 }
 
 fn or_none(lines: Vec<String>) -> Vec<String> {

@@ -19,6 +19,7 @@ use crate::commands::Exit;
 use crate::documents::members::{Document, ListedCopy, ListedMember};
 use crate::input::Input;
 use crate::output::{Format, Output, with_progress};
+use crate::render::table::Table;
 use crate::{live, render};
 
 #[derive(clap::Args)]
@@ -121,8 +122,11 @@ impl Listing<'_> {
         let headings = self.copies.iter().map(|copy| {
             format!("{} at {}{}", title(copy.source), copy.index, if copy.gives_members { " (trusted)" } else { "" })
         });
-        let heading = ["id", "name"].map(String::from).into_iter().chain(headings).collect();
-        render::table(out, std::iter::once(heading).chain(self.rows()))?;
+        let mut table = Table::new(["id", "name"].map(String::from).into_iter().chain(headings));
+        for row in self.rows() {
+            table.add_row(row);
+        }
+        table.write(out)?;
         self.show_trust(out)?;
         render::findings(out, &self.findings)?;
         if let Some((address, mentions)) = self.args.find_address.as_ref().zip(self.mentions.as_ref()) {

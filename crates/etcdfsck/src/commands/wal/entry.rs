@@ -217,7 +217,7 @@ fn write_text(out: &mut Vec<u8>, listed: &Listed<'_>, step: &Step<'_, '_>, colum
     }
     if let Some(effect) = &listed.effect {
         parts.extend(effect.refused.as_ref().map(|why| format!("REFUSED: {why}")));
-        parts.extend(effect.branch.map(|branch| format!("took {branch}")));
+        parts.extend(effect.branch.map(|branch| format!("{branch} branch")));
         parts.extend(effect.revision.map(|revision| format!("revision {revision}")));
         let deleted = || effect.writes.iter().filter(|write| write.operation == Change::Delete);
         match (deleted().next(), deleted().count()) {

@@ -57,7 +57,7 @@ fn solo_takes_a_removed_member_back_under_its_own_name_and_url() -> Result<()> {
 fn a_backup_whose_checksum_was_never_written_can_be_restored() -> Result<()> {
     let root = incident("backup-zero-trailer")?;
     let (backup, out) = (root.path().join("z32.db"), root.path().join("restored"));
-    etcdfsck!("check", backup).exits(1).says("all zeros").says("is sound").says("restore --skip-hash-check");
+    etcdfsck!("check", backup).exits(1).says("all zeros").says("is intact").says("restore --skip-hash-check");
     etcdfsck!("restore", backup, "--out", out).exits(1).says("--skip-hash-check");
     assert_eq!(etcdfsck_json!("restore", backup, "--out", out, "--skip-hash-check").exits(0).json()["keys"], 300);
     Ok(())

@@ -30,7 +30,7 @@ fn upstream_restores_it_with_the_writes_that_db_lacks() -> Result<()> {
         let before = files::fingerprint(&member.data_dir)?;
         etcdfsck!("backup", member.data_dir, "--out", path("backup.db"))
             .exits(0)
-            .says("which a copy of `db` would lack");
+            .says("which would be missing from a copy of `db`");
         assert_eq!(
             (files::fingerprint(&member.data_dir)?, path("backup.db").metadata()?.mode() & 0o777),
             (before, 0o600)

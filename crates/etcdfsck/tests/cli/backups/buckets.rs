@@ -144,7 +144,7 @@ fn the_stores_of_etcd_manager_and_gardener_work_from_a_real_s3_server() -> Resul
     let (_server, port) = serve(&store)?;
     let run = |arguments: &[&str]| Run::of(client(&port.url()).args(arguments));
     let volume = manager.volume().display().to_string();
-    run(&["check", &volume, "--from", "s3://store/main"]).exits(0).says("gives up the present value of 3 keys");
+    run(&["check", &volume, "--from", "s3://store/main"]).exits(0).says("loses the current value of 3 keys");
     run(&["check", "s3://store/shoot"]).exits(0).says("revision 1667");
     run(&["backup", &volume, "--out", "s3://store/shoot"]).exits(2);
 

@@ -74,11 +74,11 @@ fn a_listing_that_is_cut_short_or_none_at_all_gives_no_verdict() -> Result<()> {
         (listing("<IsTruncated>true</IsTruncated><NextMarker>a.db</NextMarker></ListBucketResult>"), "ListObjectsV2"),
         (listing("<IsTruncated>true</IsTruncated><NextContinuationToken/></ListBucketResult>"), "ListObjectsV2"),
         (listing("<NextContinuationToken>1</NextContinuationToken></ListBucketResult>"), "never ends"),
-        (listing(""), "cut short"),
-        (listing("<Contents><Key>b"), "cut short"),
+        (listing(""), "is truncated"),
+        (listing("<Contents><Key>b"), "is truncated"),
     ];
     let of_azure = [
-        ("<EnumerationResults><Blobs/>", "cut short"),
+        ("<EnumerationResults><Blobs/>", "is truncated"),
         ("<EnumerationResults><Blobs/><NextMarker>1</NextMarker></EnumerationResults>", "never ends"),
     ];
     let mut cases = Vec::from(of_azure.map(|(body, why)| ("az://store", body, why)));

@@ -87,7 +87,7 @@ fn a_gap_between_backup_and_log_is_refused() -> Result<()> {
     fs::remove_file(&files::segments(&member.data_dir)?[0])?;
     etcdfsck!("restore", backup, "--replay", member.data_dir, "--out", out)
         .exits(1)
-        .says("gap between the backup and the log");
+        .says("gap between the backup and the WAL");
     assert!(!out.exists());
     Ok(())
 }
@@ -155,7 +155,7 @@ fn a_log_of_another_history_is_refused_even_with_the_same_ids() -> Result<()> {
         for old in ["twin", "restored", "stranger"] {
             etcdfsck!("restore", path("first.db"), "--replay", path(old), "--out", path("new"))
                 .exits(1)
-                .says("another history");
+                .says("have different histories");
         }
         assert!(!path("new").exists());
     }
@@ -174,6 +174,6 @@ fn a_change_outside_the_log_is_not_replayed_over() -> Result<()> {
     let server = Member::new(Series::V3_5, data)?.start()?;
     server.client().put("/later", "write")?;
     server.stop()?;
-    etcdfsck!("restore", backup, "--replay", data, "--out", out).exits(1).says("outside its log");
+    etcdfsck!("restore", backup, "--replay", data, "--out", out).exits(1).says("outside its WAL");
     Ok(())
 }

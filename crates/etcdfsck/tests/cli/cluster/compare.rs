@@ -58,7 +58,7 @@ fn a_diverged_backend_is_named_and_mended_from_the_right_side() -> Result<()> {
         }
         let row = etcdfsck_testkit::damage::survey_backend(&files::db(&odd))?.rows.swap_remove(7);
         files::flip_bit(&files::db(&odd), row.value_bytes.start, 0)?;
-        etcdfsck!("compare", odd, second).exits(1).says("Neither the log nor a majority");
+        etcdfsck!("compare", odd, second).exits(1).says("Neither the WAL nor a majority");
         etcdfsck!("repair", odd, "--from", second, "--apply").exits(1).says("/all/007").says("--accept-loss");
         etcdfsck!("compare", odd, second, third).exits(1).says("the majority supports");
         etcdfsck!("repair", second, "--from", odd, "--from", third).exits(0).says("nothing for").says("has diverged");
@@ -82,7 +82,9 @@ fn a_forced_new_cluster_is_another_history() -> Result<()> {
         let [forced, other] = dirs(&cluster);
         let run = etcdfsck_json!("compare", forced, other).exits(1);
         assert_eq!((run.codes("error"), run.json()["best"].is_null()), (vec!["history-forked".to_owned(); 2], true));
-        etcdfsck!("member", "solo", other, "--from", forced, "--apply").exits(1).says("two histories");
+        etcdfsck!("member", "solo", other, "--from", forced, "--apply")
+            .exits(1)
+            .says("the same IDs but different histories");
         Ok(())
     })
 }

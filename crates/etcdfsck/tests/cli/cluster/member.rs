@@ -148,7 +148,7 @@ fn a_lone_learner_comes_back_and_grows() -> Result<()> {
         cluster.settle()?;
         cluster.kill_all();
         let dir = &cluster.members[learner].data_dir;
-        etcdfsck!("member", "remove", dir, "member-0", "member-1", "--apply").exits(1).says("last voter");
+        etcdfsck!("member", "remove", dir, "member-0", "member-1", "--apply").exits(1).says("last voting member");
         etcdfsck!("member", "solo", dir, "--apply").exits(0).says("Promote the learner");
         grows_again(&cluster.members[learner], root.path(), &written).map(drop)
     })
@@ -201,8 +201,10 @@ fn a_removal_is_planned_once_and_applied_on_each_survivor() -> Result<()> {
         let changed = root.path().join("changed");
         etcdfsck!("member", "readdress", behind, "--rename", "member-1=other", "--out", changed).exits(0);
         etcdfsck!("member", "remove", changed, "--plan", plan, "--apply").exits(1).says("has changed since");
-        etcdfsck!("member", "remove", dead, "--plan", plan, "--apply").exits(1).says("not one of the survivors");
-        etcdfsck!("member", "remove", behind, "--plan", plan, "--apply").exits(0).says("from the best log");
+        etcdfsck!("member", "remove", dead, "--plan", plan, "--apply")
+            .exits(1)
+            .says("not one of the surviving members");
+        etcdfsck!("member", "remove", behind, "--plan", plan, "--apply").exits(0).says("from the best WAL");
         etcdfsck!("member", "remove", ahead, "member-2", "--plan", plan, "--apply").exits(0);
         etcdfsck!("member", "remove", ahead, "--plan", plan, "--apply").exits(0).says("nothing for");
         assert_eq!(etcdfsck_json!("compare", ahead, behind).exits(0).findings(), Vec::<serde_json::Value>::new());
@@ -267,8 +269,8 @@ fn impossible_edits_are_refused_with_nothing_changed() -> Result<()> {
     let (dir, untouched) = (root.path().join("bootstrap/master-0"), files::strict_fingerprint(root.path())?);
     etcdfsck!("member", "remove", dir, "nobody", "--apply").exits(1).says("No member is called");
     etcdfsck!("member", "promote", dir, "abc123", "--apply").exits(1).says("No member is called");
-    etcdfsck!("member", "remove", dir, "master-0", "etcd-bootstrap", "--apply").exits(1).says("last voter");
-    etcdfsck!("member", "remove", dir, "master-0", "--apply").exits(1).says("this very member");
+    etcdfsck!("member", "remove", dir, "master-0", "etcd-bootstrap", "--apply").exits(1).says("last voting member");
+    etcdfsck!("member", "remove", dir, "master-0", "--apply").exits(1).says("this member itself");
     etcdfsck!("member", "readdress", dir, "--map=127.0.0.9:26022=127.0.0.1:26024", "--apply")
         .exits(1)
         .says("would both be");

@@ -20,7 +20,7 @@ fn a_rewound_voter_rejoins_its_old_leader() -> Result<()> {
             "unsafe-for-cluster"
         );
         write(cluster.client(leader), "fresh", 1, &mut written)?;
-        etcdfsck!("repair", dir, "--rewind-voter", "--apply").exits(0).says("Raise its term");
+        etcdfsck!("repair", dir, "--rewind-voter", "--apply").exits(0).says("Raise this member's term");
         comes_back(&mut cluster, &[0, 1, 2], &written)
     })
 }

@@ -53,7 +53,7 @@ fn systemd_keeps_comments_and_variables_and_skips_export() -> Result<()> {
         finds(host.check_unit(&format!("ETCD_DATA_DIR={data}\r\n"))?, &[]);
         for (lines, says) in [
             (format!("ETCD_DATA_DIR={data} # data"), "with the comment"),
-            (format!("DIR={data}\nETCD_DATA_DIR=${{DIR}}"), "nothing fills in"),
+            (format!("DIR={data}\nETCD_DATA_DIR=${{DIR}}"), "which is never expanded"),
             (format!("export ETCD_DATA_DIR={data}"), "begins with `export`"),
         ] {
             // Not even --allow-empty excuses these.

@@ -191,9 +191,9 @@ fn allow_empty_excuses_only_a_first_start() -> Result<()> {
         let (file, log, data) = (host.path("etcd.conf"), host.path("data/member/wal"), host.path("data"));
         let gate = || etcdfsck_json!("check", "--config", file, "--allow-empty", "--fail-on", "restart");
         host.set("DATA_DIR", "/on-no-volume").check_pod("")?;
-        gate().exits(1).says("on no volume");
+        gate().exits(1).says("not on a volume");
         host.set("DATA_DIR", &data).set("WAL_DIR", "/on-no-volume").check_pod("")?;
-        gate().exits(1).says("new log at each start");
+        gate().exits(1).says("new WAL at each start");
         host.set("DATA_DIR", data.join("unmounted")).set("WAL_DIR", log).check()?;
         gate().exits(1).says("does not exist");
     }
@@ -219,7 +219,7 @@ fn a_wrong_wal_directory_starts_a_new_log() -> Result<()> {
     for series in series() {
         let mut host = Host::new(series)?;
         let wal = host.path("elsewhere");
-        let run = host.set("WAL_DIR", &wal).check()?.exits(1).says("There is a log in");
+        let run = host.set("WAL_DIR", &wal).check()?.exits(1).says("There is a WAL in");
         assert!(
             run.codes("error").contains(&"config-wal-dir".to_owned()) && run.target()["restart"] != "starts",
             "{run}"

@@ -11,6 +11,8 @@ use super::{beside, metrics};
 use crate::run::{Run, command};
 use crate::{etcdfsck, etcdfsck_json};
 
+const GLOBAL: [&str; 4] = ["--format", "--json", "--color", "--help"];
+
 #[test]
 fn commands_and_flags_stay() -> Result<()> {
     let mut facts = BTreeSet::new();
@@ -86,7 +88,7 @@ fn read_help(words: &[&str], facts: &mut BTreeSet<String>) -> Vec<String> {
                     facts.extend(noted(description, "possible values").map(|value| format!("{name} {value}")));
                 }
                 // The global flags are listed again under every command.
-                _ if !words.is_empty() && (usage.contains("--format") || usage.contains("--help")) => {}
+                _ if !words.is_empty() && GLOBAL.iter().any(|flag| usage.contains(flag)) => {}
                 _ if usage.starts_with('-') => facts.extend(flag(usage, description).map(|it| format!("{name} {it}"))),
                 _ => {}
             }

@@ -72,6 +72,6 @@ fn damage_is_never_taken_for_agreement() -> Result<()> {
     Damage::DbZeroLeaf.apply(&fixture.data_dir, 1)?;
     let run = etcdfsck_json!("diff", fixture.data_dir, fixture.data_dir).exits(1);
     assert_eq!(run.codes("error"), ["diff-damaged", "diff-damaged"]);
-    etcdfsck!("diff", files::segments(&fixture.data_dir)?[0], fixture.backup).exits(2).says("holds no keyspace");
+    etcdfsck!("diff", files::segments(&fixture.data_dir)?[0], fixture.backup).exits(2).says("contains no keyspace");
     Ok(())
 }

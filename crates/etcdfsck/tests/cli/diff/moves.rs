@@ -184,7 +184,7 @@ fn auth_and_alarms_are_compared() -> Result<()> {
         server.stop()?;
     }
     let run = etcdfsck!("diff", old, new).exits(1).says("Auth is on in OLD and off in NEW").says("NOSPACE");
-    run.says("lacks the user \"root\"").says("role \"app\" has other permissions");
+    run.says("is missing the user \"root\"").says("role \"app\" has different permissions");
     etcdfsck!("diff", old, new, "--data-only").exits(0);
     Ok(())
 }

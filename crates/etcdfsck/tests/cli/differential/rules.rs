@@ -196,6 +196,6 @@ fn the_log_sides_with_the_members_that_took_the_writes_which_one_refused() -> Re
     let [first, second, diverged] = ["m0", "m1", "m2"].map(|name| root.path().join(name));
     etcdfsck_json!("check", first, "--fail-on", "warning").exits(0);
     etcdfsck!("check", diverged, "--fail-on", "warning").exits(1).says("refused 20 committed writes");
-    etcdfsck!("compare", second, diverged).exits(1).says("The log supports");
+    etcdfsck!("compare", second, diverged).exits(1).says("The WAL supports");
     Ok(())
 }

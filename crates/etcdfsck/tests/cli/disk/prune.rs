@@ -41,7 +41,7 @@ fn the_openshift_sample_is_pruned_starts_clean_and_comes_back() -> Result<()> {
     if Series::V3_2.available() {
         assert!(boot(&data)?.log().contains("invalid file"));
     }
-    etcdfsck!("prune", data, "--keep", "0", "--apply").exits(0).says("not yet free");
+    etcdfsck!("prune", data, "--keep", "0", "--apply").exits(0).says("is not freed while");
     assert_eq!(strays()?.len(), 1);
     if Series::V3_2.available() {
         let server = boot(&data)?;

@@ -90,11 +90,11 @@ fn rev_keeps_later_history_and_corrupt_stays_raised() -> Result<()> {
 
     etcdfsck!("shrink", data, "--rev", (revision + 11).to_string(), "--apply")
         .exits(2)
-        .says("beyond the current revision");
+        .says("higher than the current revision");
     etcdfsck!("shrink", data, "--rev", revision.to_string(), "--apply")
         .exits(0)
         .says("CORRUPT alarm stays")
-        .says("gains nothing");
+        .says("No space is freed on the undo record's disk");
     let server = member.start()?;
     assert_eq!(Vec::from_iter(server.client().alarms()?.into_iter().map(|(_, alarm)| alarm)), [Alarm::Corrupt]);
     assert_eq!(server.client().keys_at(revision)?, then);

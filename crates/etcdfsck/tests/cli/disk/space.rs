@@ -67,7 +67,7 @@ fn it_reads_backups_changes_nothing_and_owns_up_to_damage() -> Result<()> {
         }
         assert_eq!(files::strict_fingerprint(&fixture.beside(""))?, before);
         Damage::DbZeroLeaf.apply(&fixture.data_dir, 1)?;
-        etcdfsck!("space", fixture.data_dir).exits(1).says("Damage hides");
+        etcdfsck!("space", fixture.data_dir).exits(1).says("Part of the db is damaged");
     }
     Ok(())
 }

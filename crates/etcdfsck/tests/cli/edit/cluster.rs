@@ -99,7 +99,7 @@ fn the_best_tail_is_kept_and_a_deposed_leaders_is_dropped() -> Result<()> {
         append_put(&dirs[leader], "/flood/tail", false)?;
 
         let planned = plan_on(&[&dirs[deposed], &dirs[third], &dirs[leader]], &DELETE, &plan).exits(0);
-        let planned = planned.says("Drop its own entr").says("from the best log").json();
+        let planned = planned.says("Drop this member's entr").says("from the best WAL").json();
         assert_eq!(deleted_keys(&planned).len(), 22);
         for dir in &dirs {
             let document = apply(dir, &plan);
@@ -154,7 +154,9 @@ fn a_member_left_out_is_turned_away_and_then_takes_the_leaders_backend() -> Resu
 
         etcdfsck!("edit", dirs[2], "--plan", plan, "--apply").exits(1).says("--accept-loss");
         assert_eq!(apply(&dirs[2], &plan)["edit"]["waits_for_leader"], true);
-        etcdfsck!("edit", dirs[2], "--plan", plan, "--apply").exits(0).says("has had the plan already");
+        etcdfsck!("edit", dirs[2], "--plan", plan, "--apply")
+            .exits(0)
+            .says("The plan is already applied on this member");
         cluster.start(&[2])?;
         let served = served_by(&cluster, &[0, 1, 2])?;
         assert!(served.key("/meanwhile").is_some() && served.keys.len() == 20 && !has_flood(&served));
@@ -181,7 +183,7 @@ fn a_majority_left_unedited_goes_on_unharmed() -> Result<()> {
         cluster.stop_all()?;
         for dir in &dirs[1..] {
             let run = etcdfsck_json!("edit", dir, "--plan", plan, "--apply", "--accept-loss").exits(1);
-            assert_eq!(run.says("knows nothing of").json()["refusal"], "unsafe-for-cluster");
+            assert_eq!(run.says("that the plan does not include").json()["refusal"], "unsafe-for-cluster");
         }
         Ok(())
     })
@@ -198,7 +200,7 @@ fn a_learner_gets_the_edit_like_a_voter() -> Result<()> {
         cluster.stop_all()?;
         let (dirs, plan) = (dirs(&cluster), root.path().join("plan"));
         etcdfsck!("edit", dirs[0], DELETE[0], "--apply", "--accept-loss").exits(1).says("--save-plan");
-        plan_on(&dirs[1..], &DELETE, &plan).exits(1).says("not alone");
+        plan_on(&dirs[1..], &DELETE, &plan).exits(1).says("not the only one");
         plan_on(&dirs[..1], &DELETE, &plan).exits(0);
         for dir in &dirs {
             apply(dir, &plan);

@@ -25,7 +25,7 @@ fn bad_arguments_and_damage_change_nothing() -> Result<()> {
     etcdfsck!("edit", data, "--put=/a", "--apply").exits(2).says("--value-file");
     etcdfsck!("edit", data, "--put=/a", "--put=/b", "--value-file", value).exits(2).says("one --put");
     etcdfsck!("edit", data, "--put=/a", "--value-file", value).exits(2).says("too much");
-    etcdfsck!("edit", data, "--plan", value).exits(2).says("not a whole plan");
+    etcdfsck!("edit", data, "--plan", value).exits(2).says("not a complete plan");
     etcdfsck!("edit", fixture.backup, "--disable-auth").exits(2).says("restore");
     etcdfsck!("edit", data, "--delete=/pods/shop/a", "--delete=/pods/shop", "--apply", "--accept-loss")
         .exits(1)
@@ -67,9 +67,9 @@ fn one_of_several_is_edited_only_by_a_plan_that_fits() -> Result<()> {
     let name = peers.served.keys.iter().find_map(|row| str::from_utf8(&row.key).ok().filter(|key| !key.contains('\0')));
     let delete = format!("--delete={}", name.context("no key is text")?);
     let untouched = files::fingerprint(ahead)?;
-    plan_on(&[ahead], &[&delete], &plan).exits(1).says("not alone").says("member solo");
-    plan_on(&[ahead, &peers.later_backup], &[&delete], &plan).exits(1).says("cannot stand for a member");
-    plan_on(&[ahead, ahead], &[&delete], &plan).exits(1).says("not alone");
+    plan_on(&[ahead], &[&delete], &plan).exits(1).says("not the only one").says("member solo");
+    plan_on(&[ahead, &peers.later_backup], &[&delete], &plan).exits(1).says("does not count as a member");
+    plan_on(&[ahead, ahead], &[&delete], &plan).exits(1).says("not the only one");
     etcdfsck!("edit", ahead, delete, "--from", behind, "--apply", "--accept-loss").exits(1).says("--save-plan");
     plan_on(&[ahead, behind], &["--put=/a"], &plan).exits(1).says("Every --from is a member");
     assert!(!plan.exists());
@@ -77,10 +77,12 @@ fn one_of_several_is_edited_only_by_a_plan_that_fits() -> Result<()> {
     files::sparse_copy(other, &stale)?;
     commit_put(other, "/after-the-copy", "x")?;
     plan_on(&[ahead, &stale], &[&delete], &plan).exits(0);
-    plan_on(&[ahead, &stale], &["--compact"], &plan).exits(2).says("exists already");
-    etcdfsck!("edit", ahead, "--plan", plan, "--disable-auth").exits(2).says("other arguments");
+    plan_on(&[ahead, &stale], &["--compact"], &plan).exits(2).says("already exists, and may have been applied");
+    etcdfsck!("edit", ahead, "--plan", plan, "--disable-auth").exits(2).says("different arguments");
     etcdfsck!("member", "remove", ahead, "--plan", plan).exits(2);
-    etcdfsck!("edit", other, "--plan", plan, "--apply", "--accept-loss").exits(1).says("knows nothing of");
+    etcdfsck!("edit", other, "--plan", plan, "--apply", "--accept-loss")
+        .exits(1)
+        .says("that the plan does not include");
     let foreign = Fixture::whole_log(Series::V3_5)?;
     etcdfsck!("edit", foreign.data_dir, "--plan", plan, "--apply", "--accept-loss").exits(1).says("is for cluster");
     assert_eq!(files::fingerprint(ahead)?, untouched);
@@ -90,7 +92,7 @@ fn one_of_several_is_edited_only_by_a_plan_that_fits() -> Result<()> {
     apply(&stale, &plan);
     let next = fixture.beside("next");
     plan_on(&[ahead, &stale], &["--compact"], &next).exits(0);
-    etcdfsck!("edit", behind, "--plan", next, "--apply").exits(1).says("apply that plan first");
+    etcdfsck!("edit", behind, "--plan", next, "--apply").exits(1).says("apply the plan of that edit first");
     apply(behind, &plan);
     apply(behind, &next);
     Ok(())
@@ -112,9 +114,9 @@ fn members_that_differ_already_are_not_edited() -> Result<()> {
     files::flip_bit(&db, row.value_bytes.start, 0)?;
     etcdfsck!("check", wrong).exits(0);
 
-    plan_on(&[sound, wrong], &["--compact"], &plan).exits(1).says("differ already");
+    plan_on(&[sound, wrong], &["--compact"], &plan).exits(1).says("their data already differs");
     plan_on(&[sound, behind], &["--compact"], &plan).exits(0);
-    etcdfsck!("edit", wrong, "--plan", plan, "--apply").exits(1).says("differs already");
+    etcdfsck!("edit", wrong, "--plan", plan, "--apply").exits(1).says("its data already differs");
     Ok(())
 }
 
@@ -128,7 +130,7 @@ fn a_member_that_no_log_reaches_is_left_to_the_leader_unless_it_could_elect_one(
         etcdfsck!("member", "readdress", dir, "--rename=member-2=renamed", "--apply").exits(0);
     }
     let plan = fixture.beside("plan");
-    plan_on(&[ahead, behind], &["--compact"], &plan).exits(1).says("cannot reach 2 voters");
+    plan_on(&[ahead, behind], &["--compact"], &plan).exits(1).says("cannot be applied to 2 voting members");
     let planned = plan_on(&[behind, ahead, other], &["--delete=/late"], &plan).exits(0).says("Delete the key").json();
     // It is the cluster's loss that is agreed to here, though this member never had the key.
     assert_eq!(deleted_keys(&planned), [Vec::from("/late")].into());

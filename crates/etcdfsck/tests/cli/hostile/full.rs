@@ -95,7 +95,7 @@ fn a_full_scratch_directory_is_never_blamed_on_the_backup() -> Result<()> {
             let run = run_under(timeout, line, &store);
             assert_eq!(mounts.reach(&disk).read_dir()?.count(), 1, "a scratch copy is left\n{run}");
             assert!(!run.stdout.contains("holds no backup"), "{run}");
-            anyhow::Ok(run.code == 0 || run.exits(failure).says("point TMPDIR at").code == 0)
+            anyhow::Ok(run.code == 0 || run.exits(failure).says("set TMPDIR to").code == 0)
         };
         // The search ends at the least room that will do, where the copy fits and nothing more.
         let (mut too_little, mut enough) = (0, 1000);

@@ -72,7 +72,7 @@ fn ctrl_c_drops_a_write_or_lets_it_finish() -> Result<()> {
             let (code, said) = held.resume()?;
             let left = files::fingerprint(root)?;
             if code != 0 {
-                ensure!(code == 2 && said.contains("had changed nothing") && left == old, "{said}\n{left:#?}");
+                ensure!(code == 2 && said.contains("it changed nothing") && left == old, "{said}\n{left:#?}");
                 return Ok("dropped");
             }
             ensure!(!left.keys().any(|path| path.to_string_lossy().contains("etcdfsck")), "{said}\n{left:#?}");

@@ -269,7 +269,7 @@ fn archives_are_bounded_in_nesting_names_and_expansion() -> Result<()> {
     let check = |bytes: Vec<u8>| fs::write(&file, bytes).map(|()| capped("check DIR", &file));
     let compressed = |times| (0..times).try_fold(backup.clone(), |inner, _| zstd::encode_all(&inner[..], 1));
     check(compressed(4)?)?.exits(0);
-    check(compressed(5)?)?.exits(2).says("compressed more than 4 times");
+    check(compressed(5)?)?.exits(2).says("more than 4 layers of compression");
 
     let nested = |times| (0..times).try_fold(backup.clone(), |inner, _| zipped(["inner".into()], &inner));
     check(nested(4)?)?.exits(0);

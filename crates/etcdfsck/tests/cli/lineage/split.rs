@@ -47,7 +47,7 @@ fn either_history_can_be_kept_whole_whichever_is_longer() -> Result<()> {
 
         let check = etcdfsck_json!("check", path("data")).exits(1);
         assert!(check.codes("error").contains(&"two-histories".to_owned()), "{check}");
-        etcdfsck!("repair", path("data"), "--apply").exits(1).says("/data/0").says("To keep the log's history");
+        etcdfsck!("repair", path("data"), "--apply").exits(1).says("/data/0").says("To keep the WAL's history");
         etcdfsck!("repair", path("data"), "--apply", "--accept-loss").exits(0);
         fs::remove_file(files::db(&path("other-way")))?;
         etcdfsck!("repair", path("other-way"), "--apply").exits(0);
@@ -118,7 +118,7 @@ fn the_log_from_before_a_restore_is_not_applied_to_it() -> Result<()> {
         etcdfsck!("repair", data, "--wal-dir", wal, "--apply", "--accept-loss")
             .exits(1)
             .says("To keep the restore")
-            .says("To keep the log's history");
+            .says("To keep the WAL's history");
         assert_eq!(files::fingerprint(root.path())?, before);
 
         etcdfsck!("check", data).exits(0);

@@ -103,7 +103,7 @@ fn go_back(seed: u64, tally: &mut Tally, write: &mut dyn FnMut(&Client, usize) -
         let wrong: Vec<_> =
             shown.iter().filter(|row| !is_served(row)).map(|row| row.key.escape_ascii().to_string()).collect();
         let is_right = wrong.is_empty();
-        assert!(is_right || run.stderr.contains("nothing confirms"), "seed {seed}: {wrong:?}\n{run}");
+        assert!(is_right || run.stderr.contains("that cannot be confirmed"), "seed {seed}: {wrong:?}\n{run}");
         assert!(run.code == 1 || (is_right && shown.len() == served.len()), "seed {seed}\n{run}");
         let (logged, older): (Vec<_>, Vec<_>) = served.iter().partition(|real| real.mod_revision > first);
         let has_logged = logged.iter().all(|real| shown.iter().any(|row| row.key == real.key));
@@ -181,7 +181,7 @@ fn a_whole_log_or_a_backup_gives_any_revision_and_a_backup_gives_deleted_keys() 
         etcdfsck!("keys", path("late.db"), rev).exits(1).says("is compacted");
     }
     assert_eq!(etcdfsck!("get", path("early.db"), "/marker", "--replay", dir).exits(0).stdout, "last");
-    etcdfsck!("get", path("early.db"), "/marker", "--replay", path("late.db")).exits(2).says("holds no log");
+    etcdfsck!("get", path("early.db"), "/marker", "--replay", path("late.db")).exits(2).says("contains no WAL");
 
     let other = Member::new(Series::V3_5, path("other"))?.start()?;
     for key in ["/gone/of", "/gone/another", "/gone/cluster"] {
@@ -194,8 +194,8 @@ fn a_whole_log_or_a_backup_gives_any_revision_and_a_backup_gives_deleted_keys() 
         assert_eq!(other.client().get(&row.key)?.unwrap().value, row.value);
     }
     drop(other);
-    etcdfsck!("keys", path("other.db"), "--replay", dir).exits(1).says("another history");
-    etcdfsck!("undelete", dir, "/gone/", "--from", path("other.db")).exits(1).says("another history");
+    etcdfsck!("keys", path("other.db"), "--replay", dir).exits(1).says("have different histories");
+    etcdfsck!("undelete", dir, "/gone/", "--from", path("other.db")).exits(1).says("has a different history");
 
     etcdfsck!("undelete", path("late.db"), "/gone/").exits(1).says("--from BACKUP");
     // Alone, the later backup cannot tell that one of the two was written again.

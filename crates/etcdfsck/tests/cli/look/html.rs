@@ -120,6 +120,10 @@ fn pages_draw_the_facts_and_hold_no_value_and_nothing_active() -> Result<()> {
 
     assert!(text(&check["text"]).contains(HOSTILE) && text(&check["text"]).contains("WILL NOT START"));
     assert!(report.codes("error").iter().all(|code| text(&check["text"]).contains(code)));
+    for (page, chart) in [(check, "The WAL"), (audit, "Backups over time")] {
+        let (above, _) = text(&page["text"]).split_once(&format!("\n{chart}")).unwrap();
+        assert!(above.contains("\nFindings\n"), "{page}");
+    }
     let log = report.target()["log"].take();
     let share = |index: &Value| index.as_f64().unwrap() / log["last_index"].as_f64().unwrap();
     let flipped = report.findings().into_iter().find(|finding| finding["code"] == "wal-checksum").unwrap();

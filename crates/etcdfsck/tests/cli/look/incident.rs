@@ -126,7 +126,7 @@ fn a_config_map_comes_back_by_time_alone_and_a_namespace_from_a_backup() -> Resu
     let is_current =
         |item: &Value| item["may_be_outdated"] == false && item["deleted_revision"].as_i64() > Some(terminating);
     assert!(items(&deleted, "deleted").iter().filter(|item| is_current(item)).count() >= shop().len(), "{deleted}");
-    etcdfsck!("history", copy, "ns/shop").exits(0).says("its deletion begins");
+    etcdfsck!("history", copy, "ns/shop").exits(0).says("marked for deletion");
     let restore = |revision: i64, out: &str| {
         etcdfsck!("restore", backup, "--replay", copy, "--rev", revision.to_string(), "--out", path(out)).exits(0)
     };

@@ -71,7 +71,7 @@ fn a_page_shows_its_rows_and_what_points_at_it() -> Result<()> {
     assert_eq!(path[..2], [survey.meta_page, survey.meta.root]);
     assert!(survey.branches.contains(path.last().unwrap()));
     etcdfsck!("inspect", fixture.data_dir, "--page", survey.meta_page.to_string()).exits(0).says("meta, in use");
-    etcdfsck!("inspect", fixture.data_dir, "--page", u64::MAX.to_string()).exits(1).says("beyond the end");
+    etcdfsck!("inspect", fixture.data_dir, "--page", u64::MAX.to_string()).exits(1).says("past the end");
 
     let page = Damage::DbZeroLeaf.apply(&fixture.data_dir, 1)?.offset.unwrap() / survey.meta.geometry.page_size as u64;
     etcdfsck!("inspect", fixture.data_dir, "--page", page.to_string())

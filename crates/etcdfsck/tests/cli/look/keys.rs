@@ -114,7 +114,7 @@ fn earlier_revisions_are_read_as_etcd_reads_them() -> Result<()> {
     assert_eq!(etcdfsck!("keys", dir, "mark").exits(0).stdout, "marker\n");
     etcdfsck!("get", dir, "marker", "--rev", (oldest - 1).to_string()).exits(1).says("no value");
     etcdfsck!("get", files::db(dir), "marker", "--rev", "2").exits(1).says("is compacted");
-    etcdfsck!("keys", dir, "--rev", (newest + 1).to_string()).exits(1).says("yet to come");
+    etcdfsck!("keys", dir, "--rev", (newest + 1).to_string()).exits(1).says("does not exist yet");
     assert_eq!(etcdfsck_json!("get", dir, "mark").exits(1).json()["found"], false);
     Ok(())
 }
@@ -183,8 +183,8 @@ fn lone_files_say_what_they_lack() -> Result<()> {
     let (whole, purged) = (Fixture::whole_log(Series::V3_6)?, Fixture::purged_log(Series::V3_6)?);
     let log = |fixture: &Fixture| fixture.data_dir.join("member/wal");
     assert!(listed(&etcdfsck_json!("keys", log(&whole), "--values").exits(0)) == whole.served.keys);
-    etcdfsck!("keys", log(&purged)).exits(1).says("there is no backend");
-    etcdfsck!("wal", whole.backup).exits(2).says("holds no log");
+    etcdfsck!("keys", log(&purged)).exits(1).says("there is no db");
+    etcdfsck!("wal", whole.backup).exits(2).says("contains no WAL");
     for path in [log(&purged), files::db(&purged.data_dir), files::snaps(&purged.data_dir)?.remove(0)] {
         look_at(&path, &encode(&purged.served.keys[0].key));
     }

@@ -12,7 +12,7 @@ fn a_raised_alarm_comes_first_and_the_quota_is_called_assumed() -> Result<()> {
     let root = scratch()?;
     let member = Member::new(Series::V3_5, root.path().join("data"))?;
     member.start()?.stop()?;
-    let run = etcdfsck!("space", member.data_dir).exits(0).says("under an assumed quota of 2.0 GiB");
+    let run = etcdfsck!("space", member.data_dir).exits(0).says("0% of an assumed quota of 2.0 GiB");
     assert!(!run.stdout.contains("NOSPACE"), "{run}");
 
     let server = member.start()?;

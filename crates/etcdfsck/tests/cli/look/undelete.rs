@@ -77,7 +77,7 @@ fn any_key_comes_back_after_compaction_and_defragmentation() -> Result<()> {
 
     let server = member.start()?;
     server.client().put("-f", "written since")?;
-    assert!(put_back(server.client(), &out)?.contains("exists, left alone: -f"));
+    assert!(put_back(server.client(), &out)?.contains("already exists, not changed: -f"));
     for (key, value) in &deleted {
         let expected = if key == b"-f" { &b"written since"[..] } else { value };
         assert_eq!(server.client().get(key)?.unwrap().value, expected);

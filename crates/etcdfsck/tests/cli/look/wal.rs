@@ -59,7 +59,7 @@ fn effects_are_those_that_clients_saw_and_secrets_stay_masked() -> Result<()> {
         assert_eq!(entries(&etcdfsck_json!("wal", dir, "--index", index).exits(0)), listed[1..2]);
         etcdfsck!("wal", dir, "--user", "nobody").exits(1);
 
-        let plain = etcdfsck!("wal", dir).exits(0).says("took else, revision 3").says("--- snapshot").stdout;
+        let plain = etcdfsck!("wal", dir).exits(0).says("else branch, revision 3").says("--- snapshot").stdout;
         assert!(!plain.contains("made-up-value") && !plain.contains('\x1b'));
         for format in ["text", "json", "jsonl"] {
             let all = etcdfsck!("wal", dir, "--values", "--format", format)
@@ -87,7 +87,7 @@ fn every_entry_is_listed_also_behind_damage() -> Result<()> {
     let records = survey_log(&fixture.data_dir)?;
     let victim = records.iter().find(|record| record.entry == Some(40)).unwrap();
     files::overwrite(&victim.segment, victim.data.start, &[0xff; 8])?;
-    let run = etcdfsck_json!("wal", fixture.data_dir).exits(1).says("the log lacks entry 40");
+    let run = etcdfsck_json!("wal", fixture.data_dir).exits(1).says("the WAL is missing entry 40");
     assert_eq!(entries(&run).len(), records.iter().filter(|record| record.entry.is_some()).count() - 1);
     let all = items(&run, "entries");
     let damage = all.iter().position(|item| item["record"] == "damage").unwrap();

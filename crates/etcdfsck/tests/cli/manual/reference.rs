@@ -9,10 +9,11 @@ use super::markdown::{Page, repository};
 use crate::run::{Run, command};
 
 const REGENERATE: &str = "ETCDFSCK_WRITE_DOCS=1 cargo test --test cli manual::reference";
+const SHARED: [&str; 5] = ["  -w, --format", "      --json", "      --color", "      --sudo", "  -h, --help"];
 
 /// Each command, such as `etcdfsck member list`, with its help, in the order of the help.
 fn helps(name: &str) -> Vec<(String, String)> {
-    let help = Run::of(command().args(name.split(' ').skip(1)).arg("--help")).exits(0).stdout;
+    let help = Run::of(command().args(name.split(' ').skip(1)).arg("--help").env("COLUMNS", "120")).exits(0).stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let children = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let below =
@@ -25,7 +26,7 @@ fn condensed(help: &str, is_top: bool) -> String {
     let (mut lines, mut is_shared) = (Vec::new(), false);
     for line in help.lines().filter(|line| !line.trim().is_empty()) {
         if !line.starts_with("          ") {
-            is_shared = !is_top && ["  -w, --format", "  -h, --help"].iter().any(|option| line.starts_with(option));
+            is_shared = !is_top && SHARED.iter().any(|option| line.starts_with(option));
         }
         if !line.starts_with(' ') && !lines.is_empty() {
             lines.push("");
@@ -40,7 +41,7 @@ fn the_commands_page_is_the_help() -> Result<()> {
     let helps = helps("etcdfsck");
     let link = |(name, _): &(String, _)| Some(format!("[{}](#{})", name.split_once(' ')?.1, name.replace(' ', "-")));
     let mut page = format!(
-        "# Commands\n\nWritten from `--help` by `{REGENERATE}`.\nEvery command also takes `--format` and `--help`.\n\n{}\n",
+        "# Commands\n\nWritten from `--help` by `{REGENERATE}`.\nEvery command also takes the options of `etcdfsck` itself.\n\n{}\n",
         helps.iter().filter_map(link).collect::<Vec<_>>().join(" ·\n")
     );
     for (position, (name, help)) in helps.iter().enumerate() {

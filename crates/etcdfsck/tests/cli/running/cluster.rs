@@ -156,11 +156,11 @@ fn a_member_that_breaks_off_half_way_gets_no_verdict() -> Result<()> {
     cluster.client(0).put("/big", vec![b'x'; 1_000_000])?;
     cluster.settle()?;
     let broken = dropping_proxy(cluster.client(1).url(), 300_000)?;
-    etcdfsck!("check", broken).exits(2).says("broke off");
+    etcdfsck!("check", broken).exits(2).says("transfer was interrupted");
 
     let run = etcdfsck_json!("check", "--cluster", format!("{},{broken}", cluster.client(0).url()))
         .exits(1)
-        .says("broke off");
+        .says("transfer was interrupted");
     assert_eq!(errors(&run), json!({"member-0": [], "member-1": ["member-unreachable"]}));
     assert!(
         run.json()["clusters"][0]["common_revision"].is_null() && run.target()["coverage"]["verified"] == 0,

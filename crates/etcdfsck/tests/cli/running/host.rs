@@ -100,7 +100,7 @@ fn without_a_configuration_the_data_is_found_and_without_either_the_places_are_l
         "etc/systemd/system/etcd-events.service",
         "[Service]\nExecStart=/usr/bin/etcd --data-dir /mnt/gone\n",
     )?;
-    assert!(!etcdfsck!("check", "--root", root).says("Passed over a systemd unit").stdout.contains("config-data-dir"));
+    assert!(!etcdfsck!("check", "--root", root).says("Skipped a systemd unit").stdout.contains("config-data-dir"));
     fs::create_dir(root.join("etc/systemd/system/multi-user.target.wants"))?;
     symlink("../etcd-events.service", root.join("etc/systemd/system/multi-user.target.wants/etcd-events.service"))?;
     etcdfsck!("check", "--root", root).exits(1).says("config-data-dir");
@@ -204,7 +204,7 @@ fn restore_takes_the_names_urls_and_wal_directory_from_a_configuration() -> Resu
     fs::write(&file, settings(first, &format!("{}={}", first.name, first.peer_url)))?;
     etcdfsck!("restore", backup, "--config", file, "--out", root.path().join("new"))
         .exits(0)
-        .says("1 of the backup's 2 voters");
+        .says("1 of the backup's 2 voting members");
     fs::write(&file, "#!/bin/sh\nexec etcd --name \"$(hostname)\"\n")?;
     etcdfsck!("restore", backup, "--config", file, "--out", root.path().join("other")).exits(2).says("give --name");
     Ok(())

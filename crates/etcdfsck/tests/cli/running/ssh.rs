@@ -115,7 +115,7 @@ fn any_path_stays_text_and_gets_the_diagnosis_that_it_gets_here() -> Result<()> 
     let there = run(&sshd, &["check", &url("node", &dir), "-w", "json"]).exits(1);
     assert_eq!(diagnosis(&there), diagnosis(&here));
     run(&sshd, &["check", &url("node", &dir)]).says("Go to node.");
-    run(&sshd, &["repair", &url("node", &dir), "--apply"]).exits(2).says("run this there");
+    run(&sshd, &["repair", &url("node", &dir), "--apply"]).exits(2).says("run this command on that host");
 
     let user = output(Command::new("id").arg("-un"))?;
     let login = format!("{}@node:{}", user.trim(), sshd.port());

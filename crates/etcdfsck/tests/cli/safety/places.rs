@@ -43,7 +43,7 @@ fn a_mount_point_needs_an_undo_dir() -> Result<()> {
         if diff -rq "$D" "$M"; then exit 1; fi
         exits 0 undo "$M" --apply --undo-dir "$D.records"; diff -r "$D" "$M""#;
     let Some(said) = on_own_disk(&fixture.data_dir, script)? else { return Ok(()) };
-    assert!(said.contains("Name a lasting place with --undo-dir"), "{said}");
+    assert!(said.contains("Name a permanent directory with --undo-dir"), "{said}");
     Ok(())
 }
 

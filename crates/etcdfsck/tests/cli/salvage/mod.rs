@@ -142,7 +142,7 @@ fn a_missing_log_is_a_loss_and_first_a_question_about_the_wal_directory() -> Res
     let (dir, wal) = (&fixture.data_dir, fixture.beside("wal"));
     fs::rename(dir.join("member/wal"), &wal)?;
     let before = files::strict_fingerprint(dir)?;
-    etcdfsck!("repair", dir, "--apply").exits(1).says("--wal-dir").says("cannot be known");
+    etcdfsck!("repair", dir, "--apply").exits(1).says("--wal-dir").says("not possible to know");
     assert_eq!(etcdfsck_json!("repair", dir, "--apply", "--wal-dir", wal).exits(0).json()["steps"], json!([]));
     assert_eq!(files::strict_fingerprint(dir)?, before);
     Ok(())
@@ -178,7 +178,7 @@ fn a_v2_only_member_gets_its_log_and_snapshot_back_byte_for_byte() -> Result<()>
     assert!((fs::read(&segment)?, fs::read(&snap)?) == original);
 
     files::truncate(&snap, 0)?;
-    etcdfsck!("repair", dir, "--apply").exits(0).says("again, from the log");
+    etcdfsck!("repair", dir, "--apply").exits(0).says("again, from the WAL");
     let target = etcdfsck_json!("check", dir, "--fail-on", "warning").exits(0).target();
     assert_eq!(target["member"]["v2_keys"], 96);
     Ok(())
@@ -236,14 +236,14 @@ fn a_lost_backend_does_not_hide_a_lost_end_of_the_log() -> Result<()> {
         files::truncate(&kept.segment, kept.frame.end)?;
         fs::remove_file(files::db(dir))?;
         if is_cut {
-            etcdfsck!("repair", dir).exits(1).says("The end of the log is missing");
+            etcdfsck!("repair", dir).exits(1).says("The end of the WAL is missing");
         } else {
             // Zeros leave no trace, but a newer backup shows that there was more.
             files::truncate(&kept.segment, 64_000_000)?;
             etcdfsck!("repair", dir, "--from", fixture.backup)
                 .exits(1)
                 .says("backup.db")
-                .says("The end of the log is missing");
+                .says("The end of the WAL is missing");
         }
     }
     Ok(())

@@ -104,7 +104,7 @@ fn check_and_keys_show_what_can_be_salvaged_under_a_lost_branch() -> Result<()> 
     let check = etcdfsck_json!("check", dir).exits(1).target();
     assert_eq!(check["salvageable"]["keys"], 4020);
     assert!(check["backend"]["keys"].as_u64().unwrap() < 100);
-    etcdfsck!("check", dir).exits(1).says("4020 keys can be salvaged");
+    etcdfsck!("check", dir).exits(1).says("4020 keys can be recovered");
     assert_eq!(etcdfsck!("keys", dir).stdout, sound);
     Ok(())
 }

@@ -80,7 +80,7 @@ fn a_broken_chain_is_never_shown_as_whole() -> Result<()> {
     assert_eq!(etcdfsck_json!("check", chain).exits(1).codes("error"), ["delta-corrupt"]);
     fs::remove_file(&delta)?;
     assert_eq!(etcdfsck_json!("check", chain).exits(1).codes("error"), ["delta-chain-broken"]);
-    etcdfsck!("keys", chain).exits(1).says("breaks off at revision 1064");
+    etcdfsck!("keys", chain).exits(1).says("deltas ends at revision 1064");
     etcdfsck!("backup", chain, "--out", specimen.path("part.db")).exits(1);
     fs::remove_file(specimen.path("store/h/v2/Full-00000000-00000258-1798225469.gz"))?;
     etcdfsck!("check", chain).exits(1).says("No full snapshot");

@@ -60,7 +60,7 @@ fn the_retired_directory_comes_back_after_a_failed_restore() -> Result<()> {
                 fs::write(volume.join("state"), "")?;
             }
             let before = files::fingerprint(&volume)?;
-            etcdfsck!("repair", volume, "--from", specimen.store()).exits(0).says("_command.json before the manager");
+            etcdfsck!("repair", volume, "--from", specimen.store()).exits(0).says("_command.json before etcd-manager");
             assert_eq!(files::fingerprint(&volume)?, before);
             etcdfsck!("repair", volume, "--apply").exits(0);
             etcdfsck!("undo", volume, "--apply").exits(0);
@@ -185,7 +185,7 @@ fn prune_frees_a_directory_whose_keys_and_values_have_arrived() -> Result<()> {
         server.client().put("/registry/configmaps/shop/cm-01", "{}")?;
         server.client().compact(server.client().delete("/registry/configmaps/shop/cm-02")?)?;
         server.stop()?;
-        etcdfsck!("prune", volume, "--delete", "--apply").exits(0).says("has arrived");
+        etcdfsck!("prune", volume, "--delete", "--apply").exits(0).says("The live member has each of its keys");
         assert!(trashcan(&volume).is_empty());
         Ok(())
     })

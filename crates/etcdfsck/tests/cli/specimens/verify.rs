@@ -51,7 +51,7 @@ fn a_copy_that_stopped_is_found_with_and_without_history() -> Result<()> {
     for name in ["manager-half-copied", "manager-half-copied-compacted"] {
         let specimen = Specimen::unpack(name)?;
         let stop = "stopped before \"/registry/configmaps/bulk/k0660\"";
-        etcdfsck!("check", specimen.volume()).exits(1).says("DATA IS MISSING").says("lacks 398 keys").says(stop);
+        etcdfsck!("check", specimen.volume()).exits(1).says("DATA IS MISSING").says("is missing 398 keys").says(stop);
         // The store has a backup of the partial copy, and two that are smaller than it.
         finding(&etcdfsck_json!("check", specimen.volume(), "--from", specimen.store()), "manager-loss", "error");
         let diff = etcdfsck_json!("diff", specimen.backup("19:13:05"), specimen.volume()).exits(1).json();
@@ -110,7 +110,7 @@ fn volumes_without_data_say_so() -> Result<()> {
 #[test]
 fn a_legacy_directory_that_was_passed_over_is_not_said_to_have_run_again() -> Result<()> {
     let run = etcdfsck!("check", Specimen::unpack("manager-not-adopted")?.volume()).exits(1);
-    assert!(!run.says("never adopted").says("lacks 52 keys").stdout.contains("run again"));
+    assert!(!run.says("never adopted").says("is missing 52 keys").stdout.contains("run again"));
     Ok(())
 }
 

@@ -24,7 +24,7 @@ const LARGE: usize = LARGE_RECORD as usize;
 pub fn repair_for(dir: &Path, release: impl Into<Release>) -> Result<()> {
     let release = release.into();
     let run = etcdfsck_json!("repair", dir, "--etcd-version", release.name()?, "--apply").exits(0);
-    assert!(!run.stdout.contains("This leaves"), "{run}");
+    assert!(!run.stdout.contains("This does not fix"), "{run}");
     confirm(dir, release, "starts")?.exits(0);
     Ok(())
 }
@@ -105,7 +105,7 @@ fn a_voter_keeps_a_large_entry_that_may_be_committed() -> Result<()> {
 fn two_releases_cannot_read_a_purged_log() -> Result<()> {
     let recorded = incident("crc-bug-3.4.8")?;
     let dir = &recorded.path().join("a");
-    let run = predict(dir, "3.4.8", "refuses").exits(1).says("The files are sound. Run etcd 3.4.9");
+    let run = predict(dir, "3.4.8", "refuses").exits(1).says("The files are healthy. Run etcd 3.4.9");
     assert!(
         run.target()["restart_message"] == "walpb: crc mismatch" && run.codes("error") == ["release-defect"],
         "{run}"

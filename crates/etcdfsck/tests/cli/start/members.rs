@@ -170,9 +170,9 @@ fn a_change_that_3_4_has_stored_too_early_never_reaches_the_raft_of_3_6() -> Res
 fn a_first_start_that_stored_no_member() -> Result<()> {
     let recorded = incident("log-without-members")?;
     let dir = &recorded.path().join("a");
-    let run = etcdfsck_json!("check", dir, "--fail-on", "restart").exits(1).says("move `member` away");
+    let run = etcdfsck_json!("check", dir, "--fail-on", "restart").exits(1).says("move `member` out of the directory");
     assert!(run.target()["restart"] == "refuses" && run.codes("error") == ["no-voter"], "{run}");
-    etcdfsck!("repair", dir, "--apply", "--accept-loss").exits(1).says("move `member` away");
+    etcdfsck!("repair", dir, "--apply", "--accept-loss").exits(1).says("move `member` out of the directory");
     let series: Vec<_> = [V3_5, V3_6, V3_7].into_iter().filter(|series| series.available()).collect();
     for_each_case(&series, |&series| confirm(dir, series, "refuses").map(drop))
 }

@@ -65,7 +65,7 @@ fn objects_put_back(book: &Runbook) -> Result<()> {
     server.kubectl(&["replace", "--raw=/api/v1/namespaces/shop/finalize", "--filename", file.to_str().unwrap()])?;
     copy_a_member(scene)?;
     let listed = book.step(scene, "2")?.exits(0).says("/registry/secrets/shop/web");
-    let revision = listed.says_quoted("To go back to before it").after("use --rev ").to_owned();
+    let revision = listed.says_quoted("For the state before that").after("use --rev ").to_owned();
     assert_eq!(revision, (terminating - 1).to_string());
     scene.stand_in("48210", revision);
     book.step(scene, "2.3")?.exits(0).says("/registry/secrets/shop/web");

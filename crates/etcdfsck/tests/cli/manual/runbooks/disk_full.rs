@@ -28,7 +28,7 @@ fn alone_with_stray_copies(book: &Runbook) -> Result<()> {
     let left = || strays.iter().filter(|stray| stray.exists()).count();
 
     scene.run(1, "etcdfsck check /var/lib/etcd")?.exits(0).says(&format!("etcdfsck prune {}", data.display()));
-    book.step(scene, "1")?.exits(0).says_quoted("strays").says_quoted("history").says_quoted("live data");
+    book.step(scene, "1")?.exits(0).says_quoted("leftovers").says_quoted("history").says_quoted("live data");
     book.step(scene, "2")?.exits(0);
     assert_eq!(left(), 2);
     book.step(scene, "2.2")?.exits(0);

@@ -35,7 +35,7 @@ fn two_of_three(book: &Runbook) -> Result<()> {
     flip_value(scene.client(3), &scene.data_dir(3), "/app/orders/9")?;
     book.step(scene, "1")?.exits(1).says("node-2, node-3");
     book.step_on_each(scene, all, "4")?;
-    let printed = book.step(scene, "4.2")?.exits(1).says_quoted("The log supports");
+    let printed = book.step(scene, "4.2")?.exits(1).says_quoted("The WAL supports");
     for node in [2, 3] {
         let command = printed.text.split(&format!("On node-{node}:\n")).nth(1).unwrap().lines().next().unwrap();
         scene.run_as_printed(node, &format!("{command} --apply")).exits(0);

@@ -21,7 +21,7 @@ fn a_flood_on_three(book: &Runbook) -> Result<()> {
         Ok(!scene.client(1).alarms()?.is_empty())
     })?;
     book.step_on_each(scene, all, "1")?;
-    book.step(scene, "2")?.exits(0).says_quoted("holds most of what is live").says(EDIT);
+    book.step(scene, "2")?.exits(0).says_quoted("has most of the live data or keys").says(EDIT);
     book.step(scene, "4")?.exits(0);
     for &node in all {
         book.step_on(scene, node, "4.2")?.exits(0).says_quoted("Fingerprint").says_quoted("Done.");

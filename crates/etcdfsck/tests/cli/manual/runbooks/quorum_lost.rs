@@ -16,8 +16,8 @@ fn one_of_three(book: &Runbook) -> Result<()> {
     (2..=3).for_each(|node| scene.host(node).kill());
     book.step(scene, "1")?.exits(0);
     let before = files::fingerprint(&scene.data_dir(1))?;
-    scene.run(1, "etcdfsck check /var/lib/etcd")?.exits(0).says("only while 2 of its 3 voters run");
-    book.step(scene, "2")?.exits(0).says("3 voters");
+    scene.run(1, "etcdfsck check /var/lib/etcd")?.exits(0).says("only while 2 of its 3 voting members run");
+    book.step(scene, "2")?.exits(0).says("3 voting members");
     book.step(scene, "3")?.exits(0);
     book.step(scene, "Go back")?.exits(0);
     assert_eq!(files::fingerprint(&scene.data_dir(1))?, before);

@@ -112,7 +112,7 @@ fn one_of_three(book: &Runbook) -> Result<()> {
     let served = scene.served()?;
     book.step_on_each(scene, all, "1")?;
     Damage::WalLostTail.apply(&scene.data_dir(1), 1)?;
-    book.step(scene, "3")?.exits(1).says_quoted("repair is REFUSED").says("one of several voters");
+    book.step(scene, "3")?.exits(1).says_quoted("repair is REFUSED").says("one of several voting members");
     book.step(scene, "6.2")?.exits(1).says("--from ssh://node-3/");
     book.step(scene, "6.3")?.exits(0);
     comes_back(book, scene, all)?;
