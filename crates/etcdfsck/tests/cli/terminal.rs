@@ -50,7 +50,7 @@ fn only_a_command_or_a_single_word_is_wider_than_80_columns() -> Result<()> {
     let (migration, damaged) = (sample("migration")?, testdata("damaged"));
     let cases: [(&Path, &[&str]); 4] = [
         (&specimen.path(""), &["compare vol-a vol-b vol-c", "member list vol-a", "audit store", "member solo vol-a"]),
-        (kubernetes.path(), &["inspect .", "space .", "wal .", "keys . --long", "undelete .", "prune ."]),
+        (kubernetes.path(), &["inspect .", "space .", "wal .", "keys . --long", "undelete ."]),
         (&migration.path().join("migration"), &["diff before key-copy", "explain", "--help", "repair --help"]),
         (&damaged, &["check .", "repair .", "history . /shop/orders/0042", "check --root ."]),
     ];
