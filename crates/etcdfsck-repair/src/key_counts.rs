@@ -22,6 +22,9 @@ pub struct KeyCounts {
     pub named: usize,
     /// The same counts for each group whose count changes or that has a named key. Most named keys first.
     pub groups: Vec<KeyGroup>,
+    /// Of the result.
+    #[serde(skip)]
+    pub(crate) revision: i64,
 }
 
 /// The keys of one Kubernetes resource, or else of one top-level directory.
@@ -61,7 +64,7 @@ impl KeyCounts {
         for key in &named {
             by_prefix.entry(prefix_of(key, &kubernetes)).or_default().named += 1;
         }
-        let mut counts = Self { named: named.len(), ..Self::default() };
+        let mut counts = Self { named: named.len(), revision: after.revision(), ..Self::default() };
         for (prefix, Counts { before, after, named }) in by_prefix {
             counts.before += before;
             counts.after += after;

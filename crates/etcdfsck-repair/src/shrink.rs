@@ -174,10 +174,10 @@ impl<'a> Shrink<'a> {
 
     fn online_steps(&self) -> Vec<String> {
         let mut steps = vec![
-            format!("With the members running, once: etcdctl compact {} --physical", self.revision),
-            "Then on each member in turn: etcdctl defrag (or stop it and run etcdfsck shrink)".to_owned(),
+            format!("With the members running, once:  etcdctl compact {} --physical", self.revision),
+            "Then on each member in turn, run `etcdctl defrag`, or stop it and run `etcdfsck shrink`.".to_owned(),
         ];
-        steps.extend(self.has_nospace.then(|| "Then once: etcdctl alarm disarm".to_owned()));
+        steps.extend(self.has_nospace.then(|| "Then once:  etcdctl alarm disarm".to_owned()));
         steps
     }
 }

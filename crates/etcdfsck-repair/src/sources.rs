@@ -1,7 +1,9 @@
 //! What a plan says of the sources that it was given.
 
-use etcdfsck_check::{Diagnosis, LogOwner, Rows, Ruling, Source};
+use etcdfsck_check::words::count;
+use etcdfsck_check::{Command, Diagnosis, LogOwner, Rows, Ruling, Source};
 use etcdfsck_model::Member;
+use etcdfsck_source::Kind;
 
 use crate::plan::{Plan, SourceUse};
 use crate::refusal::Refusal;
@@ -34,7 +36,30 @@ pub(crate) fn account_for(diagnosis: &Diagnosis<'_>, plan: &mut Plan<'_>) {
             };
             plan.sources.push(SourceUse { path: source.path().to_owned(), used: false, reason: Some(reason) });
         }
+        plan.notes.extend(better_restored(source, plan));
     }
+}
+
+/// A backup that cannot be tied, or only in part, to what is left of the member may be worth more than the repair.
+fn better_restored(source: &Source<'_>, plan: &Plan<'_>) -> Option<String> {
+    let (backup, result) = (source.diagnosis.report.backend?, plan.key_counts.as_ref()?);
+    let is_usable = matches!(source.diagnosis.report.kind, Kind::Backup | Kind::Db) && source.flaw().is_none();
+    if plan.losses.is_empty() || !is_usable || backup.keys <= result.after {
+        return None;
+    }
+    // An older backup may have more keys only because some were deleted since.
+    if backup.revision <= result.revision && result.after >= backup.keys / 2 {
+        return None;
+    }
+    let restore = Command::new(["restore"]).with_path(source.path()).with("--out").with("NEW_DIR");
+    Some(format!(
+        "This plan keeps {}, but {} has {} at revision {}. If that backup is recent and of this cluster, consider \
+         restoring it instead:  {restore}",
+        count(result.after, "key"),
+        source.name(),
+        backup.keys,
+        backup.revision
+    ))
 }
 
 fn why_unused(source: &Source<'_>, member: &Member<'_>, was_needed: bool) -> String {

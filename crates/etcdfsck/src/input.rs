@@ -165,8 +165,8 @@ impl Sources {
             let picked = with_progress(|| pick_backups(target, folder))?;
             ensure!(picked.opened > 0, no_copy.clone());
             let problem = format!(
-                "it has {}, but none of the newest {} is healthy and proven to have the same history as {}; to use \
-                 one anyway, give its path with --from",
+                "it has {}. Of the {} checked, none is healthy and proven to have the same history as {}. To use \
+                 one anyway, give its own path with --from, or use `etcdfsck restore`",
                 count(picked.listed, "file"),
                 count(picked.opened, "backup"),
                 target.name.display()
@@ -202,7 +202,7 @@ fn explain(error: SourceError) -> anyhow::Error {
             let names: Vec<String> = members.iter().take(MOST_HINTED).map(|member| shell_path(member)).collect();
             format!("Use one of the data directories in it: {}", names.join(" "))
         }
-        Some(Lookalike::Backups) => format!("It contains backups: try  {}", Command::new(["audit"]).with_path(path)),
+        Some(Lookalike::Backups) => format!("It contains backups. Try:  {}", Command::new(["audit"]).with_path(path)),
     };
     Failure::new(Cause::NotEtcdData, format!("{error}. {hint}")).into()
 }

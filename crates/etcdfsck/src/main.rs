@@ -26,7 +26,7 @@ use etcdfsck_source::store::Store;
 
 use crate::commands::{Cli, Exit};
 use crate::failure::Failure;
-use crate::output::{Format, Output};
+use crate::output::Output;
 
 #[global_allocator]
 static ALLOCATOR: etcdfsck_source::HugePages = etcdfsck_source::HugePages;
@@ -47,13 +47,13 @@ fn main() -> ExitCode {
 fn parse() -> Result<Cli, clap::Error> {
     // A width of 0 leaves the lines of the help as they are.
     let command = Cli::command().term_width(terminal::width_of(std::io::stdout()).unwrap_or(0));
-    Cli::from_arg_matches(&live::without_empty_variables(command).try_get_matches()?)
+    Cli::from_arg_matches(&live::without_empty_variables(command).try_get_matches_from(usage::arguments())?)
 }
 
 fn run(cli: Cli) -> Exit {
     etcdfsck_source::store::set_connector(if cli.sudo { connect::<true> } else { connect::<false> });
     cli.colour.apply();
-    let mut out = Output::new(if cli.json { Format::Json } else { cli.format });
+    let mut out = Output::new(if cli.json { usage::last_format() } else { cli.format });
     let result = cli.command.run(&mut out);
     if let Err(error) = &result {
         // Standard output may be the very thing that failed.

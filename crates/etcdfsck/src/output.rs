@@ -171,6 +171,18 @@ impl Output {
         result
     }
 
+    /// For a listing, in which a filter such as `grep` expects one line for each item, also if `COLUMNS` is set.
+    pub fn wrap_only_on_terminal(&mut self) {
+        if !io::stdout().is_terminal() {
+            self.width = None;
+        }
+    }
+
+    /// A row of a listing. It is not wrapped if that could break the key in it.
+    pub fn row_with_key(&mut self, row: &str, key: &[u8]) -> io::Result<()> {
+        if key.contains(&b' ') { self.unwrapped(|out| writeln!(out, "{row}")) } else { writeln!(self, "{row}") }
+    }
+
     /// A command on a line of its own.
     pub fn command(&mut self, command: &impl std::fmt::Display) -> io::Result<()> {
         self.unwrapped(|out| writeln!(out, "  {command}"))

@@ -1,5 +1,6 @@
-//! A command line that does not parse.
+//! What the parser cannot do alone: a command line that does not parse, and flags whose order or neighbours matter.
 
+use std::ffi::OsString;
 use std::io::Write;
 
 use clap::ValueEnum;
@@ -13,9 +14,10 @@ use crate::output::{Colour, Format, Output};
 const WHERE_TO_START: &str = "\
 etcdfsck checks and repairs etcd data directories, backups and clusters.
 
-Start with a check. Checks only read, and etcd may be running.
+Start with a check. Checks only read.
   etcdfsck check                  is this host's etcd healthy? Will it start?
-  etcdfsck check PATH             the same for a data directory or a backup
+  etcdfsck check PATH             the same for a data directory or a backup;
+                                  add --live if etcd is running on it
   etcdfsck check --cluster        do all members have the same values?
   etcdfsck audit FOLDER           which of these backups can be restored?
 
@@ -28,7 +30,7 @@ All commands:  etcdfsck --help
 
 /// Says what is wrong, also as JSON if that was asked for. `--help` and `--version` end here too.
 pub fn report(mut error: clap::Error) -> Exit {
-    let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let words = words();
     if words.is_empty() {
         let _ = write!(std::io::stderr(), "{WHERE_TO_START}");
         return Exit::CouldNotRun;
@@ -39,7 +41,7 @@ pub fn report(mut error: clap::Error) -> Exit {
     if !error.use_stderr() {
         return Exit::Fine;
     }
-    let mut out = Output::new(format_in(&words));
+    let mut out = Output::new(last_format());
     let _ = out.failure(&Failure::usage(summary(&error)));
     let _ = out.flush();
     Exit::CouldNotRun
@@ -53,8 +55,26 @@ fn summary(error: &clap::Error) -> String {
     lines.join(" ")
 }
 
-/// The last format that is named. The parser stops at the first mistake, so it cannot tell.
-fn format_in(words: &[String]) -> Format {
+/// The command line, in which a `--color` without a value cannot take the next word for one.
+pub fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let flags = arguments.iter().take_while(|word| *word != "--").count();
+    for position in 0..flags {
+        let next = arguments.get(position + 1).and_then(|word| word.to_str()).unwrap_or_default();
+        if arguments[position] == "--color" && Colour::from_str(next, false).is_err() {
+            arguments[position] = "--color=always".into();
+        }
+    }
+    arguments
+}
+
+fn words() -> Vec<String> {
+    arguments().iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+/// The last format that is named. The parser stops at the first mistake, and keeps no order between two flags.
+pub fn last_format() -> Format {
+    let words = words();
     let words = words.iter().map(|word| if word == "--json" { "--format=json" } else { word });
     last_value(words, &["--format", "--write-out", "-w", "-o"]).unwrap_or(Format::Text)
 }

@@ -88,9 +88,9 @@ codes! { "The db and backups":
     ALARM_ACTIVE = "alarm-active", Warning, Content, Operator, "An alarm is raised",
         "Alarms are stored, so they stay after restarts and restores. etcd starts, but with NOSPACE it refuses puts, \
          and with CORRUPT it refuses all writes.",
-        "For NOSPACE on a single member, stop it and run `etcdfsck shrink`. With several members, run etcdctl's \
-         compact, defrag and alarm disarm. For CORRUPT, run `etcdfsck compare` on the members before you disarm the \
-         alarm.";
+        "For NOSPACE in a single-member cluster, stop etcd and run `etcdfsck shrink`. With several members, run \
+         etcdctl's compact, defrag and alarm disarm. For CORRUPT, run `etcdfsck compare` on the members before you \
+         disarm the alarm.";
     AUTH_INCONSISTENT = "auth-inconsistent", Warning, Content, Operator, "Users and roles are inconsistent",
         "A user has a role that does not exist, or authentication is on without a `root` user who could manage it.",
         "Correct the user with etcdctl, or restore from a backup.";

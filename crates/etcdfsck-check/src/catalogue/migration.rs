@@ -24,7 +24,7 @@ codes! { "Migrations":
     LEASE_LOST = "diff-lease-lost", Error, Move, Operator, "Keys have lost their lease",
         "These keys will never expire. Key-by-key copies drop all leases. Kubernetes then keeps dead API servers in \
          its endpoints, and old events are never deleted.",
-        "Delete the keys, or for Kubernetes run `etcdfsck repair --reattach-leases` on NEW.";
+        "For Kubernetes, stop NEW and run `etcdfsck repair NEW --reattach-leases`. Otherwise delete these keys.";
     LEASES = "diff-leases", Note, Move, Nothing, "Leases differ",
         "If a lease is missing and none of its keys are left, it has most likely expired, which creates no revision. \
          If the TTL of a lease has changed, this is a warning.", NOTHING;
@@ -54,7 +54,7 @@ codes! { "Migrations":
     NO_LEASE = "kube-no-lease", Warning, Content, Operator, "Kubernetes keys that should expire have no lease",
         "The API server puts leases on its `masterleases` and events. After a key-by-key copy, these keys never \
          expire: the `kubernetes` service keeps sending traffic to dead API servers, and events fill the db.",
-        "Delete the keys with etcdctl, or run `etcdfsck repair --reattach-leases`.";
+        "Stop etcd and run `etcdfsck repair DIR --reattach-leases`, or delete these keys with etcdctl.";
     STALE_CACHES = "kube-revision-back", Warning, Content, Operator, "Kubernetes has seen a later revision than the store has",
         "The data was copied into a new store. Controllers that watch from a revision they remember miss changes.",
         "Restart every Kubernetes component, or run `etcdfsck repair --bump-revision`.";

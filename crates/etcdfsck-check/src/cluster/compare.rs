@@ -295,7 +295,7 @@ impl Group<'_, '_> {
                 Some((_, Support::Majority)) => {
                     format!("No available WAL goes back that far; the majority supports {others}.")
                 }
-                None => "Neither the WAL nor a majority shows which side is right.".to_owned(),
+                None => "No majority and no available WAL shows which side is right.".to_owned(),
             });
             if right.is_none() {
                 let step = "Compare with a third copy. If this member is wrong, repair it from the others.";

@@ -33,7 +33,7 @@ impl Comparison {
         best.offer("Only if the members cannot form a quorum again, continue with the best member alone.", Tool::Solo)
     }
 
-    /// If members on other hosts have errors: what to run for each member that has one. Empty if a person has to decide
+    /// If several members have errors, or one on another host: what to run for each. Empty if a person has to decide
     /// something first.
     pub fn steps(&self) -> Vec<Step<'_>> {
         let mut steps = Vec::new();
@@ -48,6 +48,6 @@ impl Comparison {
                 _ => return Vec::new(),
             }
         }
-        if steps.iter().any(|step| step.host.is_some()) { steps } else { Vec::new() }
+        if steps.len() > 1 || steps.iter().any(|step| step.host.is_some()) { steps } else { Vec::new() }
     }
 }

@@ -62,12 +62,7 @@ pub fn survey<'a>(read: &'a [Diagnosis<'a>], unseen: &[Unseen]) -> (Survey, Vec<
         let findings = std::mem::take(&mut report.findings);
         let others = members.iter().filter(|other| !std::ptr::eq(**other, *member)).map(|other| other.files);
         let step = repair_from(others);
-        report.add(
-            findings
-                .into_iter()
-                .map(weigh)
-                .map(|finding| if is_for_repair(&finding) { finding.next_step(&step) } else { finding }),
-        );
+        report.add(findings.into_iter().map(|finding| for_running_member(weigh(finding), &step)));
         report.add(misplaced_peer(member, &members));
         match member.files.endpoint.as_ref().and_then(|endpoint| endpoint.quota) {
             Some(quota) => report.add(near_quota(member, quota)),
@@ -86,8 +81,15 @@ pub fn survey<'a>(read: &'a [Diagnosis<'a>], unseen: &[Unseen]) -> (Survey, Vec<
     (Survey { members: reports.len(), read: read.len(), common_revision, leases_compared, quota_unknown }, reports)
 }
 
-fn is_for_repair(finding: &Finding) -> bool {
-    finding.is_error() && finding.code.remedy == Remedy::Run(Tool::Repair)
+fn for_running_member(finding: Finding, repair: &str) -> Finding {
+    if !finding.is_error() || finding.code.remedy != Remedy::Run(Tool::Repair) {
+        finding
+    } else if finding.remedy() == Remedy::Offer(Tool::Repair) {
+        // Nothing has shown that this is the member which is wrong.
+        finding.next_step("Run `etcdfsck compare` on the data directories of all members. It also reads their WALs.")
+    } else {
+        finding.next_step(repair)
+    }
 }
 
 /// No endpoint tells its data directory, so this is a sentence and no [`Command`] that a script could follow.

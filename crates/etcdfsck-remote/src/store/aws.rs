@@ -119,7 +119,7 @@ impl Profile {
         } else if let Some(login) = INDIRECT_LOGINS.into_iter().find(|login| has(login)) {
             return Err(invalid(format!(
                 "AWS profile {} logs in by {login}, which etcdfsck does not support; set AWS_ACCESS_KEY_ID and the \
-                 other variables with: eval \"$(aws configure export-credentials --format env)\"",
+                 other variables with:  eval \"$(aws configure export-credentials --format env)\"",
                 self.name
             )));
         }

@@ -39,8 +39,8 @@ pub fn mark_break(rebase: &mut Rebase<'_>, records: &mut Records) -> Option<Stri
         entry.index = entry.index.saturating_add(shift);
     }
     Some(format!(
-        "Renumber entry {old} as {new}, so that the new WAL cannot be replayed by mistake on a copy from before this \
-         change."
+        "Renumber entry {old} as {new}. This changes no data. It only prevents a replay of the new WAL on an older \
+         copy."
     ))
 }
 

@@ -52,10 +52,13 @@ pub(super) fn treat<'a>(
 pub(super) fn name_lost_end(case: &Case<'_>, applied: u64, account: &mut Account) {
     if case.end == End::Lost {
         let last = case.member.log.last_index().max(applied);
-        account.losses.push(Loss::new(LossKind::LogEnd, format!(
-            "The end of the WAL is missing. Every write up to entry {last} is kept. Any later write was only in the \
-             WAL, and is lost. It is not possible to know how many there were, if any."
-        )));
+        account.losses.push(Loss::new(
+            LossKind::LogEnd,
+            format!(
+                "The end of the WAL is missing. Any write after entry {last} was only in the WAL, and is lost. \
+             It is not possible to know how many there were, if any."
+            ),
+        ));
     }
 }
 

@@ -206,6 +206,22 @@ fn add_action(journal: &mut Journal, edit: &Edit, record: Option<&Draft>) -> Res
     Ok(())
 }
 
+/// Where a finished write has put its list of losses, if it had any.
+pub(super) fn saved_losses(journal: &Journal) -> Option<PathBuf> {
+    if let Some((_, record)) = &journal.publish {
+        return Some(record.join(crate::record::LOSSES)).filter(|path| path.exists());
+    }
+    for action in &journal.actions {
+        if let Action::Replace { target, .. } = action {
+            let name = target.file_name()?.to_string_lossy();
+            if name.contains("losses-") && name.ends_with(".json") {
+                return Some(target.to_path_buf());
+            }
+        }
+    }
+    None
+}
+
 /// Without an undo record to hold it, the list of losses is one more file of the write.
 fn add_losses_file(layout: &Layout, edits: &mut Vec<Edit>, losses: Vec<u8>) -> Result<PathBuf> {
     let name = format!("losses-{}.json", crate::record::compact_time(jiff::Timestamp::now()));

@@ -156,8 +156,11 @@ impl Directory {
         }
         journal.sweep()?;
         self.remember_wal_of(&journal.layout)?;
-        let record = journal.publish.filter(|_| phase != Phase::Intent).map(|(_, record)| record.0);
-        Ok(Applied { undo_record: record, losses_file: None })
+        if phase == Phase::Intent {
+            return Ok(Applied::default());
+        }
+        let losses_file = in_place::saved_losses(&journal);
+        Ok(Applied { undo_record: journal.publish.map(|(_, record)| record.0), losses_file })
     }
 
     /// `DIR.undo`, unless that is on another file system, such as a pod's own disk, which may not outlive the run.

@@ -132,11 +132,9 @@ impl<'a> Listed<'a> {
         if long {
             let version = self.version.map_or("v2".to_owned(), |version| version.to_string());
             let lease = self.lease.map(|id| id.to_string()).or(self.expires.clone()).unwrap_or("-".into());
-            writeln!(
-                out,
-                "{:>10} {:>10} {version:>8} {lease:>16} {:>8}  {key}",
-                self.create_revision, self.mod_revision, self.size
-            )?;
+            let (created, modified) = (self.create_revision, self.mod_revision);
+            let row = format!("{created:>10} {modified:>10} {version:>8} {lease:>16} {:>8}  {key}", self.size);
+            out.row_with_key(&row, self.key.0)?;
         } else {
             out.unwrapped(|out| writeln!(out, "{key}"))?;
         }

@@ -130,6 +130,9 @@ pub enum Exit {
 
 impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Exit> {
+        if matches!(self, Self::Wal(_) | Self::Keys(_) | Self::History(_) | Self::Undelete(_)) {
+            out.wrap_only_on_terminal();
+        }
         match self {
             Self::Check(args) => check::run(&args, out),
             Self::Diff(args) => diff::run(&args, out),
@@ -146,6 +149,7 @@ impl Command {
             Self::Space(args) => space::run(&args, out),
             Self::Undo(args) => undo::run(&args, out),
             Self::Inspect(args) => inspect::run(&args, out),
+            Self::Wal(args) if args.values => out.unwrapped(|out| wal::run(&args, out)),
             Self::Wal(args) => wal::run(&args, out),
             Self::Keys(args) => keys::run(&args, out),
             Self::Get(args) => out.unwrapped(|out| get::run(&args, out)),

@@ -186,7 +186,7 @@ impl<'a> Deleted<'a> {
 
     fn write_text(&self, out: &mut Output, column: &TimeColumn, is_first: bool) -> io::Result<()> {
         if is_first {
-            writeln!(out, "{:>14}  {}{:>7}  {:20}  KEY", "DELETED AT", column.heading(), "BYTES", "VALUE FOUND IN")?;
+            writeln!(out, "{:>14}  {}{:>7}  {:17}  KEY", "DELETED AT", column.heading(), "BYTES", "FOUND IN")?;
         }
         let by_index = || self.deleted_index.map(|index| format!("entry {index}"));
         let place = self.deleted_revision.map(|revision| format!("rev {revision}")).or_else(by_index);
@@ -199,7 +199,8 @@ impl<'a> Deleted<'a> {
         let remarks: String = remarks.into_iter().flatten().map(|remark| format!("  ({remark})")).collect();
         let (place, time) = (place.unwrap_or("?".into()), column.cell(self.deleted_time));
         let source = self.sources.first().map(Place::to_string).unwrap_or_default();
-        writeln!(out, "{place:>14}  {time}{:>7}  {source:20}  {}{remarks}", self.size, escape(self.key.0))
+        let row = format!("{place:>14}  {time}{:>7}  {source:17}  {}{remarks}", self.size, escape(self.key.0));
+        out.row_with_key(&row, self.key.0)
     }
 }
 

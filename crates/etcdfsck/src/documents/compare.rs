@@ -14,7 +14,7 @@ pub struct Document<'a> {
     targets: Vec<Target<'a>>,
     /// The `next` of the targets that have an error.
     next: Vec<Command>,
-    /// With targets on other hosts: what to run on each host that has an error, in this order.
+    /// If several members have an error, or one on another host: what to run for each of them, in this order.
     steps: Vec<Step<'a>>,
     /// The path of the best member to recover from.
     best: Option<String>,

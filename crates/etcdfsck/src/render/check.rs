@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
-use etcdfsck_check::catalogue::{Concern, backend, cluster, migration};
+use etcdfsck_check::catalogue::{Concern, backend, cluster, migration, store};
 use etcdfsck_check::words::{count, defuse};
 use etcdfsck_check::{Coverage, Finding, Readability, Report, Restart};
 use etcdfsck_source::Kind;
@@ -71,6 +71,9 @@ pub fn verdict(report: &Report) -> (AnsiColor, String) {
     // A sound member that refuses writes is no all-clear.
     if colour == AnsiColor::Green && report.findings.has(&backend::ALARM_ACTIVE) {
         (colour, text) = (AnsiColor::Yellow, format!("{text}, but an ALARM is raised"));
+    }
+    if colour != AnsiColor::Red && report.kind == Kind::DataDir && report.findings.has(&store::RESTORE_PENDING) {
+        (colour, text) = (AnsiColor::Yellow, format!("{text}, but etcd-manager WILL RESTORE a backup over it"));
     }
     match report.kubernetes.map_or(0, |objects| objects.unreadable) {
         0 => (colour, text),
@@ -187,7 +190,8 @@ pub fn coverage(Coverage { live_values, verified, unverified }: Coverage) -> Opt
 
 /// Why unverified values are no cause for alarm, and how to verify them.
 pub fn on_unverified(report: &Report) -> Option<&'static str> {
-    if report.findings.has_errors() || report.coverage?.unverified == 0 {
+    let has_useless_source = report.findings.iter().any(|finding| finding.concern() == Concern::Source);
+    if report.findings.has_errors() || has_useless_source || report.coverage?.unverified == 0 {
         return None;
     }
     Some(match report.kind {
@@ -196,7 +200,7 @@ pub fn on_unverified(report: &Report) -> Option<&'static str> {
             "That is normal for a single file. To verify more, add --from with a member or a backup."
         }
         _ => {
-            "That is normal: the WAL keeps only recent writes. To verify more, add --from with a backup or another member."
+            "That is normal: the WAL keeps only recent writes. To verify more, add --from with a recent backup or another member."
         }
     })
 }

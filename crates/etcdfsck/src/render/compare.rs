@@ -39,9 +39,12 @@ pub fn show(out: &mut Output, comparison: &Comparison) -> io::Result<()> {
         return super::advice(out, comparison.advice().as_ref());
     }
     writeln!(out, "Next, run these one after the other. Each shows its plan and any loss. Add --apply to apply it.")?;
+    let is_spread = steps.iter().any(|step| step.host.is_some());
     for Step { host, stop_first, command } in steps {
         let first = if stop_first { ", after you stop etcd there" } else { "" };
-        writeln!(out, "On {}{first}:", defuse(host.unwrap_or("this host")))?;
+        if is_spread || stop_first {
+            writeln!(out, "On {}{first}:", defuse(host.unwrap_or("this host")))?;
+        }
         out.command(&command)?;
     }
     Ok(())

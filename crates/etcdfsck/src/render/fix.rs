@@ -24,8 +24,13 @@ pub fn begin(out: &mut Output, outcome: &Outcome, will_write: bool) -> io::Resul
         return Ok(());
     }
     if will_write {
-        // The report comes afterwards, and a kill could prevent it.
-        outcome.losses.iter().for_each(|loss| tell(&format!("accepted loss: {}", loss.message)));
+        // The report comes after the write, and a failure or a kill would prevent it.
+        for loss in &outcome.losses {
+            tell(&format!("accepted loss: {}", loss.message));
+            for line in what_is_lost(loss) {
+                let _ = writeln!(io::stderr(), "  {line}");
+            }
+        }
     }
     write!(out, "{}: ", shown_path(&outcome.path))?;
     // If the report cannot be written, nothing must change. On a terminal the progress bar needs the line.
@@ -67,8 +72,9 @@ fn verdict(outcome: &Outcome) -> (AnsiColor, String) {
     }
 }
 
-fn done(Outcome { command, losses, .. }: &Outcome) -> (AnsiColor, String) {
-    if losses.is_empty() {
+fn done(Outcome { command, losses, applied, .. }: &Outcome) -> (AnsiColor, String) {
+    // A write that was interrupted and is now finished has only the saved list.
+    if losses.is_empty() && applied.as_ref().is_none_or(|applied| applied.losses_file.is_none()) {
         (AnsiColor::Green, format!("{command} done"))
     } else {
         (AnsiColor::Yellow, format!("{command} done, WITH LOSSES"))
@@ -85,8 +91,11 @@ fn show_plan(out: &mut Output, outcome: &Outcome, own: &OwnFields) -> io::Result
         writeln!(out)?;
     }
     show_steps(out, outcome)?;
-    for loss in &outcome.losses {
-        show_loss(out, loss)?;
+    let are_on_screen = outcome.applied.is_some() && io::stdout().is_terminal() && io::stderr().is_terminal();
+    if !are_on_screen {
+        for loss in &outcome.losses {
+            show_loss(out, loss)?;
+        }
     }
     let rooms = if outcome.applied.is_some() { &[] } else { &outcome.rooms[..] };
     if !outcome.sources.is_empty() || !outcome.notes.is_empty() || !rooms.is_empty() {
@@ -140,7 +149,7 @@ pub fn exit(outcome: &Outcome) -> Exit {
 
 fn show_key_counts(out: &mut Output, outcome: &Outcome) -> io::Result<()> {
     let Some(counts) = &outcome.key_counts else { return Ok(()) };
-    let in_doubt = |named: usize| if named == 0 { String::new() } else { format!("; {named} named below") };
+    let in_doubt = |named: usize| if named == 0 { String::new() } else { format!("; {named} in a loss") };
     let before = count(counts.before, "key");
     let (after, named) = (counts.after, in_doubt(counts.named));
     if outcome.applied.is_some() {
@@ -209,26 +218,31 @@ fn show_untouched(out: &mut Output, outcome: &Outcome, participle: &str) -> io::
 
 fn show_loss(out: &mut Output, loss: &Loss) -> io::Result<()> {
     writeln!(out, "\n{} {}", out.paint(AnsiColor::Red.on_default().bold(), "loss:"), defuse(&loss.message))?;
+    what_is_lost(loss).iter().try_for_each(|line| writeln!(out, "  {line}"))
+}
+
+fn what_is_lost(loss: &Loss) -> Vec<String> {
+    let mut lines = Vec::new();
     for lost in loss.keys.iter().take(SHOWN) {
         let fate = match lost.falls_back_to_revision {
             Some(revision) => format!(" goes back to its value from revision {revision}"),
             None if lost.unchanged => " keeps the value that it has now".to_owned(),
             None => String::new(),
         };
-        writeln!(out, "  {}{fate}", quote(&lost.key.0))?;
+        lines.push(format!("{}{fate}", quote(&lost.key.0)));
     }
     for range in loss.revisions.iter().take(SHOWN) {
-        match range.last {
-            i64::MAX => writeln!(out, "  revision {} and all later ones", range.first)?,
-            last => writeln!(out, "  {}", span("revision", "revisions", range.first, last))?,
-        }
+        lines.push(match range.last {
+            i64::MAX => format!("revision {} and all later ones", range.first),
+            last => span("revision", "revisions", range.first, last),
+        });
     }
     for (total, noun) in [(loss.keys.len(), "more key"), (loss.revisions.len(), "more range")] {
         if total > SHOWN {
-            writeln!(out, "  and {}; --format json lists all", count(total - SHOWN, noun))?;
+            lines.push(format!("and {}; --format json lists all", count(total - SHOWN, noun)));
         }
     }
-    Ok(())
+    lines
 }
 
 fn show_leftover(out: &mut Output, leftover: &Leftover, data_dir: &Path) -> io::Result<()> {
@@ -242,6 +256,6 @@ fn show_leftover(out: &mut Output, leftover: &Leftover, data_dir: &Path) -> io::
     }
     let fate = if leftover.fate == Fate::Goes { "remove" } else { "keep  " };
     let path = leftover.path.strip_prefix(data_dir).unwrap_or(&leftover.path);
-    writeln!(out, "  {fate}  {}", defuse(&path.to_string_lossy()))?;
-    writeln!(out, "          {}\n          {}", defuse(&facts.join(", ")), defuse(&leftover.why))
+    writeln!(out, "  {fate}    {}", defuse(&path.to_string_lossy()))?;
+    writeln!(out, "            {}\n            {}", defuse(&facts.join(", ")), defuse(&leftover.why))
 }

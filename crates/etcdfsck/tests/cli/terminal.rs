@@ -17,7 +17,9 @@ use crate::{etcdfsck, etcdfsck_json};
 fn on_terminal(dir: &Path, words: &[impl AsRef<OsStr>]) -> Result<String> {
     let size = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = openpty(&size, None)?;
-    let mut child = command().current_dir(dir).args(words).env("TERM", "xterm").stdout(terminal.slave).spawn()?;
+    let (stdout, stderr) = (terminal.slave.try_clone()?, terminal.slave);
+    let mut child =
+        command().current_dir(dir).args(words).env("TERM", "xterm").stdout(stdout).stderr(stderr).spawn()?;
     let mut shown = Vec::new();
     // The end of the output is an error here.
     let _ = File::from(terminal.master).read_to_end(&mut shown);
@@ -25,15 +27,11 @@ fn on_terminal(dir: &Path, words: &[impl AsRef<OsStr>]) -> Result<String> {
     Ok(String::from_utf8(shown)?.replace('\r', ""))
 }
 
-fn at_80_columns(dir: &Path, line: &str) -> Run {
-    Run::of(command().current_dir(dir).args(line.split(' ')).env("COLUMNS", "80"))
-}
-
 #[test]
 fn a_terminal_gets_colours_and_its_width_and_a_pipe_neither() -> Result<()> {
     let piped = etcdfsck!("explain", "wal-checksum").exits(0).stdout;
     assert!(piped.lines().any(|line| line.len() > 200) && !piped.contains('\x1b'), "{piped}");
-    assert!(etcdfsck!("explain", "wal-checksum", "--color").stdout.starts_with('\x1b'));
+    assert!(etcdfsck!("explain", "--color", "wal-checksum").exits(0).stdout.starts_with('\x1b'));
     assert!(etcdfsck!("--color=always", "explain", "--no-such-flag").exits(2).stderr.starts_with('\x1b'));
 
     let here = Path::new(".");
@@ -56,11 +54,11 @@ fn only_a_command_or_a_single_word_is_wider_than_80_columns() -> Result<()> {
     ];
     for (dir, lines) in cases {
         for line in lines {
-            let run = at_80_columns(dir, line);
-            assert!(run.stdout.len() + run.stderr.len() > 80, "{run}");
-            for shown in run.stdout.lines().chain(run.stderr.lines()).filter(|shown| shown.chars().count() > 80) {
+            let screen = on_terminal(dir, &Vec::from_iter(line.split(' ').chain(["--color=never"])))?;
+            assert!(screen.len() > 80, "{line}: {screen}");
+            for shown in screen.lines().filter(|shown| shown.chars().count() > 80) {
                 let text = shown.trim_start();
-                assert!(text.starts_with("etcdfsck ") || !text.contains(' '), "too wide: {shown}\n{run}");
+                assert!(text.starts_with("etcdfsck ") || !text.contains(' '), "too wide: {shown}\n{screen}");
             }
         }
     }
@@ -78,8 +76,15 @@ fn commands_keys_and_values_are_never_broken() -> Result<()> {
     run(&["repair", &name, "--apply"]).exits(0);
     run(&["edit", &name, "--put", &text, "--value-file", "value", "--apply"]).exits(0);
     assert_eq!(run(&["get", &name, &text]).exits(0).stdout, text);
-    assert_eq!(run(&["keys", &name, "many"]).exits(0).stdout, format!("{text}\n"));
-    run(&["history", &name, &text, "--values"]).exits(0).says(text.trim_end());
+    assert_eq!(run(&["keys", &name, "--long"]).exits(0).stdout.lines().count(), 1 + 61);
+    let shows_text = |words: &[&str]| -> Result<()> {
+        let screen = on_terminal(root.path(), words)?;
+        assert!(screen.contains(text.trim_end()), "{words:?}: {screen}");
+        Ok(())
+    };
+    shows_text(&["keys", &name, "many"])?;
+    shows_text(&["keys", &name, "many", "--long"])?;
+    shows_text(&["history", &name, &text, "--values"])?;
     Ok(())
 }
 
@@ -93,6 +98,7 @@ fn json_has_four_spellings() {
         assert_eq!(wrong.json()["error"]["code"], "usage");
     }
     assert_eq!(etcdfsck!("--json", "check", damaged).exits(1).target()["restart"], "refuses");
+    assert!(!etcdfsck!("--json", "check", damaged, "-o", "text").exits(1).stdout.starts_with('{'));
 }
 
 #[test]
@@ -115,7 +121,9 @@ fn the_headline_says_whether_it_is_a_plan_or_done() -> Result<()> {
     assert_eq!((headline(&refused).as_str(), refused.stderr.as_str()), ("DIR: edit LOSES DATA", ""));
     let lossy = etcdfsck!("edit", data, "--delete", "/shop/orders/0042", "--apply", "--accept-loss").exits(0);
     assert_eq!(headline(&lossy), "DIR: edit done, WITH LOSSES");
-    assert!(lossy.stdout.contains("\"/shop/orders/0042\"") && lossy.stderr.contains("accepted loss:"), "{lossy}");
+    assert!([&lossy.stdout, &lossy.stderr].iter().all(|text| text.contains("\n  \"/shop/orders/0042\"")), "{lossy}");
+    let screen = on_terminal(&data, &["edit", ".", "--delete", "/shop/orders/0043", "--apply", "--accept-loss"])?;
+    assert_eq!(screen.matches("\n  \"/shop/orders/0043\"").count(), 1, "{screen}");
     Ok(())
 }
 

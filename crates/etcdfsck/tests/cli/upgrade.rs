@@ -99,7 +99,9 @@ fn v2_keys_in_the_log_or_the_snapshot() -> Result<()> {
         upgrade(&dir, if writes_after == 0 { V3_7 } else { V3_6 }, &served)?;
         let mut beside = fs::read_dir(scratch.path())?.map(|entry| entry.unwrap().path());
         let saved = beside.find(|path| path.extension().is_some_and(|end| end == "v2-keys")).expect("a saved file");
-        let keys = serde_json::from_slice::<serde_json::Value>(&fs::read(&saved)?)?["keys"].take();
+        let mut document = serde_json::from_slice::<serde_json::Value>(&fs::read(&saved)?)?;
+        assert!(document["kind"] == "etcdfsck v2 keys" && document["format"] == 1, "{document}");
+        let keys = document["keys"].take();
         assert_eq!(
             keys,
             serde_json::json!([{"key": "/coreos.com/network/config", "value": "made-up", "expires": null}])

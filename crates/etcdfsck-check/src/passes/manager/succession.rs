@@ -207,7 +207,7 @@ fn parted_log(volume: &Volume, dir: &Dir, old: &Member<'_>, live: &Member<'_>) -
 }
 
 fn loss(volume: &Volume, old: &Dir, found: &Finding) -> Finding {
-    let message = format!("With this as OLD and the live directory as NEW: {}", found.message);
+    let message = format!("OLD is this directory, and NEW is the live one. {}", found.message);
     Finding { details: found.details.clone(), evidence: found.evidence.clone(), ..about(volume, old, message) }
 }
 

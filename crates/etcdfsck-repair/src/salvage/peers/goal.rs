@@ -49,8 +49,8 @@ impl<'a> Goal<'a> {
             Some(Loss::new(
                 LossKind::LogEnd,
                 format!(
-                    "A majority of the voting members have lost the end of their WAL. Every write up to entry {} is \
-                     kept. Any later write is lost. It is not possible to know how many there were, if any.",
+                    "A majority of the voting members have lost the end of their WAL. Any write after entry {} is \
+                     lost. It is not possible to know how many there were, if any.",
                     survivors.last.max(applied)
                 ),
             ))

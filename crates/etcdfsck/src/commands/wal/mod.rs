@@ -64,7 +64,7 @@ pub struct Args {
 
     /// Also show values. Passwords and tokens stay masked
     #[arg(long)]
-    values: bool,
+    pub values: bool,
 }
 
 fn parse_range(text: &str) -> anyhow::Result<RangeInclusive<u64>> {

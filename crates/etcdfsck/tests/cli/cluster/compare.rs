@@ -58,7 +58,7 @@ fn a_diverged_backend_is_named_and_mended_from_the_right_side() -> Result<()> {
         }
         let row = etcdfsck_testkit::damage::survey_backend(&files::db(&odd))?.rows.swap_remove(7);
         files::flip_bit(&files::db(&odd), row.value_bytes.start, 0)?;
-        etcdfsck!("compare", odd, second).exits(1).says("Neither the WAL nor a majority");
+        etcdfsck!("compare", odd, second).exits(1).says("No majority and no available WAL");
         etcdfsck!("repair", odd, "--from", second, "--apply").exits(1).says("/all/007").says("--accept-loss");
         etcdfsck!("compare", odd, second, third).exits(1).says("the majority supports");
         etcdfsck!("repair", second, "--from", odd, "--from", third).exits(0).says("nothing for").says("has diverged");
@@ -96,4 +96,22 @@ fn members_of_different_clusters_are_called_that() -> Result<()> {
     etcdfsck!("compare", one.data_dir, one.earlier_backup).exits(0);
     etcdfsck!("compare", one.data_dir).exits(2);
     Ok(())
+}
+
+#[test]
+fn each_damaged_member_gets_its_repair() -> Result<()> {
+    for_each_case(&some_series(&[Series::V3_6]), |&series| {
+        let root = scratch()?;
+        let mut cluster = running(series, root.path(), 3)?;
+        Workload::new(5).run(cluster.client(cluster.leader()?), 60)?;
+        cluster.stop_all()?;
+        let [first, second, third] = dirs(&cluster);
+        for dir in [&first, &second] {
+            files::truncate(&files::db(dir), 8192)?;
+        }
+        let repair = |dir: &std::path::Path| format!("\n  etcdfsck repair {} --from", dir.display());
+        let run = etcdfsck!("compare", first, second, third).exits(1).says(&repair(&first)).says(&repair(&second));
+        assert!(!run.stdout.contains(&repair(&third)), "{run}");
+        Ok(())
+    })
 }

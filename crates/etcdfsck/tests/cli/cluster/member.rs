@@ -170,7 +170,7 @@ fn the_bootstrap_node_is_found_and_removed() -> Result<()> {
         .map(|copy| (copy["source"].as_str().unwrap(), copy["trusted"] == true));
     assert_eq!(Vec::from_iter(copies), [("log", true), ("snap", false), ("backend", false)]);
 
-    etcdfsck!("member", "remove", dir, "etcd-bootstrap", "--apply").exits(0).says("Fence the removed members");
+    etcdfsck!("member", "remove", dir, "etcd-bootstrap", "--apply").exits(0).says("Stop the removed members");
     if !Series::V3_4.available() {
         return Ok(());
     }

@@ -28,6 +28,18 @@ fn an_undo_record_reverses_its_repair() -> Result<()> {
     Ok(())
 }
 
+/// The same repair, killed after its journal was committed and before the first file was replaced.
+#[test]
+fn a_journal_lets_its_interrupted_repair_be_finished() -> Result<()> {
+    let root = unpack("../crates/etcdfsck/tests/cli/contract/stored/journal-1.tar.xz")?;
+    let data = root.path().join("etcd");
+    assert_eq!(etcdfsck_json!("check", data).exits(1).codes("error"), ["write-unfinished"]);
+    etcdfsck!("repair", data, "--apply").exits(0).says("Finish the interrupted `repair`");
+    assert_eq!(etcdfsck_json!("check", data).exits(0).target()["coverage"]["verified"], 60);
+    etcdfsck!("undo", data).exits(0).says("Reverse the `repair`");
+    Ok(())
+}
+
 /// Both were saved on the sample `bootstrap`.
 #[test]
 fn saved_member_plans_give_the_same_membership() -> Result<()> {

@@ -113,7 +113,7 @@ fn keys_are_put_back_from_a_backup() -> Result<()> {
     etcdfsck!("edit", data, keys[1], "--from", backup, "--compact").exits(0);
     let run = etcdfsck!("edit", data, keys[0], keys[1], keys[2], keys[3], "--from", backup, "--apply").exits(0);
     assert!(run.stdout.contains("/overwritten") && !run.stdout.contains("good value"), "{run}");
-    run.says("\"/expired\" was meant to expire").says("\"/same\" has this value already");
+    run.says("\"/expired\" had a lease").says("\"/same\" has this value already");
     let served = Served::read(member.start()?.client())?;
     for (key, lease, version) in [("/overwritten", 0, 3), ("/deleted", lasting, 1), ("/expired", 0, 1), ("/same", 0, 1)]
     {

@@ -50,7 +50,7 @@ fn repair_takes_the_newest_sound_backups_of_its_own_history() -> Result<()> {
     let named = Vec::from_iter(next.as_array().unwrap().iter().filter_map(|word| word.as_str()?.strip_suffix(".db")));
     assert_eq!(named, [taken(4), taken(3)].map(|path| text(&path).replace(".db", "")));
 
-    etcdfsck!("repair", dir, "--from", foreign).exits(2).says("give its path with --from");
+    etcdfsck!("repair", dir, "--from", foreign).exits(2).says("give its own path with --from");
     etcdfsck!("repair", dir, "--from", own, "--apply").exits(0);
     let server = member.start()?;
     assert_eq!(Served::read(server.client())?.keys, served.keys);

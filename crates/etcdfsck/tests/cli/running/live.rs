@@ -91,7 +91,7 @@ fn a_stopped_member_gets_the_same_diagnosis_with_the_flag_as_without() -> Result
 
 #[test]
 fn it_takes_no_lock_changes_nothing_and_is_never_assumed() -> Result<()> {
-    if !SERIES.available() {
+    if !SERIES.available() || !crate::safety::tool_works(Command::new("strace").args(["-o", "/dev/null", "true"])) {
         return Ok(());
     }
     let (root, server) = idle_member()?;

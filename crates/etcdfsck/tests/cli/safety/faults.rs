@@ -10,6 +10,7 @@ use etcdfsck_testkit::{Damage, Result, fixtures, scratch, sweep_size};
 
 use super::tracer::{Step, Tracer};
 use super::{FENCE, applying, reset, undo_dir};
+use crate::run::{Run, command};
 use crate::{etcdfsck, etcdfsck_json};
 
 const KILL: &str = "signal=KILL";
@@ -115,4 +116,29 @@ fn undo_survives_a_fault_at_every_file_operation() -> Result<()> {
     etcdfsck!("repair", damaged_in(&work)?, "--apply").exits(0);
     std::fs::rename(&work, &template)?;
     sweep(&template, &work, "undo")
+}
+
+#[test]
+fn a_lossy_write_that_is_killed_names_its_loss_before_and_when_it_is_finished() -> Result<()> {
+    const KEY: &str = "/shop/orders/0042";
+    let scratch = scratch()?;
+    let (template, work) = (scratch.path().join("template"), scratch.path().join("work"));
+    etcdfsck!("repair", damaged_in(&template)?, "--apply", "--no-undo").exits(0);
+    for further in [None, Some("--no-undo")] {
+        let mut words = applying("edit", &work.join("data"));
+        words.extend(["--delete", KEY, "--accept-loss"].into_iter().chain(further).map(Into::into));
+        let Some(tracer) = Tracer::new(words.clone(), template.with_extension("trace")) else { return Ok(()) };
+        reset(&work, &template)?;
+        let steps = tracer.steps(&work)?;
+        let swap = steps.iter().rfind(|step| step.line.starts_with("rename") && step.line.contains("snap/db\""));
+        reset(&work, &template)?;
+        let (_, said) = tracer.run_with(swap.unwrap(), KILL)?;
+        assert!(said.contains(KEY) && !said.contains("done"), "{said}");
+
+        let finished = Run::of(command().args(&words)).exits(0).says("edit done, WITH LOSSES");
+        let list = finished.stdout.lines().find_map(|line| line.strip_prefix("The list of losses is in "));
+        let list: serde_json::Value = serde_json::from_slice(&std::fs::read(list.unwrap())?)?;
+        assert!(list["format"] == 1 && list["losses"][0]["keys"][0]["key"] == KEY, "{list}");
+    }
+    Ok(())
 }

@@ -250,6 +250,23 @@ fn a_lost_backend_does_not_hide_a_lost_end_of_the_log() -> Result<()> {
 }
 
 #[test]
+fn a_backup_that_has_more_than_the_repair_would_keep_is_offered_for_a_restore() -> Result<()> {
+    let fixture = Fixture::whole_log(SERIES)?;
+    let (dir, restored) = (&fixture.data_dir, fixture.beside("restored"));
+    fs::remove_dir_all(dir.join("member/wal"))?;
+    let survey = etcdfsck_testkit::damage::survey_backend(&files::db(dir))?;
+    let page_size = survey.meta.geometry.page_size;
+    for leaf in survey.leaves() {
+        files::overwrite(&files::db(dir), leaf * page_size as u64, &vec![0; page_size])?;
+    }
+    let advice = format!("etcdfsck restore {} --out NEW_DIR", fixture.backup.display());
+    etcdfsck!("repair", dir, "--from", fixture.backup).exits(1).says(&advice);
+    etcdfsck!("restore", fixture.backup, "--out", restored).exits(0);
+    assert_eq!(etcdfsck_json!("check", restored).exits(0).target()["backend"]["keys"], fixture.served.keys.len());
+    Ok(())
+}
+
+#[test]
 fn a_backup_is_not_placed_in_the_log_of_its_own_restore_by_its_old_index() -> Result<()> {
     if !SERIES.available() {
         return Ok(());

@@ -61,7 +61,7 @@ fn a_migration(book: &Runbook) -> Result<()> {
 
 fn a_restore(book: &Runbook) -> Result<()> {
     let (scene, _, _) = &mut node("manager-restore-pending")?;
-    book.step(scene, "1")?.exits(0).says_quoted("restore-command-pending");
+    book.step(scene, "1")?.exits(0).says_quoted("restore-command-pending").says("WILL RESTORE a backup");
     let (scene, volume, _) = &mut node("manager-restored")?;
     book.step(scene, "3")?.exits(0).says_quoted("kube-no-lease").says("older backup");
     book.step(scene, "4")?.exits(0);
