@@ -319,10 +319,17 @@ impl<'s> Navigator<'s> {
             proposed
                 .extend(earliest..=earliest.saturating_add(if way > LONG_WAY { 0 } else { IDLE_ENTRIES }).min(latest));
         }
-        let trials = proposed.range(1..).map(|start| (*start, self.trial(run, *start, last, &blank, Turns::default())));
         let abuts = |start: i64| {
             marks.clone().any(|mark| mark.is_trusted && (mark.index + 1, mark.revision) == (*run.start(), start))
         };
+        // From an earlier start the run cannot reach its first pin. A replay would jump there, and could still score well.
+        if let Some(pin) = pins.sure_in(run).first() {
+            let earliest = pin.revision - 1 - way_to(pin);
+            if proposed.last().is_some_and(|latest| *latest >= earliest) {
+                proposed.retain(|start| *start >= earliest || abuts(*start));
+            }
+        }
+        let trials = proposed.range(1..).map(|start| (*start, self.trial(run, *start, last, &blank, Turns::default())));
         let trials: Vec<_> = trials.map(|(start, ledger)| Trial::of(start, &ledger)).collect();
         let best = trials.iter().max_by_key(|trial| (trial.score, abuts(trial.start), -trial.start))?;
         let revision = best.start;

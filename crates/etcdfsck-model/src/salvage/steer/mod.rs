@@ -170,6 +170,10 @@ impl<'s> Steer<'s> {
     fn catch_up(&mut self, index: u64, request: &Request<'s>) {
         let pinned = self.pin_from(index).filter(|pin| pin.index == index);
         if let Some(pin) = pinned.filter(|pin| pin.revision - 1 > self.state.keys.revision()) {
+            if self.settled.is_none() {
+                // The run began later than was thought, so it does not cover the revisions that are passed over.
+                self.ledger.slack = self.ledger.slack.max(pin.revision - 1 - self.course.start);
+            }
             self.jump_to(pin.revision - 1);
         }
         for _ in 0..LOOKAHEAD {

@@ -93,6 +93,19 @@ fn a_swap_that_cites_a_lost_row_still_holds_and_so_do_those_after_it() -> Result
     Ok(())
 }
 
+/// The failed write looks like a success, and then the next guard proposes a start that is 11 revisions too early.
+#[test]
+fn a_log_is_not_begun_at_a_revision_from_which_it_cannot_reach_its_own_rows() -> Result<()> {
+    let Some(incident) = Incident::open("conflict-after-shrink", Series::V3_4)? else { return Ok(()) };
+    files::truncate(&files::db(&incident.dir), 384 << 10)?;
+    let (_, differing) = incident.repair()?;
+    assert!(differing.contains("/registry/pods/team-0/object-1051"), "{differing:?}");
+    let served = serve(incident.series, &incident.dir)?;
+    let value = |served: &Served| Some(served.key(b"/registry/leases/kube-node-lease/node-2")?.value.clone());
+    assert!(value(&served).is_some() && value(&served) == value(&incident.truth));
+    Ok(())
+}
+
 #[test]
 fn check_and_keys_show_what_can_be_salvaged_under_a_lost_branch() -> Result<()> {
     let root = unpack("incidents/old-commit.tar.xz")?;
