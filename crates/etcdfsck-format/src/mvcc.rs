@@ -1,6 +1,8 @@
 //! Rows of the backend's `key` bucket: one version of one key each.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Bound;
 
 use crate::proto::{Fields, Malformed, put_bytes, put_uint, varint_len};
 
@@ -189,6 +191,12 @@ impl<'a> KeyRange<'a> {
             [0] => key >= self.key,
             end => key >= self.key && key < end,
         }
+    }
+
+    /// Those of `keys` that are in the range, in order.
+    pub fn select<'k>(self, keys: &BTreeSet<&'k [u8]>) -> impl Iterator<Item = &'k [u8]> {
+        let from_start = keys.range::<[u8], _>((Bound::Included(self.key), Bound::Unbounded));
+        from_start.copied().take_while(move |key| self.contains(key))
     }
 
     /// The `end` that selects every key starting with `prefix`.

@@ -30,7 +30,9 @@ impl Comparison {
             return report.advice();
         }
         let best = &self.reports.get(self.best.as_ref()?.0)?.subject;
-        best.offer("Only if the members cannot form a quorum again, continue with the best member alone.", Tool::Solo)
+        let way_on = "Only if the members cannot form a quorum again: remove the lost ones with `etcdfsck member remove`, \
+                      or continue with the best member alone.";
+        best.offer(way_on, Tool::Solo)
     }
 
     /// If several members have errors, or one on another host: what to run for each. Empty if a person has to decide

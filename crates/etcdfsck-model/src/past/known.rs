@@ -1,7 +1,6 @@
 //! What inference knows of each key.
 
 use std::collections::BTreeSet;
-use std::ops::Bound;
 
 use etcdfsck_format::mvcc::KeyRange;
 use foldhash::HashMap;
@@ -94,8 +93,7 @@ impl<'a> KnownKeys<'a> {
 }
 
 fn take<'a>(keys: &mut BTreeSet<&'a [u8]>, range: KeyRange<'_>) -> Vec<&'a [u8]> {
-    let from_start = keys.range::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
-    let taken = Vec::from_iter(from_start.copied().take_while(|key| range.contains(key)));
+    let taken = Vec::from_iter(range.select(keys));
     for key in &taken {
         keys.remove(key);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::iter::Peekable;
-use std::ops::{Bound, Range};
+use std::ops::Range;
 
 use etcdfsck_format::crc::Crc;
 use etcdfsck_format::mvcc::{KeyRange, Row};
@@ -77,7 +77,7 @@ impl<'a> Keyspace<'a> {
         let single = range.end.is_empty().then(|| self.get_at(range.key, revision)).flatten();
         let is_several = !range.end.is_empty();
         let live = self.live_keys.set.as_ref().filter(|_| is_several && revision >= self.revision);
-        let listed = live.map(|keys| within(keys, range).filter_map(move |key| self.get_at(key, revision)));
+        let listed = live.map(|keys| range.select(keys).filter_map(move |key| self.get_at(key, revision)));
         let walked = (is_several && live.is_none()).then(|| self.walk_range(range, revision));
         single.into_iter().chain(listed.into_iter().flatten()).chain(walked.into_iter().flatten())
     }
@@ -86,7 +86,7 @@ impl<'a> Keyspace<'a> {
     fn walk_range(&self, range: KeyRange<'_>, revision: i64) -> impl Iterator<Item = Row<'a>> {
         let end = self.end_at(revision);
         let stored = self.base.keys(range).map(|(key, newest)| (key, Some(newest)));
-        let written = within(self.written.keys(), range).map(|key| (key, None));
+        let written = range.select(self.written.keys()).map(|key| (key, None));
         merge(stored, written, |(key, _)| *key).filter_map(move |(key, newest)| {
             let stored =
                 newest.and_then(|newest| if newest < end { Some(newest) } else { self.base.newest_before(key, end) });
@@ -387,11 +387,6 @@ impl<'a> Keyspace<'a> {
 
 fn is_value(row: &Row<'_>) -> bool {
     !row.tombstone && !row.key.is_empty()
-}
-
-fn within<'a>(keys: &BTreeSet<&'a [u8]>, range: KeyRange<'_>) -> impl Iterator<Item = &'a [u8]> {
-    let from_start = keys.range::<[u8], _>((Bound::Included(range.key), Bound::Unbounded));
-    from_start.copied().take_while(move |key| range.contains(key))
 }
 
 /// Merges two ascending sequences; of two equal items the first sequence's stays.

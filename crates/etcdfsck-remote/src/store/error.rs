@@ -49,6 +49,9 @@ impl Hints {
                 "it is in archive storage, and must be restored from the archive before it can be read",
             );
         }
+        if message.contains("<Code>NoSuchBucket<") || message.contains("<Code>ContainerNotFound<") {
+            return io::Error::other("the bucket does not exist; check its name, the endpoint and the account");
+        }
         match (&error, self.missing_credentials) {
             (object_store::Error::NotFound { .. }, _) => io::Error::new(io::ErrorKind::NotFound, "no such object"),
             (_, Some(advice)) => {

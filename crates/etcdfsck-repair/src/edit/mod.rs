@@ -76,7 +76,10 @@ impl Decision {
         if let Some(path) = save_to {
             saved.write_once(path)?;
             let consent = if plan.losses.is_empty() { "" } else { " --accept-loss" };
-            plan.note(format!("Saved. On each host:  etcdfsck edit DIR --plan {} --apply{consent}", shell_path(path)));
+            plan.note(format!(
+                "Saved. Copy the file to the other hosts, and run there:  etcdfsck edit DIR --plan {} --apply{consent}",
+                shell_path(path)
+            ));
         } else if saved.members.len() > 1 {
             let refusal = Refusal::unsafe_for_cluster("Every member must get exactly this edit.");
             plan.refusal =

@@ -61,7 +61,9 @@ pub fn plan<'a>(
         (Some(saved), Some(path)) => {
             saved.save(path)?;
             let (command, path) = (edit.command(), shell_path(path));
-            plan.note(format!("Saved. On each host:  etcdfsck {command} DIR --plan {path} --apply"));
+            plan.note(format!(
+                "Saved. Copy the file to the other hosts, and run there:  etcdfsck {command} DIR --plan {path} --apply"
+            ));
         }
         (Some(saved), None) if saved.involves_other_hosts() => {
             let refusal =

@@ -122,7 +122,10 @@ impl Survey {
         let mut copies: Vec<_> = self.leftovers.iter_mut().filter(|leftover| leftover.is_worth_keeping()).collect();
         copies.sort_by_key(|copy| (Reverse(copy.data.as_ref().and_then(|data| data.revision)), copy.age));
         for copy in copies.into_iter().take(keep) {
-            copy.decide(Fate::Retained, format!("--keep {keep} keeps the newest healthy copies."));
+            copy.decide(
+                Fate::Retained,
+                format!("--keep {keep} keeps the newest healthy copies; --keep 0 turns this off."),
+            );
         }
         let records = self.leftovers.iter_mut().rev().filter(|leftover| leftover.nature == Nature::UndoRecord);
         for (rank, record) in records.enumerate().filter(|(_, record)| record.fate == Fate::Goes) {

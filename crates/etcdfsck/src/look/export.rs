@@ -29,12 +29,14 @@ const PREAMBLE: &str = r#"#!/usr/bin/env bash
 # etcdctl takes its endpoint and credentials from ETCDCTL_* variables, kubectl from its current context.
 set -euo pipefail
 cd "$(dirname "$0")"
+# etcdctl before 3.4 needs this variable, and from 3.6 on it warns about it.
+etcdctl version >/dev/null 2>&1 || export ETCDCTL_API=3
 
 # put KEY FILE: does not change a key that already exists. KEY has Go's \xNN escapes.
 put() {
     local value outcome
     value=$(od -An -v -tx1 "$2" | tr -d ' \n' | sed 's/../\\x&/g')
-    outcome=$(printf 'version("%s") = "0"\n\nput -- "%s" "%s"\n\n\n' "$1" "$1" "$value" | ETCDCTL_API=3 etcdctl txn)
+    outcome=$(printf 'version("%s") = "0"\n\nput -- "%s" "%s"\n\n\n' "$1" "$1" "$value" | etcdctl txn)
     case $outcome in
     SUCCESS*) echo "put back: $1" ;;
     *) echo "already exists, not changed: $1" ;;

@@ -103,6 +103,10 @@ fn an_error_names_what_to_set_and_no_secret() -> Result<()> {
     let archived = Mock::start("200 -", &format!("<ListBucketResult>{OBJECT}</ListBucketResult>"))?;
     Run::of(client(&archived.url).args(["audit", "s3://store"])).exits(1).says("in archive storage");
     Run::of(client(&archived.url).args(["audit", "s3://a store"])).exits(2).says("BUCKET/PREFIX");
+    for (store, code) in [("s3://store", "NoSuchBucket"), ("az://store", "ContainerNotFound")] {
+        let absent = Mock::start("404 -", &format!("<Error><Code>{code}</Code></Error>"))?;
+        Run::of(client(&absent.url).args(["audit", store])).exits(2).says("the bucket does not exist");
+    }
 
     let bare = moved.url.trim_start_matches("http://");
     let cases = [

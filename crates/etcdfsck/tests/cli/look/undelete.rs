@@ -86,6 +86,28 @@ fn any_key_comes_back_after_compaction_and_defragmentation() -> Result<()> {
     Ok(())
 }
 
+/// The first speaks the v2 API unless it is told not to.
+#[test]
+fn the_script_works_with_an_old_and_a_new_etcdctl() -> Result<()> {
+    for series in [Series::V3_3, Series::V3_7] {
+        if !series.available() {
+            continue;
+        }
+        let scratch = scratch()?;
+        let (member, out) = (Member::new(series, scratch.path().join("data"))?, scratch.path().join("out"));
+        let server = member.start()?;
+        server.client().put("gone", "value")?;
+        server.client().delete_range([0], [0])?;
+        server.stop()?;
+
+        etcdfsck!("undelete", member.data_dir, "--out", out).exits(0);
+        let server = member.start()?;
+        assert!(put_back(server.client(), &out)?.contains("put back: gone"));
+        assert_eq!(server.client().get("gone")?.unwrap().value, b"value");
+    }
+    Ok(())
+}
+
 /// A put or delete as Kubernetes sends it, which runs only if the key is at `revision`. Gives the store's revision.
 pub(super) fn guarded(client: &Client, key: &str, revision: i64, value: Option<&str>) -> Result<i64> {
     let operation = match value {
