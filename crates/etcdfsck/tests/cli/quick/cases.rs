@@ -116,6 +116,11 @@ impl Case {
 
     /// Gives the same bytes each time.
     pub fn make(&self) -> Result<Scene> {
+        self.make_for_round(0)
+    }
+
+    /// Each round has the same kind of damage in another place.
+    pub fn make_for_round(&self, round: u64) -> Result<Scene> {
         let root = scratch()?;
         let original = self.unpacked.path().join(self.part);
         let Some(recording) = self.recording else {
@@ -128,7 +133,7 @@ impl Case {
         files::sparse_copy(&original, root.path())?;
         let fixture = Fixture::at(recording, root)?;
         if let Some(damage) = self.damage {
-            damage.apply(&fixture.data_dir, self.seed())?;
+            damage.apply(&fixture.data_dir, self.seed() ^ round)?;
         }
         Ok(Scene { data_dir: fixture.data_dir.clone(), recorded: Some(fixture), _root: None })
     }
