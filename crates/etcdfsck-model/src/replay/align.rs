@@ -116,8 +116,9 @@ pub(crate) fn state_before<'a>(log: &'a Log<'a>, stored: &StoredState<'a>, ancho
         }
         match request {
             Request::LeaseGrant(lease) if is_valid(&lease) => {
+                // It may have been there already: a client can choose the ID, and a refused grant is logged too.
                 state.leases.remove(&lease.id);
-                guessed.leases.remove(&lease.id);
+                guessed.leases.insert(lease.id);
             }
             Request::LeaseRevoke(id) => {
                 state.leases.insert(id, Lease { id, ..Default::default() });

@@ -35,6 +35,8 @@ pub struct State<'a> {
 #[derive(Clone, Default)]
 pub(super) struct Guessed {
     pub leases: BTreeSet<i64>,
+    /// Leases that may have been there before their grant, which then did not set the TTL.
+    pub ttls: BTreeSet<i64>,
     pub alarms: BTreeSet<Alarm>,
     /// Users and roles are not known, and authentication may be on.
     pub auth: bool,
@@ -167,6 +169,11 @@ impl<'a> State<'a> {
             self.leases = records.leases.clone();
         }
         self.guessed.leases.clear();
+        for id in std::mem::take(&mut self.guessed.ttls) {
+            if let (Some(lease), Some(stored)) = (self.leases.get_mut(&id), records.leases.get(&id)) {
+                *lease = *stored;
+            }
+        }
         for alarm in std::mem::take(&mut self.guessed.alarms) {
             self.alarms.remove(&alarm);
             self.alarms.extend(records.alarms.get(&alarm));
@@ -210,7 +217,12 @@ impl<'a> State<'a> {
         }
         match &envelope.request {
             Request::Compact(revision) => self.keys.compact(*revision),
-            Request::LeaseGrant(lease) => drop(self.leases.insert(lease.id, *lease)),
+            Request::LeaseGrant(lease) => {
+                self.leases.insert(lease.id, *lease);
+                if effect.doubt != Doubt::Unknown && self.guessed.leases.remove(&lease.id) {
+                    self.guessed.ttls.insert(lease.id);
+                }
+            }
             Request::LeaseRevoke(id) => drop(self.leases.remove(id)),
             Request::LeaseCheckpoint(checkpoints) if self.version.stores_lease_checkpoints() => {
                 for checkpoint in checkpoints {

@@ -125,7 +125,7 @@ pub struct Traceless<'a> {
 
 impl<'a> Traceless<'a> {
     /// Only the two ends of an overwritten range can lie in something that still decodes.
-    fn of(survey: &'a BackendSurvey, overwritten: &[Range<u64>]) -> Self {
+    pub fn of(survey: &'a BackendSurvey, overwritten: &[Range<u64>]) -> Self {
         const LEASE_FIELD: u64 = 11;
         let ends: Vec<u64> = overwritten
             .iter()

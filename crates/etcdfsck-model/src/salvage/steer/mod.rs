@@ -19,7 +19,7 @@ use super::guards::Knowledge;
 use super::ledger::Ledger;
 use super::pins::{Pin, Pins};
 use crate::log::{Log, Logged};
-use crate::replay::State;
+use crate::replay::{Refusal, State};
 
 /// How many entries ahead the writer of a row is searched for.
 const LOOKAHEAD: usize = 64;
@@ -206,7 +206,12 @@ impl<'s> Steer<'s> {
     }
 
     fn write(&mut self, index: u64, envelope: &Envelope<'s>) {
-        let is_lease_known = self.assume_leases(&envelope.request);
+        let absent = self.absent_leases(&envelope.request);
+        // A lease that a client names was there, unless the log shows its end.
+        let is_assumed = !self.course.has_leases && !absent.is_empty();
+        if is_assumed {
+            self.assume_leases(&absent);
+        }
         self.knowledge.drifts_after = if self.course.footing == Footing::Loose {
             Some(0)
         } else {
@@ -214,7 +219,11 @@ impl<'s> Steer<'s> {
         };
         self.knowledge.settled = self.settled.unwrap_or(0);
         let mut outcome = self.knowledge.judge(&self.state, envelope);
-        outcome.is_certain &= is_lease_known;
+        outcome.is_certain &= !is_assumed;
+        let lacks_a_lease = outcome.effect.refusal == Some(Refusal::UnknownLease);
+        if lacks_a_lease && outcome.may_be_refused(&envelope.request) && self.course.has_leases && !absent.is_empty() {
+            outcome.otherwise = self.rows_with_leases(envelope, &absent);
+        }
         // A key that has the lease shows that the lease was there to be revoked.
         if matches!(envelope.request, Request::LeaseRevoke(_)) && !self.state.auth.enabled {
             outcome.is_certain |= outcome.effect.rows.iter().any(|row| self.knowledge.knows(&self.state, row.key));
@@ -232,8 +241,8 @@ impl<'s> Steer<'s> {
         self.state.settle(index, envelope, &mut outcome.effect);
     }
 
-    /// A lease that a client names was there, unless the log shows its end. Says whether that needed no assuming.
-    fn assume_leases(&mut self, request: &Request<'s>) -> bool {
+    /// Those that a request names and the state lacks, although the log has not revoked them.
+    fn absent_leases(&self, request: &Request<'s>) -> Vec<i64> {
         let mut named = Vec::new();
         request.for_each_operation(|operation| {
             if let Operation::Put(Put { lease, .. }) = operation {
@@ -244,11 +253,21 @@ impl<'s> Steer<'s> {
             named.push(*id);
         }
         named.retain(|id| *id != 0 && !self.state.leases.contains_key(id) && !self.ledger.revoked.contains(id));
-        if self.course.has_leases {
-            return true;
+        named
+    }
+
+    fn assume_leases(&mut self, absent: &[i64]) {
+        self.state.leases.extend(absent.iter().map(|&id| (id, Lease { id, ..Lease::default() })));
+    }
+
+    /// What a request wrote if these leases were there after all.
+    fn rows_with_leases(&mut self, envelope: &Envelope<'s>, absent: &[i64]) -> Vec<Row<'s>> {
+        self.assume_leases(absent);
+        let rows = self.knowledge.judge(&self.state, envelope).effect.rows;
+        for id in absent {
+            self.state.leases.remove(id);
         }
-        self.state.leases.extend(named.iter().map(|&id| (id, Lease { id, ..Lease::default() })));
-        named.is_empty()
+        rows
     }
 
     fn commit(&mut self, index: u64, request: &Request<'s>, rows: &[Row<'s>], is_certain: bool) {

@@ -116,11 +116,14 @@ impl Case {
 
     /// Gives the same bytes each time.
     pub fn make(&self) -> Result<Scene> {
-        self.make_for_round(0)
+        let scene = self.make_undamaged()?;
+        if let Some(damage) = self.damage {
+            damage.apply(&scene.data_dir, self.seed())?;
+        }
+        Ok(scene)
     }
 
-    /// Each round has the same kind of damage in another place.
-    pub fn make_for_round(&self, round: u64) -> Result<Scene> {
+    pub fn make_undamaged(&self) -> Result<Scene> {
         let root = scratch()?;
         let original = self.unpacked.path().join(self.part);
         let Some(recording) = self.recording else {
@@ -132,14 +135,11 @@ impl Case {
         };
         files::sparse_copy(&original, root.path())?;
         let fixture = Fixture::at(recording, root)?;
-        if let Some(damage) = self.damage {
-            damage.apply(&fixture.data_dir, self.seed() ^ round)?;
-        }
         Ok(Scene { data_dir: fixture.data_dir.clone(), recorded: Some(fixture), _root: None })
     }
 
     /// From the name, so that a new fixture or kind of damage moves no other case's damage.
-    fn seed(&self) -> u64 {
+    pub fn seed(&self) -> u64 {
         let digest = Sha256::digest(format!("{self:?}"));
         u64::from_be_bytes(digest[..8].try_into().expect("a digest has 32 bytes"))
     }
