@@ -94,6 +94,11 @@ impl<'a> State<'a> {
         self.alarms.is_empty() && alarms.is_empty() && !(self.auth.enabled || *auth || other_users.are_possible())
     }
 
+    /// Whether it is only a guess that this lease is there, or is not.
+    pub(crate) fn has_guessed_lease(&self, id: i64) -> bool {
+        self.guessed.leases.contains(&id)
+    }
+
     /// A request's ID begins with the low 16 bits of the ID of the member that proposed it.
     pub(super) fn has_proposed(&self, envelope: &Envelope<'_>) -> bool {
         self.proposer.is_some_and(|member| member & 0xffff == envelope.id >> 48)

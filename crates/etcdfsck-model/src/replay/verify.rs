@@ -93,6 +93,8 @@ pub struct Replay<'a> {
     pub beyond: Range<usize>,
     /// Entries whose outcome depended on a guess that the backend could not confirm.
     pub undecided: Vec<u64>,
+    /// The revisions that writes would have taken which were only guessed to be refused, where no row shows that.
+    pub perhaps_taken: Vec<i64>,
     /// Committed writes that the users and roles allow, and that this member refused all the same.
     pub dropped: Vec<u64>,
     /// Entries that hold no known request.

@@ -69,6 +69,7 @@ impl<'a> Walk<'a> {
             first_unstored_write: None,
             beyond: 0..0,
             undecided: Vec::new(),
+            perhaps_taken: Vec::new(),
             dropped: Vec::new(),
             undecodable: Vec::new(),
             has_drifted: false,
@@ -90,6 +91,10 @@ impl<'a> Walk<'a> {
                 break;
             }
             let (envelope, mut effect) = self.replay.state.begin(&logged);
+            let may_have_written = effect.refusal.is_some() && effect.doubt == Doubt::Unknown;
+            if may_have_written && logged.topic.may_write_rows() && self.replay.state.keys.ahead().is_empty() {
+                self.replay.perhaps_taken.push(revision.saturating_add(1));
+            }
             if effect.refusal == Some(Refusal::Undecodable) {
                 self.replay.undecodable.push(logged.index);
             } else if logged.topic.may_write_rows() && revision < self.top {

@@ -38,6 +38,8 @@ pub(super) struct Outcome<'s> {
     pub is_certain: bool,
     /// The rows if a transaction went the other way.
     pub otherwise: Vec<Row<'s>>,
+    /// Whether it may have been refused, or have written either of two branches.
+    pub has_third_way: bool,
 }
 
 impl<'s> Outcome<'s> {
@@ -142,7 +144,13 @@ impl<'s> Knowledge<'s> {
             let whole = state.evaluate(envelope);
             if whole.refusal.is_some_and(crate::replay::Refusal::is_at_the_door) {
                 let is_certain = whole.doubt != Doubt::Unknown;
-                return Outcome { effect: whole, writes: false, is_certain, otherwise: outcome.effect.rows };
+                return Outcome {
+                    effect: whole,
+                    writes: false,
+                    is_certain,
+                    otherwise: outcome.effect.rows,
+                    has_third_way: !outcome.otherwise.is_empty(),
+                };
             }
         }
         outcome
@@ -174,7 +182,7 @@ impl<'s> Knowledge<'s> {
         let has_sure_row = effect.rows.iter().any(|row| !row.tombstone || self.knows(state, row.key));
         is_certain &= has_sure_row || (effect.rows.is_empty() && !may_delete_unseen);
         let writes = !effect.rows.is_empty() || (is_revoke && may_delete_unseen);
-        Outcome { effect, writes, is_certain, otherwise: Vec::new() }
+        Outcome { effect, writes, is_certain, otherwise: Vec::new(), has_third_way: false }
     }
 
     fn verdict(&self, state: &State<'s>, compare: &Compare<'s>) -> Verdict {

@@ -125,7 +125,8 @@ fn conclude<'a>(
     let applied = draft.records.consistent_index;
     let is_misplaced =
         !damaged.is_own && replay.unmatched_puts(&member.log) > 0 && draft.revision() > draft.records.compacted();
-    let Replay { origin, mut state, discrepancies, beyond, undecided, has_drifted, verified, .. } = replay;
+    let Replay { origin, mut state, discrepancies, beyond, undecided, perhaps_taken, has_drifted, verified, .. } =
+        replay;
     let (from_index, from_revision) = match origin {
         Origin::Beginning => (0, 0),
         Origin::Anchor { index, revision } => (index, revision),
@@ -143,6 +144,11 @@ fn conclude<'a>(
         }
     }
     has_guessed |= state.keys.written().iter().any(|(_, index)| undecided.binary_search(index).is_ok());
+    let may_be_lost = |revision: &i64| {
+        let next_hole = damaged.holes.partition_point(|hole| hole.end().main < *revision);
+        damaged.holes.get(next_hole).is_some_and(|hole| hole.start().main <= *revision)
+    };
+    has_guessed |= perhaps_taken.iter().any(may_be_lost);
     has_guessed |= reaches_applied && case.end != End::Lost && !beyond.is_empty();
     state.keys.adopt_up_to(draft.revision());
     state.keys.compact(draft.records.compacted());

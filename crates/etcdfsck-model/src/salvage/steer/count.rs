@@ -44,9 +44,25 @@ impl<'s> Steer<'s> {
         self.ledger.clashes += 1;
     }
 
+    /// Notes a guess that the count has yet to bear out. Gives the keys that depend on it.
+    pub(super) fn open_guess(&mut self, request: &Request<'s>, outcome: &Outcome<'s>) -> Vec<&'s [u8]> {
+        self.has_open_guess = true;
+        self.stretch.has_guessed_write |= outcome.writes;
+        self.stretch.has_guessed_none |= !outcome.writes;
+        self.stretch.rows.append(&mut self.stretch.lead);
+        let at_stake = outcome.keys_at_stake(&self.state, request);
+        self.open.extend(at_stake.iter().map(|key| (*key, true)));
+        at_stake
+    }
+
     /// The entry took no revision, since the next is another's.
     pub(super) fn pass(&mut self, request: &Request<'s>, outcome: &Outcome<'s>) {
         if !outcome.writes {
+            // An earlier guess, or a late start, may have used up the revision that it took.
+            let may_have_written = !outcome.is_certain && !outcome.otherwise.is_empty();
+            if may_have_written && (self.has_open_guess || self.settled.is_none()) {
+                self.open_guess(request, outcome);
+            }
             return;
         }
         let is_plain = !matches!(request, Request::Txn(txn) if !txn.compares.is_empty());

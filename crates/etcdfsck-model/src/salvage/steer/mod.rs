@@ -15,7 +15,7 @@ use etcdfsck_format::schema::Lease;
 use foldhash::{HashMap, HashSet};
 
 use super::evidence::{Evidence, Fate};
-use super::guards::Knowledge;
+use super::guards::{Knowledge, Outcome};
 use super::ledger::Ledger;
 use super::pins::{Pin, Pins};
 use crate::log::{Log, Logged};
@@ -86,6 +86,8 @@ pub(super) struct Steer<'s> {
 #[derive(Default)]
 struct Stretch<'s> {
     rows: Vec<Row<'s>>,
+    /// Those before the first guess, while the start of the run is unsure. They are counted back from a later row.
+    lead: Vec<Row<'s>>,
     has_guessed_write: bool,
     has_guessed_none: bool,
 }
@@ -206,7 +208,7 @@ impl<'s> Steer<'s> {
     }
 
     fn write(&mut self, index: u64, envelope: &Envelope<'s>) {
-        let absent = self.absent_leases(&envelope.request);
+        let mut absent = self.absent_leases(&envelope.request);
         // A lease that a client names was there, unless the log shows its end.
         let is_assumed = !self.course.has_leases && !absent.is_empty();
         if is_assumed {
@@ -220,13 +222,14 @@ impl<'s> Steer<'s> {
         self.knowledge.settled = self.settled.unwrap_or(0);
         let mut outcome = self.knowledge.judge(&self.state, envelope);
         outcome.is_certain &= !is_assumed;
-        let lacks_a_lease = outcome.effect.refusal == Some(Refusal::UnknownLease);
-        if lacks_a_lease && outcome.may_be_refused(&envelope.request) && self.course.has_leases && !absent.is_empty() {
-            outcome.otherwise = self.rows_with_leases(envelope, &absent);
+        absent.retain(|id| self.state.has_guessed_lease(*id));
+        if !is_assumed && !absent.is_empty() {
+            self.allow_for_leases(envelope, &absent, &mut outcome);
         }
         // A key that has the lease shows that the lease was there to be revoked.
         if matches!(envelope.request, Request::LeaseRevoke(_)) && !self.state.auth.enabled {
-            outcome.is_certain |= outcome.effect.rows.iter().any(|row| self.knowledge.knows(&self.state, row.key));
+            let is_sure = |key: &[u8]| self.knowledge.knows(&self.state, key) && !self.ledger.doubted.contains(key);
+            outcome.is_certain |= outcome.effect.rows.iter().any(|row| is_sure(row.key));
         }
 
         let stored = self.state.keys.ahead();
@@ -260,14 +263,19 @@ impl<'s> Steer<'s> {
         self.state.leases.extend(absent.iter().map(|&id| (id, Lease { id, ..Lease::default() })));
     }
 
-    /// What a request wrote if these leases were there after all.
-    fn rows_with_leases(&mut self, envelope: &Envelope<'s>, absent: &[i64]) -> Vec<Row<'s>> {
+    /// Adds to an outcome what the request wrote if these leases were there after all.
+    fn allow_for_leases(&mut self, envelope: &Envelope<'s>, absent: &[i64], outcome: &mut Outcome<'s>) {
         self.assume_leases(absent);
-        let rows = self.knowledge.judge(&self.state, envelope).effect.rows;
+        let with_leases = self.knowledge.judge(&self.state, envelope);
         for id in absent {
             self.state.leases.remove(id);
         }
-        rows
+        if outcome.effect.refusal == Some(Refusal::UnknownLease) && !with_leases.effect.rows.is_empty() {
+            outcome.has_third_way = !with_leases.otherwise.is_empty();
+            outcome.otherwise = with_leases.effect.rows;
+        } else {
+            outcome.otherwise = with_leases.otherwise;
+        }
     }
 
     fn commit(&mut self, index: u64, request: &Request<'s>, rows: &[Row<'s>], is_certain: bool) {
@@ -275,13 +283,19 @@ impl<'s> Steer<'s> {
         self.knowledge.recounted.extend(rows.iter().map(|row| row.key).filter(|key| self.ledger.doubted.contains(key)));
         self.knowledge.learn(&self.state, request, rows);
         self.note_estimates(rows);
+        // Whether a revoke deletes a key hangs on the put that gave it the lease.
+        let ends_doubt = is_certain && !matches!(request, Request::LeaseRevoke(_));
         for row in rows {
-            if is_certain {
+            if ends_doubt {
                 self.ledger.doubted.remove(row.key);
                 self.ledger.at_stake.remove(row.key);
             }
             self.open.insert(row.key, self.ledger.at_stake.contains(row.key));
-            self.stretch.rows.extend(self.has_open_guess.then_some(*row));
+            if self.has_open_guess {
+                self.stretch.rows.push(*row);
+            } else if self.settled.is_none() {
+                self.stretch.lead.push(*row);
+            }
             self.state.keys.add(*row, index);
         }
         self.state.keys.adopt_up_to(self.state.keys.revision().saturating_add(1));

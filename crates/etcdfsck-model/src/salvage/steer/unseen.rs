@@ -43,17 +43,14 @@ impl<'s> Steer<'s> {
             self.ledger.strains += 1;
         }
         if !outcome.is_certain {
-            self.has_open_guess = true;
+            let at_stake = self.open_guess(request, outcome);
             self.ledger.slack += i64::from(self.settled.is_none() && outcome.writes);
-            self.stretch.has_guessed_write |= outcome.writes;
-            self.stretch.has_guessed_none |= !outcome.writes;
             self.guesses.push(Pin { index, revision });
             self.ledger.guessed.insert(index);
-            let at_stake = outcome.keys_at_stake(&self.state, request);
-            self.open.extend(at_stake.iter().map(|key| (*key, true)));
             self.ledger.at_stake.extend(&at_stake);
             // The count cannot tell two branches apart that both write.
-            let writes_either_way = is_nested(request) || (outcome.writes && !outcome.otherwise.is_empty());
+            let writes_either_way =
+                is_nested(request) || outcome.has_third_way || (outcome.writes && !outcome.otherwise.is_empty());
             if writes_either_way && !self.scene.evidence.covered.has(next..=next) {
                 self.ledger.doubted.extend(at_stake);
             } else if may_be_refused {

@@ -1,5 +1,6 @@
 //! `repair` takes what is missing from each kind of surviving copy, and says so when there is none.
 
+mod leases;
 mod outages;
 mod remains;
 
@@ -134,41 +135,6 @@ fn a_lost_leaf_of_kubernetes_data_comes_back_from_the_log_without_its_deleted_ke
     etcdfsck!("repair", dir, "--apply").exits(0);
     assert_eq!(served_by(&dir)?.differences(&before), [""; 0]);
     Ok(())
-}
-
-/// The log begins after the first grant, so its only grant of this lease is the one that etcd refused.
-#[test]
-fn a_put_before_a_second_grant_of_its_lease_is_not_taken_for_refused() -> Result<()> {
-    if !SERIES.available() {
-        return Ok(());
-    }
-    let scratch = scratch()?;
-    let dir = scratch.path().join("data");
-    let server = Member::new(SERIES, &dir)?.flag("--snapshot-count=20").start()?;
-    let client = server.client();
-    let lease = client.grant(100_000)?;
-    client.fill_segment()?;
-    for number in 0..90 {
-        client.put_leased(format!("/{number}"), format!("{number:0300}"), if number == 45 { lease } else { 0 })?;
-    }
-    assert!(client.call("lease/grant", &json!({"ID": lease.to_string(), "TTL": 200_000})).is_err());
-    client.put("/last", "")?;
-    client.defragment()?;
-    let before = Served::read(client)?;
-    server.stop()?;
-    fs::remove_file(&files::segments(&dir)?[0])?;
-    etcdfsck!("check", dir, "--fail-on", "warning").exits(0);
-
-    let rows = survey_backend(&files::db(&dir))?.rows;
-    zero_page(&files::db(&dir), rows.iter().find(|row| row.key == b"/45").unwrap().page)?;
-    etcdfsck!("repair", dir, "--apply", "--accept-loss").exits(0);
-    assert_eq!(served_by(&dir)?.differences(&before), [""; 0]);
-    assert_eq!(stored_ttl(&dir, lease)?, 100_000);
-    Ok(())
-}
-
-fn stored_ttl(dir: &Path, lease: i64) -> Result<i64> {
-    Ok(etcdfsck_model::Member::read(&etcdfsck_source::Files::open(dir, None)?).served().leases[&lease].ttl)
 }
 
 #[test]
