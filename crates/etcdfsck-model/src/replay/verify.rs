@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::Request;
+use foldhash::HashMap;
 
 use super::old_rows::verify_old_rows;
 use super::walk::{Observer, Walk};
@@ -145,6 +146,24 @@ impl<'a> Replay<'a> {
             return 0;
         }
         log.entries(1..=index).filter(|logged| !logged.puts().is_empty()).count()
+    }
+
+    /// Whether one of the last rows that it confirmed has a put that no other entry repeats. Otherwise they might fit
+    /// earlier entries as well.
+    pub fn has_unique_match(&self, log: &Log<'_>, history: &History<'_>) -> bool {
+        const ROWS: usize = 4096;
+        let Origin::Anchor { revision, .. } = self.origin else { return true };
+        let confirmed = (history.end_of(revision)..history.rows().len()).filter(|at| self.verified.contains(*at));
+        let mut writers: HashMap<(&[u8], &[u8]), u64> = HashMap::default();
+        for row in confirmed.map(|at| history.row(at)).filter(|row| !row.tombstone).rev().take(ROWS) {
+            writers.insert((row.key, row.value), 0);
+        }
+        for put in log.entries(1..=u64::MAX).flat_map(|logged| logged.puts()) {
+            if let Some(count) = writers.get_mut(&(put.key, put.value)) {
+                *count += 1;
+            }
+        }
+        writers.values().any(|count| *count == 1)
     }
 
     /// Whether one of those puts cannot have failed, or is an API server's that nothing in the backend makes fail.

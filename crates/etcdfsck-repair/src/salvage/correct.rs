@@ -125,6 +125,9 @@ fn conclude<'a>(
     let applied = draft.records.consistent_index;
     let is_misplaced =
         !damaged.is_own && replay.unmatched_puts(&member.log) > 0 && draft.revision() > draft.records.compacted();
+    let has_top = damaged.holes.last().is_none_or(|hole| hole.end().main < i64::MAX);
+    // If the last rows are lost, only its content ties a row to an entry, and clients repeat their writes.
+    let is_ambiguous = !has_top && !replay.has_unique_match(&member.log, &draft.history);
     let Replay { origin, mut state, discrepancies, beyond, undecided, perhaps_taken, has_drifted, verified, .. } =
         replay;
     let (from_index, from_revision) = match origin {
@@ -132,8 +135,7 @@ fn conclude<'a>(
         Origin::Anchor { index, revision } => (index, revision),
     };
     let (reached, reaches_applied) = (state.keys.revision(), state.index >= applied);
-    let has_top = damaged.holes.last().is_none_or(|hole| hole.end().main < i64::MAX);
-    let is_aligned = (origin == Origin::Beginning || from_index < applied || has_top) && !is_misplaced;
+    let is_aligned = (origin == Origin::Beginning || from_index < applied || has_top) && !is_misplaced && !is_ambiguous;
 
     let mut differing = 0;
     for discrepancy in &discrepancies {

@@ -72,9 +72,11 @@ impl<'s> Steer<'s> {
         let is_placed = self.course.footing != Footing::Loose;
         let is_open_to_all =
             !self.state.auth.enabled && self.state.alarms.is_empty() && !outcome.may_be_refused(request);
+        // A delete that finds nothing shows that the key was gone. If a put beside it wrote nothing, both were refused.
+        let only_deletes = outcome.effect.rows.iter().all(|row| row.tombstone);
+        let has_found_nothing = only_deletes && is_plain && is_open_to_all && is_placed;
         for row in &outcome.effect.rows {
-            // A delete that finds nothing shows that the key was gone.
-            if row.tombstone && is_plain && is_open_to_all && is_placed && !self.knowledge.knows(&self.state, row.key) {
+            if has_found_nothing && !self.knowledge.knows(&self.state, row.key) {
                 self.forget(row.key);
             } else if outcome.is_certain || !self.guesses.is_empty() || self.course.footing == Footing::Loose {
                 self.open.insert(row.key, true);

@@ -42,8 +42,12 @@ impl<'s> Steer<'s> {
             self.note_trouble();
             self.ledger.strains += 1;
         }
+        let mut unknown = Vec::new();
         if !outcome.is_certain {
             let at_stake = self.open_guess(request, outcome);
+            if may_be_refused {
+                unknown.clone_from(&at_stake);
+            }
             self.ledger.slack += i64::from(self.settled.is_none() && outcome.writes);
             self.guesses.push(Pin { index, revision });
             self.ledger.guessed.insert(index);
@@ -72,6 +76,8 @@ impl<'s> Steer<'s> {
                 self.settle();
             }
         }
+        // Whatever a later entry does because of these keys is a guess too.
+        self.knowledge.is_known.extend(unknown.into_iter().map(|key| (key, false)));
     }
 
     /// A guess cannot have changed a key that the pages show unchanged.

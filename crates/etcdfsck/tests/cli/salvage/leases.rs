@@ -1,6 +1,7 @@
 //! Clients that choose their lease IDs. etcd logs the grants, revokes and puts that it refuses, so a purged log does not
 //! show which leases there were.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,8 @@ use crate::{etcdfsck, etcdfsck_json};
 /// Granted in the part of the log that is purged.
 const OLD_LEASES: [i64; 3] = [1, 2, 3];
 const ALL_LEASES: [i64; 5] = [1, 2, 3, 4, 5];
+/// Lives in which a guard, and a revoke, depend on a put that may have been refused.
+const CHAINED_GUESSES: [u64; 2] = [61, 109];
 const TTL: i64 = 100_000;
 
 /// A member whose log has lost its first segment.
@@ -88,7 +91,9 @@ fn grant_again(client: &Client, id: i64) -> Result<()> {
 }
 
 fn each_lost_leaf_is_mended_or_named(dir: &Path, served: &Served) -> Result<()> {
-    for leaf in survey_backend(&files::db(dir))?.leaves() {
+    let survey = survey_backend(&files::db(dir))?;
+    // The root is the leaf that has the leases.
+    for leaf in survey.leaves().into_iter().chain([survey.meta.root]) {
         let root = scratch()?;
         let copy = root.path().join("data");
         files::sparse_copy(dir, &copy)?;
@@ -144,7 +149,20 @@ fn no_write_that_hangs_on_an_unknown_lease_is_lost_unnamed() -> Result<()> {
     })?;
     each_lost_leaf_is_mended_or_named(&dir, &served)?;
 
-    let seeds = Vec::from_iter(0..sweep_size("ETCDFSCK_LEASE_LIVES", 8));
+    // Its other writes are all the same, so they also fit the rows of earlier ones.
+    let (dir, served) = purged.live("refused-with-a-delete", |client| {
+        for number in 0..20 {
+            let delete = json!({"request_delete_range": {"key": encode(format!("/old/{number}"))}});
+            attempt(client, "kv/txn", &json!({"success": [put("/refused", 5), delete]}))?;
+            fill(client, "/after", 1)?;
+        }
+        Ok(())
+    })?;
+    each_lost_leaf_is_mended_or_named(&dir, &served)?;
+
+    let mut seeds = BTreeSet::from(CHAINED_GUESSES);
+    seeds.extend(0..sweep_size("ETCDFSCK_LEASE_LIVES", 6));
+    let seeds = Vec::from_iter(seeds);
     for_each_case(&seeds, |&seed| {
         let (dir, served) = purged.live(&seed.to_string(), |client| write_at_random(client, seed))?;
         each_lost_leaf_is_mended_or_named(&dir, &served)?;
