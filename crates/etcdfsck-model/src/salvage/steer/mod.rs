@@ -204,7 +204,20 @@ impl<'s> Steer<'s> {
         for position in from..self.state.keys.cursor() {
             self.knowledge.is_known.remove(history.rows()[position].key());
         }
+        if self.settled.is_none() {
+            self.begin_later(revision);
+        }
         self.clash();
+    }
+
+    /// The revisions up to this one lie before the run, so it has not seen what they did.
+    fn begin_later(&mut self, revision: i64) {
+        let Evidence { covered, compacted, .. } = self.scene.evidence;
+        if !covered.has(self.course.start.saturating_add(1)..=revision) {
+            self.course.last_hole = revision;
+        }
+        let blind_until = if *compacted > revision { revision } else { self.course.last_hole };
+        self.knowledge.blind_until = self.knowledge.blind_until.max(blind_until);
     }
 
     fn write(&mut self, index: u64, envelope: &Envelope<'s>) {

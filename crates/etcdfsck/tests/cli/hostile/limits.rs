@@ -15,7 +15,7 @@ use etcdfsck_format::wal::{Length, Record};
 use etcdfsck_model::Member;
 use etcdfsck_source::Files;
 use etcdfsck_testkit::fixtures::Fixture;
-use etcdfsck_testkit::{Result, Series, files, scratch};
+use etcdfsck_testkit::{Result, Series, files, scratch, wait_until};
 
 use super::{SEGMENT, run_under, sound_in};
 use crate::forge::{append_entry, field, put};
@@ -124,7 +124,11 @@ fn two_hundred_thousand_deleted_keys_are_listed() -> Result<()> {
     for batch in 0..100 {
         server.client().put_all((0..2000).map(|number| (format!("/d/{batch}/{number}"), "v")))?;
     }
-    server.client().delete_range("/d/", "/d0")?;
+    // On a busy machine etcd answers "timed out", and goes on with the delete.
+    let is_gone = || server.client().get("/d/0/0").is_ok_and(|key| key.is_none());
+    if let Err(error) = server.client().delete_range("/d/", "/d0") {
+        wait_until(&format!("the keys are gone after: {error:#}"), || Ok(is_gone()))?;
+    }
     server.stop()?;
     let listed = capped("undelete DIR", &member.data_dir);
     assert!(listed.code == 0 && listed.stdout.contains("200000 deleted keys"), "{}", listed.stderr);

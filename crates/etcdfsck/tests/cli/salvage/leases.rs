@@ -20,8 +20,8 @@ use crate::{etcdfsck, etcdfsck_json};
 /// Granted in the part of the log that is purged.
 const OLD_LEASES: [i64; 3] = [1, 2, 3];
 const ALL_LEASES: [i64; 5] = [1, 2, 3, 4, 5];
-/// Lives in which a guard, and a revoke, depend on a put that may have been refused.
-const CHAINED_GUESSES: [u64; 2] = [61, 109];
+/// Lives in which a guard or a revoke depends on a put that may have been refused, or on a key that compaction took.
+const CHAINED_GUESSES: [u64; 3] = [61, 109, 120];
 const TTL: i64 = 100_000;
 
 /// A member whose log has lost its first segment.
