@@ -58,13 +58,10 @@ impl<'s> Steer<'s> {
             if writes_either_way && !self.scene.evidence.covered.has(next..=next) {
                 self.ledger.doubted.extend(at_stake);
             } else if may_be_refused {
-                // Its rows would hide a stored one, of which no page shows whether it was still there afterwards.
-                let history = &self.scene.evidence.history;
-                let is_kept = |at: usize| self.scene.evidence.facts[at].fate == Fate::Kept && history.is_live(at);
                 for row in &outcome.effect.rows {
-                    let current =
-                        self.state.keys.get(row.key).and_then(|current| history.position_of(current.revision));
-                    self.ledger.doubted.extend(current.is_some_and(is_kept).then_some(row.key));
+                    if self.would_hide_a_live_row(row.key, next) {
+                        self.ledger.doubted.insert(row.key);
+                    }
                 }
             }
         }
@@ -78,6 +75,17 @@ impl<'s> Steer<'s> {
         }
         // Whatever a later entry does because of these keys is a guess too.
         self.knowledge.is_known.extend(unknown.into_iter().map(|key| (key, false)));
+    }
+
+    /// Whether a write at `revision` would replace a row of which no page shows whether it was still there afterwards.
+    fn would_hide_a_live_row(&self, key: &[u8], revision: i64) -> bool {
+        let Evidence { history, facts, covered, .. } = self.scene.evidence;
+        let Some(current) = self.state.keys.get(key).map(|row| row.revision) else { return false };
+        match history.position_of(current) {
+            Some(at) => facts[at].fate == Fate::Kept && history.is_live(at),
+            // Where pages cover a guess they are trusted over the count, but this row is on a lost one.
+            None => covered.has(revision..=revision) && !covered.has(current.main..=current.main),
+        }
     }
 
     /// A guess cannot have changed a key that the pages show unchanged.

@@ -106,6 +106,22 @@ fn a_log_is_not_begun_at_a_revision_from_which_it_cannot_reach_its_own_rows() ->
     Ok(())
 }
 
+/// Their clients chose lease IDs, so it is not known which of their puts etcd refused.
+#[test]
+fn a_wrong_guess_that_the_count_of_revisions_hides_is_still_named() -> Result<()> {
+    for (name, series, page) in [
+        ("guess-near-log-start", Series::V3_5, 6),
+        ("guesses-that-cancel", Series::V3_5, 13),
+        ("refused-put-over-lost-row", Series::V3_6, 5),
+        ("revoke-of-guessed-key", Series::V3_5, 3),
+    ] {
+        let Some(incident) = Incident::open(name, series)? else { continue };
+        zero_page(&files::db(&incident.dir), page)?;
+        incident.repair()?;
+    }
+    Ok(())
+}
+
 #[test]
 fn check_and_keys_show_what_can_be_salvaged_under_a_lost_branch() -> Result<()> {
     let root = unpack("incidents/old-commit.tar.xz")?;
