@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use etcdfsck_format::mvcc::Row;
 use etcdfsck_format::request::Request;
-use foldhash::HashMap;
 
+use super::logged_puts::LoggedPuts;
 use super::old_rows::verify_old_rows;
 use super::walk::{Observer, Walk};
 use super::weight::{Scales, Weight, creation, is_object};
@@ -154,16 +154,9 @@ impl<'a> Replay<'a> {
         const ROWS: usize = 4096;
         let Origin::Anchor { revision, .. } = self.origin else { return true };
         let confirmed = (history.end_of(revision)..history.rows().len()).filter(|at| self.verified.contains(*at));
-        let mut writers: HashMap<(&[u8], &[u8]), u64> = HashMap::default();
-        for row in confirmed.map(|at| history.row(at)).filter(|row| !row.tombstone).rev().take(ROWS) {
-            writers.insert((row.key, row.value), 0);
-        }
-        for put in log.entries(1..=u64::MAX).flat_map(|logged| logged.puts()) {
-            if let Some(count) = writers.get_mut(&(put.key, put.value)) {
-                *count += 1;
-            }
-        }
-        writers.values().any(|count| *count == 1)
+        let values = confirmed.map(|at| history.row(at)).filter(|row| !row.tombstone);
+        let puts = LoggedPuts::new(log);
+        values.rev().take(ROWS).any(|row| puts.of_both(row.key, row.value).len() == 1)
     }
 
     /// Whether one of those puts cannot have failed, or is an API server's that nothing in the backend makes fail.
